@@ -1,0 +1,5 @@
+//go:build !linux
+
+package localpg
+
+func pastPrivateFolders(account) []account { return nil }
