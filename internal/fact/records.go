@@ -1,0 +1,21 @@
+package fact
+
+import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+
+// FreshnessKey returns the key of the record of kind's freshness.
+func FreshnessKey(kind pb.Kind) Key {
+	return Key{Kind: pb.Kind_KIND_FRESHNESS, Name: KindName(kind)}
+}
+
+// Freshness returns the record that kind is in the given state.
+func Freshness(kind pb.Kind, state pb.FreshnessState, cause string) *pb.Fact {
+	return &pb.Fact{
+		Key:  FreshnessKey(kind).Proto(),
+		Body: &pb.Fact_Freshness{Freshness: &pb.Freshness{Kind: kind, State: state, Error: cause}},
+	}
+}
+
+// FailureKey returns the key of the record that a write to target is failing.
+func FailureKey(target Key, part string) Key {
+	return Key{Kind: pb.Kind_KIND_FAILURE, Name: target.String() + "#" + part}
+}

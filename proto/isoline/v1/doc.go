@@ -1,0 +1,2 @@
+// Package isolinev1 is Isoline's gRPC API.
+package isolinev1

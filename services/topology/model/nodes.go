@@ -1,0 +1,166 @@
+package model
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/tidwall/btree"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// Node is a node with the room that is left on it.
+type Node struct {
+	// ID is small and dense, and is what bitmaps hold. It stays the same while the
+	// node exists, but depends on the order of arrival: never let it decide an answer.
+	ID   uint32
+	Name string
+	Fact *pb.Fact
+	// Free is allocatable less the requests of bound, unfinished pods; the
+	// resource "pods" counts those pods. It is negative where the node is overcommitted.
+	Free map[string]int64
+	// Pods counts bound, unfinished pods.
+	Pods int
+
+	edition uint64
+}
+
+// Node returns the node of that name, or nil.
+func (s *State) Node(name string) *Node { return s.nodes.get(name) }
+
+// NodeByID returns a node that one of this state's bitmaps holds.
+func (s *State) NodeByID(id uint32) *Node { return s.nodes.byID[id] }
+
+// AllNodes returns the ids of all nodes.
+func (s *State) AllNodes() *roaring.Bitmap { return s.nodes.labels.get(label{scope: anyNode}) }
+
+// Nodes yields the nodes in a bitmap, in no meaningful order.
+func (s *State) Nodes(ids *roaring.Bitmap) iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		ids.Iterate(func(id uint32) bool { return yield(s.nodes.byID[id]) })
+	}
+}
+
+// SortedNodes returns the nodes in a bitmap by name.
+func (s *State) SortedNodes(ids *roaring.Bitmap) []*Node {
+	return slices.SortedFunc(s.Nodes(ids), func(a, b *Node) int { return strings.Compare(a.Name, b.Name) })
+}
+
+type nodeTable struct {
+	byID   []*Node // nil where an id is free
+	ids    *btree.BTreeG[named]
+	labels labelIndex
+}
+
+type named struct {
+	name string
+	id   uint32
+}
+
+func newNodeTable() nodeTable {
+	return nodeTable{
+		ids:    newTree(func(a, b named) bool { return a.name < b.name }),
+		labels: newLabelIndex(),
+	}
+}
+
+func (t *nodeTable) get(name string) *Node {
+	if item, ok := t.ids.Get(named{name: name}); ok {
+		return t.byID[item.id]
+	}
+	return nil
+}
+
+// nodeEditor changes a nodeTable, copying whatever a published state can see.
+type nodeEditor struct {
+	table *nodeTable
+	// edition rises with each publish. What was made in this edition is not yet shared.
+	edition   uint64
+	published bool // table.byID is shared
+	freeIDs   []uint32
+}
+
+func (e *nodeEditor) publish() nodeTable {
+	e.edition++
+	e.published = true
+	return nodeTable{byID: e.table.byID, ids: e.table.ids.Copy(), labels: labelIndex{e.table.labels.tree.Copy()}}
+}
+
+func (e *nodeEditor) store(id uint32, node *Node) {
+	if e.published {
+		e.table.byID, e.published = slices.Clone(e.table.byID), false
+	}
+	if int(id) == len(e.table.byID) {
+		e.table.byID = append(e.table.byID, nil)
+	}
+	e.table.byID[id] = node
+}
+
+// setNode stores a node's fact, or removes the node if f is nil.
+func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
+	old := e.table.get(name)
+	if f == nil {
+		if old != nil {
+			e.table.labels.update(old.ID, old.Fact, nil, e.edition)
+			e.table.ids.Delete(named{name: name})
+			e.store(old.ID, nil)
+			e.freeIDs = append(e.freeIDs, old.ID)
+		}
+		return
+	}
+
+	node := &Node{Name: name, Fact: f, Free: map[string]int64{}, edition: e.edition}
+	maps.Copy(node.Free, f.GetNode().GetAllocatable())
+	for pod := range pods {
+		node.charge(pod.GetPod(), +1)
+	}
+	if old != nil {
+		node.ID = old.ID
+		e.table.labels.update(node.ID, old.Fact, f, e.edition)
+	} else {
+		node.ID = e.newID()
+		e.table.ids.Set(named{name, node.ID})
+		e.table.labels.update(node.ID, nil, f, e.edition)
+	}
+	e.store(node.ID, node)
+}
+
+func (e *nodeEditor) newID() uint32 {
+	last := len(e.freeIDs) - 1
+	if last < 0 {
+		return uint32(len(e.table.byID))
+	}
+	id := e.freeIDs[last]
+	e.freeIDs = e.freeIDs[:last]
+	return id
+}
+
+// charge counts a pod against its node (sign +1), or stops counting it (-1).
+func (e *nodeEditor) charge(pod *pb.Pod, sign int64) {
+	node := e.table.get(pod.GetNodeName())
+	if node == nil {
+		return
+	}
+	if node.edition != e.edition {
+		own := *node
+		own.Free, own.edition = maps.Clone(node.Free), e.edition
+		node = &own
+		e.store(node.ID, node)
+	}
+	node.charge(pod, sign)
+}
+
+func (n *Node) charge(pod *pb.Pod, sign int64) {
+	if fact.Finished(pod) {
+		return
+	}
+	n.Pods += int(sign)
+	n.Free["pods"] -= sign
+	for resource, amount := range pod.GetSpec().GetRequests() {
+		n.Free[resource] -= sign * amount
+	}
+}

@@ -1,0 +1,32 @@
+package kinds
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+func node(n *corev1.Node, f *pb.Fact) {
+	f.Annotations = annotations(n, "readiness.k8s.io/", "isoline.dev/")
+	f.Body = &pb.Fact_Node{Node: &pb.Node{
+		Unschedulable:    n.Spec.Unschedulable,
+		Taints:           convert(n.Spec.Taints, taint),
+		Allocatable:      amounts(n.Status.Allocatable),
+		DeclaredFeatures: n.Status.DeclaredFeatures,
+		Conditions: convert(n.Status.Conditions, func(c corev1.NodeCondition) *pb.NodeCondition {
+			return &pb.NodeCondition{
+				Type:           text(string(c.Type)),
+				Status:         text(string(c.Status)),
+				TransitionTime: timestamp(&c.LastTransitionTime),
+			}
+		}),
+	}}
+}
+
+func taint(t corev1.Taint) *pb.Taint {
+	return &pb.Taint{Key: t.Key, Value: t.Value, Effect: string(t.Effect), TimeAdded: timestamp(t.TimeAdded)}
+}
+
+func toleration(t corev1.Toleration) *pb.Toleration {
+	return &pb.Toleration{Key: t.Key, Operator: string(t.Operator), Value: t.Value, Effect: string(t.Effect)}
+}

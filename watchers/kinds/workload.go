@@ -1,0 +1,39 @@
+package kinds
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+func workload(owner metav1.Object, template *corev1.PodTemplateSpec, f *pb.Fact) *pb.Workload {
+	w := &pb.Workload{SchedulerName: text(template.Spec.SchedulerName)}
+	f.Annotations = annotations(owner, schedulingAnnotations...)
+	f.Body = &pb.Fact_Workload{Workload: w}
+	return w
+}
+
+func replicaSet(rs *appsv1.ReplicaSet, f *pb.Fact) {
+	workload(rs, &rs.Spec.Template, f).Replicas = new(ptr.Deref(rs.Spec.Replicas, 1))
+}
+
+func statefulSet(set *appsv1.StatefulSet, f *pb.Fact) {
+	w := workload(set, &set.Spec.Template, f)
+	w.Replicas = new(ptr.Deref(set.Spec.Replicas, 1))
+	w.UpdateRevision = set.Status.UpdateRevision
+	w.OrderedReady = set.Spec.PodManagementPolicy != appsv1.ParallelPodManagement
+	if set.Spec.Ordinals != nil {
+		w.FirstOrdinal = set.Spec.Ordinals.Start
+	}
+}
+
+func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) { workload(set, &set.Spec.Template, f) }
+
+func job(j *batchv1.Job, f *pb.Fact) {
+	parallelism := ptr.Deref(j.Spec.Parallelism, 1)
+	workload(j, &j.Spec.Template, f).Replicas = new(min(parallelism, ptr.Deref(j.Spec.Completions, parallelism)))
+}
