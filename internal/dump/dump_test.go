@@ -1,0 +1,90 @@
+package dump
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/isoline-project/isoline/internal/fact"
+)
+
+const (
+	yamlA = "apiVersion: v1\nkind: Node\nmetadata:\n  name: a\n  labels: {rack: r1}\n"
+	yamlB = "apiVersion: v1\nkind: Node\nmetadata:\n  name: b\n  labels: {rack: r2}\n"
+	jsonA = `{"apiVersion":"v1","kind":"Node","metadata":{"name":"a","labels":{"rack":"r1"}}}`
+	jsonB = `{"apiVersion":"v1","kind":"Node","metadata":{"name":"b","labels":{"rack":"r2"}}}`
+	clean = yamlA + "---\n" + yamlB
+)
+
+func TestEveryWayOfSavingReadsAlike(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"documents":           clean,
+		"CRLF":                strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                  strings.ReplaceAll(clean, "\n", "\r"),
+		"BOM":                 "\uFEFF" + clean,
+		"PowerShell's UTF-16": utf16,
+		"blank documents":     "---\n# comment\n---\n" + clean + "---\n",
+		"YAML list":           "apiVersion: v1\nkind: List\nitems:\n- " + jsonA + "\n- " + jsonB + "\n",
+		"JSON list":           `{"apiVersion":"v1","kind":"List","items":[` + jsonA + "," + jsonB + "]}",
+		"JSON with BOM":       "\uFEFF\n" + jsonA + jsonB,
+		"JSON array":          "[" + jsonA + ",\n" + jsonB + "]",
+		"JSON documents":      jsonA + "\n---\n" + jsonB,
+		"flow style":          "{apiVersion: v1, kind: Node, metadata: {name: a, labels: {rack: r1}}}\n---\n" + yamlB,
+		"typed list":          `{"apiVersion":"v1","kind":"NodeList","items":[{"metadata":{"name":"a","labels":{"rack":"r1"}}},` + jsonB + "]}",
+		"repeated object":     clean + "---\n" + yamlA,
+		"other kinds":         clean + "---\n{apiVersion: v1, kind: Secret, metadata: {name: s}}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			var c Cluster
+			if err := c.Read("f", strings.NewReader(text)); err != nil {
+				t.Fatal(err)
+			}
+			var got []string
+			for _, f := range c.Facts() {
+				got = append(got, fact.KeyOf(f).String()+" "+f.Labels["rack"])
+			}
+			if diff := cmp.Diff([]string{"node/a r1", "node/b r2"}, got); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestBadFilesNameTheCause(t *testing.T) {
+	for name, c := range map[string]struct{ text, want string }{
+		"empty":               {"# nothing\n", "f: the file is empty"},
+		"binary":              {"\x1f\x8b\x08\x00", "not text"},
+		"a table":             {"NAME STATUS\na Ready\n", "f: document 1: not a Kubernetes object"},
+		"joined with no ---":  {yamlA + yamlB, "put a line with --- between them"},
+		"YAML list cut short": {"apiVersion: v1\nitems:\n- " + jsonA + "\n", "field kind is missing"},
+		"JSON cut short":      {jsonA + jsonB[:30], "f: document 2: the JSON is cut short"},
+		"JSON typo":           {jsonA + "\n{\"a\" 1}", "near line 2"},
+		"number as a label":   {strings.Replace(clean, "r2", "2", 1), `f: document 2 (Node "b"): json: cannot unmarshal number into Go struct field ObjectMeta.metadata.labels`},
+		"no name":             {"{apiVersion: v1, kind: Node}", "metadata.name is missing"},
+		"two versions":        {clean + "---\n" + strings.Replace(yamlA, "r1", "r9", 1), "differs from the object of the same name at f: document 1"},
+		"deep lists":          {strings.Repeat("[", 20) + jsonA + strings.Repeat("]", 20), "nested more than 8 deep"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			err := new(Cluster).Read("f", strings.NewReader(c.text))
+			if err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
+	}
+}
+
+func TestSizeLimit(t *testing.T) {
+	var got error
+	for _, err := range Objects("f", strings.NewReader(strings.Repeat("#", 1<<20+1)), 1<<20) {
+		got = err
+	}
+	if got == nil || got.Error() != "f: larger than the limit of 1 MiB" {
+		t.Errorf("got %v", got)
+	}
+}

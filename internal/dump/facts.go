@@ -1,0 +1,90 @@
+package dump
+
+import (
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/watchers/kinds"
+)
+
+// MaxBytes is the largest dump that is read.
+const MaxBytes = 512 << 20
+
+// Cluster collects the facts of one cluster from any number of dumps. The zero
+// value is ready for use.
+type Cluster struct {
+	facts map[fact.Key]located
+}
+
+type located struct {
+	fact  *pb.Fact
+	where string
+}
+
+// Read adds the objects in a dump, and passes over kinds that Isoline does not
+// read. An object may be repeated only if it gives the same fact.
+func (c *Cluster) Read(file string, r io.Reader) error {
+	if c.facts == nil {
+		c.facts = map[fact.Key]located{}
+	}
+	for object, err := range Objects(file, r, MaxBytes) {
+		if err != nil {
+			return err
+		}
+		f, err := Fact(object)
+		if err != nil {
+			return err
+		}
+		if f == nil {
+			continue
+		}
+		key := fact.KeyOf(f)
+		if first, ok := c.facts[key]; ok && !fact.Same(first.fact, f) {
+			return object.Errorf("differs from the object of the same name at %s", first.where)
+		}
+		c.facts[key] = located{f, object.Where}
+	}
+	return nil
+}
+
+// Facts returns what has been read, in key order.
+func (c *Cluster) Facts() []*pb.Fact {
+	facts := make([]*pb.Fact, 0, len(c.facts))
+	for _, key := range slices.SortedFunc(maps.Keys(c.facts), fact.Key.Compare) {
+		facts = append(facts, c.facts[key].fact)
+	}
+	return facts
+}
+
+// Fact normalizes an object as a watcher would. It returns nil for one that a
+// watcher would not read.
+func Fact(object Object) (*pb.Fact, error) {
+	kind := kinds.ByGroupKind(object.GVK.GroupKind())
+	if kind == nil {
+		return nil, nil
+	}
+	// Volcano's chart puts the release name first.
+	if kind.ID == pb.Kind_KIND_VOLCANO_CONFIG && !strings.HasSuffix(object.Name, "-controller-configmap") {
+		return nil, nil
+	}
+	if object.GVK.Version != kind.GVK.Version {
+		return nil, object.Errorf("field apiVersion: only %s is read", kind.GVK.GroupVersion())
+	}
+	if object.Name == "" {
+		return nil, object.Errorf("field metadata.name is missing")
+	}
+	f, err := kind.Decode(object.JSON)
+	if err != nil {
+		return nil, object.Errorf("%w", err)
+	}
+	if kind.Namespaced && f.Key.Namespace == "" {
+		f.Key.Namespace = metav1.NamespaceDefault
+	}
+	return f, nil
+}

@@ -1,0 +1,197 @@
+// Package dump reads Kubernetes objects from files as people save them: YAML or
+// JSON, one document or many, lists or single objects, UTF-8 or UTF-16, with
+// any line ending.
+package dump
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+	kyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+// maxListDepth is how deep lists may lie inside lists.
+const maxListDepth = 8
+
+// Object is one Kubernetes object from a file.
+type Object struct {
+	GVK       schema.GroupVersionKind
+	Namespace string
+	Name      string
+	JSON      []byte
+	// Where locates it for a message, such as "nodes.yaml: document 1: item 3".
+	Where string
+}
+
+// Errorf returns an error that says which object it is about.
+func (o Object) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s (%s %q): %w", o.Where, o.GVK.Kind, o.Name, fmt.Errorf(format, args...))
+}
+
+// Objects yields the objects in r, whose name is file. It refuses more than limit
+// bytes, and a file with no document. It stops at the first error.
+func Objects(file string, r io.Reader, limit int64) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) {
+		err := each(file, r, limit, func(o Object) error {
+			if !yield(o, nil) {
+				return errStop
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, errStop) {
+			yield(Object{}, err)
+		}
+	}
+}
+
+var errStop = errors.New("stop")
+
+func each(file string, r io.Reader, limit int64, visit func(Object) error) error {
+	data, err := readText(r, limit)
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	next, found := documents(data), false
+	for n := 1; ; n++ {
+		where := fmt.Sprintf("%s: document %d", file, n)
+		document, err := next()
+		switch {
+		case errors.Is(err, io.EOF) && found:
+			return nil
+		case errors.Is(err, io.EOF):
+			return fmt.Errorf("%s: the file is empty", file)
+		case err != nil:
+			return fmt.Errorf("%s: %w", where, err)
+		case string(document) == "null": // blank, or only comments
+			continue
+		}
+		found = true
+		if err := unwrap(document, where, schema.GroupVersionKind{}, 0, visit); err != nil {
+			return err
+		}
+	}
+}
+
+// readText returns r as UTF-8 with LF line endings.
+func readText(r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("larger than the limit of %d MiB", limit>>20)
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data); err != nil {
+		return nil, err
+	}
+	if bytes.IndexByte(data, 0) >= 0 {
+		return nil, errors.New("not text: expected YAML or JSON in UTF-8, or in UTF-16 with a byte order mark")
+	}
+	if bytes.IndexByte(data, '\r') >= 0 {
+		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	return data, nil
+}
+
+// documents returns a function that gives each document as JSON, then io.EOF.
+func documents(data []byte) func() ([]byte, error) {
+	if looksLikeJSON(data) {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		return func() ([]byte, error) {
+			var document json.RawMessage
+			err := decoder.Decode(&document)
+			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+				line := 1 + bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n"))
+				err = fmt.Errorf("JSON near line %d: %w", line, err)
+			} else if errors.Is(err, io.ErrUnexpectedEOF) {
+				err = errors.New("the JSON is cut short")
+			}
+			return document, err
+		}
+	}
+	reader := kyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	return func() ([]byte, error) {
+		text, err := reader.Read()
+		if err != nil {
+			return nil, err
+		}
+		// Strict, because a repeated key would silently hide what came before it.
+		document, err := yaml.YAMLToJSONStrict(text)
+		if err != nil && strings.Contains(err.Error(), "already set in map") {
+			first, _, _ := strings.Cut(err.Error(), "already set in map")
+			err = fmt.Errorf("%s is repeated; if this joins several files, put a line with --- between them",
+				strings.Join(strings.Fields(first), " "))
+		}
+		return document, err
+	}
+}
+
+// looksLikeJSON tells JSON from YAML, whose flow style also begins with a bracket.
+func looksLikeJSON(data []byte) bool {
+	rest := bytes.TrimLeft(data, "[ \t\n")
+	rest, object := bytes.CutPrefix(rest, []byte("{"))
+	return object && bytes.HasPrefix(bytes.TrimLeft(rest, " \t\n"), []byte(`"`)) && !bytes.Contains(data, []byte("\n---"))
+}
+
+// unwrap visits a value, or the items of a list. Those of a typed list, such as a
+// NodeList straight from the API server, may leave out their kind.
+func unwrap(value []byte, where string, implied schema.GroupVersionKind, depth int, visit func(Object) error) error {
+	var head struct {
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+		Metadata   struct {
+			Namespace string `json:"namespace"`
+			Name      string `json:"name"`
+		} `json:"metadata"`
+		Items []json.RawMessage `json:"items"`
+	}
+	var err error
+	switch value[0] {
+	case '[':
+		head.APIVersion, head.Kind = "v1", "List"
+		err = json.Unmarshal(value, &head.Items)
+	case '{':
+		err = kjson.Unmarshal(value, &head)
+	default:
+		err = errors.New("not a Kubernetes object: expected the output of kubectl get -o yaml or -o json")
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", where, err)
+	}
+
+	gvk := schema.FromAPIVersionAndKind(head.APIVersion, head.Kind)
+	if gvk.Empty() {
+		gvk = implied
+	}
+	switch {
+	case gvk.Kind == "":
+		return fmt.Errorf("%s: field kind is missing; is the file cut short?", where)
+	case gvk.Version == "":
+		return fmt.Errorf("%s: field apiVersion is missing or malformed", where)
+	}
+	itemKind, list := strings.CutSuffix(gvk.Kind, "List")
+	if !list || head.Metadata.Name != "" {
+		return visit(Object{GVK: gvk, Namespace: head.Metadata.Namespace, Name: head.Metadata.Name, JSON: value, Where: where})
+	}
+	if depth == maxListDepth {
+		return fmt.Errorf("%s: lists are nested more than %d deep", where, maxListDepth)
+	}
+	for i, item := range head.Items {
+		if err := unwrap(item, fmt.Sprintf("%s: item %d", where, i+1), gvk.GroupVersion().WithKind(itemKind), depth+1, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
