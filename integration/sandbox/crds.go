@@ -1,0 +1,120 @@
+package sandbox
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
+)
+
+//go:embed crds/*.yaml
+var ownCRDs embed.FS
+
+// HyperNodes is the resource that the CRD "hypernodes" defines.
+var HyperNodes = schema.GroupVersionResource{Group: "topology.volcano.sh", Version: "v1alpha1", Resource: "hypernodes"}
+
+var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+
+// InstallCRDs installs CRDs by name, such as "hypernodes", and waits until they are
+// served. A name stands for NAME.yaml in the folder that ISOLINE_UPSTREAM_CRDS names, if
+// it is there, and else in this package's crds folder.
+func (s *Sandbox) InstallCRDs(ctx context.Context, names ...string) error {
+	for _, name := range names {
+		c, err := loadCRD(name)
+		if err != nil {
+			return err
+		}
+		objects, err := decode(c.text)
+		if err != nil {
+			return fmt.Errorf("read CRD %s: %w", name, err)
+		}
+		if err := s.ApplyObjects(ctx, objects[0]); err != nil {
+			return err
+		}
+		err = poll(ctx, "CRD "+name, func(ctx context.Context) error {
+			if _, err := s.discover(ctx, c.version.WithKind(c.Spec.Names.Kind)); err != nil {
+				return err
+			}
+			_, err := s.Dynamic.Resource(c.version.WithResource(c.Spec.Names.Plural)).List(ctx, metav1.ListOptions{Limit: 1})
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveCRDs deletes CRDs with their objects, and waits until they are no longer served.
+func (s *Sandbox) RemoveCRDs(ctx context.Context, names ...string) error {
+	for _, name := range names {
+		c, err := loadCRD(name)
+		if err != nil {
+			return err
+		}
+		if err := s.Dynamic.Resource(definitions).Delete(ctx, c.Metadata.Name, metav1.DeleteOptions{}); err != nil {
+			return fmt.Errorf("remove CRD %s: %w", name, err)
+		}
+		err = poll(ctx, "the removal of CRD "+name, func(ctx context.Context) error {
+			_, err := s.Dynamic.Resource(c.version.WithResource(c.Spec.Names.Plural)).List(ctx, metav1.ListOptions{Limit: 1})
+			_, listed := s.discover(ctx, c.version.WithKind(c.Spec.Names.Kind))
+			if apierrors.IsNotFound(err) && errors.Is(listed, errNotServed) {
+				return nil
+			}
+			return errors.Join(errors.New("still served"), err)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type crd struct {
+	text    string
+	version schema.GroupVersion // The stored one.
+
+	Metadata struct{ Name string }
+	Spec     struct {
+		Group    string
+		Names    struct{ Kind, Plural string }
+		Versions []struct {
+			Name    string
+			Storage bool
+		}
+	}
+}
+
+func loadCRD(name string) (crd, error) {
+	text, err := ownCRDs.ReadFile("crds/" + name + ".yaml")
+	if dir := os.Getenv("ISOLINE_UPSTREAM_CRDS"); dir != "" {
+		if _, err := os.Stat(dir); err != nil {
+			return crd{}, fmt.Errorf("ISOLINE_UPSTREAM_CRDS: %w", err)
+		}
+		if upstream, failure := os.ReadFile(filepath.Join(dir, name+".yaml")); !errors.Is(failure, fs.ErrNotExist) {
+			text, err = upstream, failure
+		}
+	}
+	c := crd{text: string(text)}
+	if err == nil {
+		err = yaml.Unmarshal(text, &c)
+	}
+	if err != nil {
+		return crd{}, fmt.Errorf("read CRD %s: %w", name, err)
+	}
+	for _, v := range c.Spec.Versions {
+		if v.Storage {
+			c.version = schema.GroupVersion{Group: c.Spec.Group, Version: v.Name}
+			return c, nil
+		}
+	}
+	return crd{}, fmt.Errorf("read CRD %s: it has no storage version", name)
+}
