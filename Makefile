@@ -1,0 +1,50 @@
+SHELL := bash
+.DEFAULT_GOAL := help
+export PATH := $(PATH):$(CURDIR)/.cache/bin
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+# What the tests run besides Go. A file in hack/ may add to it.
+TEST_TOOLS := kubernetes postgres
+PACKAGES := ./... ./integration/...
+
+.PHONY: help build tools test test-unit test-integration lint generate demo clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build bin/isoline
+	go build -ldflags '-X github.com/isoline-project/isoline/internal/version.Version=$(VERSION)' -o bin/isoline ./cmd/isoline
+
+demo: build tools ## Run Isoline on a local control plane with a GPU fleet (options: DEMOFLAGS=--help)
+	@hack/tools kubectl
+	go build -o bin/demo ./integration/cmd/demo
+	@exec bin/demo $(DEMOFLAGS)
+
+test: tools ## Run all tests (options for go test: TESTFLAGS=-race)
+	go test $(TESTFLAGS) $(PACKAGES)
+
+test-unit: tools ## Run the tests of the main module
+	go test $(TESTFLAGS) ./...
+
+test-integration: tools ## Run the end-to-end and fault tests
+	go test $(TESTFLAGS) ./integration/...
+
+lint: ## Lint Go and protobuf
+	@hack/tools buf golangci-lint
+	hack/check-generated
+	buf lint
+	buf format --diff --exit-code
+	go vet $(PACKAGES)
+	golangci-lint run --allow-serial-runners $(PACKAGES)
+
+generate: ## Regenerate code from the .proto files
+	@hack/tools buf
+	hack/generate
+
+tools: ## Fetch what the tests need and this machine lacks, into .cache
+	@hack/tools $(TEST_TOOLS)
+
+clean: ## Remove binaries and fetched tools
+	rm -rf bin .cache integration/.cache
+
+-include hack/*.mk
