@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/isoline-project/isoline/internal/checkout"
+)
+
+// A scene shows off one feature. Each has a file of its own, which adds it:
+//
+//	var _ = addScene(scene{...})
+//
+// Scenes run in the order of their files' names. Every field is optional.
+type scene struct {
+	// crds are installed first; see sandbox.InstallCRDs.
+	crds []string
+	// setUp creates the scene's objects once the nodes exist, before Isoline starts. Files
+	// for the hints to use go in d.path(name).
+	setUp func(ctx context.Context, d *demo) error
+	// ready is polled until it reports that Isoline has done its part.
+	ready func(ctx context.Context, d *demo) error
+	hints func(d *demo) []hint
+}
+
+// A hint is a command to try, in a shell where isoline and kubectl reach the demo.
+type hint struct{ why, command string }
+
+var scenes []scene
+
+func addScene(s scene) struct{} {
+	scenes = append(scenes, s)
+	return struct{}{}
+}
+
+func (d *demo) printHints() error {
+	path := quote(filepath.Dir(d.binary)) + `:"$PATH"`
+	if root, err := checkout.Root(); err == nil {
+		path += ":" + quote(filepath.Join(root, ".cache", "bin"))
+	}
+	env := fmt.Sprintf("export KUBECONFIG=%s KUBECACHEDIR=%s ISOLINE_SERVER=%s PATH=%s\n",
+		quote(d.Kubeconfig), quote(d.path("kubectl")), quote(d.listen), path)
+	if err := os.WriteFile(d.path("env"), []byte(env), 0o600); err != nil {
+		return err
+	}
+	fmt.Printf("\nIn another terminal:\n\n  # Point isoline and kubectl at the demo\n  . %s\n", quote(d.path("env")))
+	for _, s := range scenes {
+		if s.hints != nil {
+			for _, h := range s.hints(d) {
+				fmt.Printf("\n  # %s\n  %s\n", h.why, strings.ReplaceAll(h.command, "\n", "\n  "))
+			}
+		}
+	}
+	fmt.Printf("\nIsoline logs to %s. Ctrl-C stops the demo and removes everything.\n", d.path("isoline.log"))
+	return nil
+}
+
+// quote makes text one word for a POSIX shell.
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
