@@ -19,3 +19,6 @@ func Freshness(kind pb.Kind, state pb.FreshnessState, cause string) *pb.Fact {
 func FailureKey(target Key, part string) Key {
 	return Key{Kind: pb.Kind_KIND_FAILURE, Name: target.String() + "#" + part}
 }
+
+// DefaultBrake returns the limits that apply where settings give none.
+func DefaultBrake() *pb.BrakeSettings { return &pb.BrakeSettings{Objects: 20, Percent: 30} }

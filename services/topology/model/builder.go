@@ -37,7 +37,7 @@ func NewBuilder(cluster string) *Builder {
 		},
 		before: map[fact.Key]*pb.Fact{},
 	}
-	b.nodes.table = &b.draft.nodes
+	b.nodes = nodeEditor{table: &b.draft.nodes, vacated: map[string]uint32{}}
 	return b
 }
 

@@ -82,11 +82,16 @@ type nodeEditor struct {
 	edition   uint64
 	published bool // table.byID is shared
 	freeIDs   []uint32
+	// vacated holds the ids of nodes removed in this edition. A node that is in two
+	// successive states has one id in both, even if it was gone in between.
+	vacated map[string]uint32
 }
 
 func (e *nodeEditor) publish() nodeTable {
 	e.edition++
 	e.published = true
+	e.freeIDs = slices.AppendSeq(e.freeIDs, maps.Values(e.vacated))
+	clear(e.vacated)
 	return nodeTable{byID: e.table.byID, ids: e.table.ids.Copy(), labels: labelIndex{e.table.labels.tree.Copy()}}
 }
 
@@ -108,7 +113,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 			e.table.labels.update(old.ID, old.Fact, nil, e.edition)
 			e.table.ids.Delete(named{name: name})
 			e.store(old.ID, nil)
-			e.freeIDs = append(e.freeIDs, old.ID)
+			e.vacated[name] = old.ID
 		}
 		return
 	}
@@ -122,14 +127,18 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 		node.ID = old.ID
 		e.table.labels.update(node.ID, old.Fact, f, e.edition)
 	} else {
-		node.ID = e.newID()
+		node.ID = e.newID(name)
 		e.table.ids.Set(named{name, node.ID})
 		e.table.labels.update(node.ID, nil, f, e.edition)
 	}
 	e.store(node.ID, node)
 }
 
-func (e *nodeEditor) newID() uint32 {
+func (e *nodeEditor) newID(name string) uint32 {
+	if id, ok := e.vacated[name]; ok {
+		delete(e.vacated, name)
+		return id
+	}
 	last := len(e.freeIDs) - 1
 	if last < 0 {
 		return uint32(len(e.table.byID))

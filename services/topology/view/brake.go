@@ -1,0 +1,131 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// brakeWindow is how long a destructive write goes on counting toward the limits.
+// A bad change often arrives one node at a time.
+const brakeWindow = 10 * time.Minute
+
+// brake is the state of one feature's destructive writes. Each needs a permit,
+// which is a recorded decision, so the count survives restarts and is the same on
+// every replica. Permits are given freely until the recent and the pending
+// together pass the limits. From then on none is given and none expires, until an
+// operator approves or the pending writes are no longer wanted.
+type brake struct {
+	engaged bool
+	pending []*pb.Fact // at risk, with no permit
+	recent  int        // permits that count
+	total   int        // objects of the kinds concerned, deleted ones included
+
+	decisions []plan.Decision
+	wake      time.Time
+}
+
+// Permits are filed under their feature's name as a namespace.
+func permitKey(feature pb.Feature, object *pb.Fact) fact.Key {
+	return fact.Key{
+		Kind:      pb.Kind_KIND_PERMIT,
+		Namespace: fact.FeatureName(feature),
+		Name:      fact.KeyOf(object).String() + "#" + object.Uid,
+	}
+}
+
+func permit(key fact.Key, feature pb.Feature, target *pb.Key, approved bool, now time.Time) *pb.Delta {
+	return fact.Put(&pb.Fact{
+		Key:        key.Proto(),
+		CreateTime: timestamppb.New(now),
+		Body:       &pb.Fact_Permit{Permit: &pb.Permit{Feature: feature, Target: target, Approved: approved}},
+	})
+}
+
+func applyBrake(state *model.State, feature pb.Feature, page plan.Page, now time.Time) (b brake) {
+	atRisk, kinds := sets.New[fact.Key](), sets.New[pb.Kind]()
+	for object := range page.Risks() {
+		key := permitKey(feature, object)
+		if !atRisk.Has(key) && state.Get(key) == nil {
+			b.pending = append(b.pending, object)
+			kinds.Insert(object.Key.Kind)
+		}
+		atRisk.Insert(key)
+	}
+	for kind := range kinds {
+		b.total += state.Count(kind)
+	}
+
+	for record := range state.InNamespace(pb.Kind_KIND_PERMIT, fact.FeatureName(feature)) {
+		if p := record.GetPermit(); len(b.pending) > 0 && !p.Approved {
+			b.recent++
+			if state.Get(fact.FromProto(p.Target)) == nil {
+				b.total++
+			}
+		}
+		if expiry := record.CreateTime.AsTime().Add(brakeWindow); expiry.After(now) {
+			if b.wake.IsZero() || expiry.Before(b.wake) {
+				b.wake = expiry
+			}
+		} else if !atRisk.Has(fact.KeyOf(record)) {
+			b.decisions = append(b.decisions, plan.Decision{Delta: fact.Remove(fact.KeyOf(record))})
+		}
+	}
+
+	limits := state.Settings().GetBrake()
+	if limits == nil {
+		limits = fact.DefaultBrake()
+	}
+	count := b.recent + len(b.pending)
+	if b.engaged = count > int(limits.Objects) && count*100 > b.total*int(limits.Percent); b.engaged {
+		b.decisions = nil
+		return b
+	}
+	for _, object := range b.pending {
+		b.decisions = append(b.decisions, plan.Decision{Delta: permit(permitKey(feature, object), feature, object.Key, false, now)})
+	}
+	return b
+}
+
+func (b *brake) problem(feature pb.Feature) *pb.Problem {
+	names := make([]string, len(b.pending))
+	for i, object := range b.pending {
+		names[i] = fact.KeyOf(object).String()
+	}
+	return &pb.Problem{
+		Feature: feature,
+		Reason:  "BrakeEngaged",
+		Message: fmt.Sprintf("%d of %d objects would be deleted or drained, %d of them already; read `isoline diff`, then run `isoline cluster approve`. Waiting: %s",
+			b.recent+len(b.pending), b.total, b.recent, plan.List(names)),
+	}
+}
+
+// Braked reports whether the brake holds some of the plan's steps.
+func (p *Plan) Braked() bool { return p.brake.engaged }
+
+// Approval returns the records that release what the brake holds now and start its
+// count afresh, and the objects released.
+func (v *View) Approval(now time.Time) (records []*pb.Delta, released []*pb.Key) {
+	for _, p := range v.Plans {
+		if !p.brake.engaged {
+			continue
+		}
+		for _, object := range p.brake.pending {
+			records = append(records, permit(permitKey(p.Feature, object), p.Feature, object.Key, true, now))
+			released = append(released, object.Key)
+		}
+		for record := range v.InNamespace(pb.Kind_KIND_PERMIT, fact.FeatureName(p.Feature)) {
+			if old := record.GetPermit(); !old.Approved {
+				records = append(records, permit(fact.KeyOf(record), p.Feature, old.Target, true, record.CreateTime.AsTime()))
+			}
+		}
+	}
+	return records, released
+}

@@ -1,0 +1,107 @@
+package view
+
+import (
+	"slices"
+	"time"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/hypernodes"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// Deriver turns one cluster's deltas into views. It is for one goroutine.
+type Deriver struct {
+	builder    *model.Builder
+	hyperNodes *hypernodes.Result
+	results    []result
+}
+
+type result struct {
+	plan.Result
+	feature pb.Feature
+	sheet   *plan.Sheet
+}
+
+func newResult(feature pb.Feature, r plan.Result) []result {
+	return []result{{r, feature, plan.NewSheet(feature)}}
+}
+
+// NewDeriver starts from an empty cluster.
+func NewDeriver(cluster string) *Deriver {
+	h := hypernodes.New()
+	return &Deriver{
+		builder:    model.NewBuilder(cluster),
+		hyperNodes: h,
+		// HyperNodes come first, since the others may read the tree.
+		results: slices.Concat(newResult(pb.Feature_FEATURE_HYPERNODES, h),
+			readinessResult(), podGroupsResult(), gangsResult(), fleetResult()),
+	}
+}
+
+// Apply takes ownership of deltas, which the next view will reflect.
+func (d *Deriver) Apply(deltas ...*pb.Delta) { d.builder.Apply(deltas...) }
+
+// Moment is the circumstances of one derivation.
+type Moment struct {
+	Position    model.Position
+	Now         time.Time
+	Traceparent string
+	// Peers returns the other clusters, by name. It may be nil.
+	Peers func() []plan.Peer
+}
+
+// Derive brings every result up to date. The view's Presence is left to the caller.
+func (d *Deriver) Derive(m Moment) *View {
+	state, changes := d.builder.Publish(m.Position)
+	v := &View{State: state}
+	if m.Peers != nil && v.ReadsPeers() {
+		v.Peers = m.Peers()
+	}
+	in := &plan.Input{State: state, Changes: changes, Now: m.Now, Peers: v.Peers}
+	for _, r := range d.results {
+		r.sheet.Begin(plan.Cause{Revision: state.Revision, Traceparent: m.Traceparent})
+		v.wakeBy(r.Update(in, r.sheet))
+		in.Tree = d.hyperNodes.Tree()
+
+		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.sheet.Page()}
+		p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
+		v.wakeBy(p.brake.wake)
+		v.Plans = append(v.Plans, p)
+	}
+	v.Levels, v.Tree = d.hyperNodes.Levels(), in.Tree
+	return v
+}
+
+// ReadsPeers reports whether the cluster's results depend on other clusters.
+func (v *View) ReadsPeers() bool {
+	return v.Count(pb.Kind_KIND_RESOURCE_BINDING)+v.Count(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING)+v.Count(pb.Kind_KIND_ALLOTMENT) > 0
+}
+
+// Peer returns v as the results of another cluster see it.
+func (v *View) Peer(now time.Time) plan.Peer {
+	return plan.Peer{State: v.State, Tree: v.Tree, Watched: v.Watched(now)}
+}
+
+func (v *View) wakeBy(t time.Time) {
+	if !t.IsZero() && (v.Wake.IsZero() || t.Before(v.Wake)) {
+		v.Wake = t
+	}
+}
+
+// Of returns the view of a cluster that consists of exactly these facts.
+func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
+	d := NewDeriver(cluster)
+	for _, kind := range fact.Kinds() {
+		if fact.Watched(kind) {
+			d.Apply(fact.Put(fact.Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")))
+		}
+	}
+	for _, f := range facts {
+		d.Apply(fact.Put(f))
+	}
+	v := d.Derive(Moment{Now: now})
+	v.Detached = true
+	return v
+}

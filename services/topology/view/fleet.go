@@ -1,0 +1,3 @@
+package view
+
+func fleetResult() []result { return nil }

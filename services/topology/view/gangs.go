@@ -1,0 +1,3 @@
+package view
+
+func gangsResult() []result { return nil }

@@ -1,0 +1,3 @@
+package view
+
+func podGroupsResult() []result { return nil }

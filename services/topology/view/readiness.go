@@ -1,0 +1,3 @@
+package view
+
+func readinessResult() []result { return nil }
