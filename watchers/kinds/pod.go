@@ -1,7 +1,12 @@
 package kinds
 
 import (
+	"cmp"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/nodedeclaredfeatures/features"
+	featuretypes "k8s.io/component-helpers/nodedeclaredfeatures/types"
 	"k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
@@ -52,9 +57,121 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		Limits:            amounts(resource.PodLimits(p, withResizes)),
 		NodeSelector:      p.Spec.NodeSelector,
 		Tolerations:       convert(p.Spec.Tolerations, toleration),
+		HostPorts:         hostPorts(&p.Spec),
+		ResourceClaims:    convert(p.Spec.ResourceClaims, func(c corev1.PodResourceClaim) string { return c.Name }),
 	}
-	if a := p.Spec.Affinity; a != nil && a.NodeAffinity != nil {
-		spec.NodeAffinity = nodeSelector(a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	affinity := ptr.Deref(p.Spec.Affinity, corev1.Affinity{})
+	if a := affinity.NodeAffinity; a != nil {
+		spec.NodeAffinity = nodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
+	if a := affinity.PodAffinity; a != nil {
+		spec.PodAffinity = convert(a.RequiredDuringSchedulingIgnoredDuringExecution, podAffinityTerm)
+	}
+	if a := affinity.PodAntiAffinity; a != nil {
+		spec.PodAntiAffinity = convert(a.RequiredDuringSchedulingIgnoredDuringExecution, podAffinityTerm)
+	}
+	for _, c := range p.Spec.TopologySpreadConstraints {
+		if c.WhenUnsatisfiable == corev1.DoNotSchedule {
+			spec.Spread = append(spec.Spread, spreadConstraint(c))
+		}
+	}
+	for i := range p.Spec.Volumes {
+		if volume := podVolume(&p.Spec.Volumes[i]); volume != nil {
+			spec.Volumes = append(spec.Volumes, volume)
+		}
+	}
+	info := &featuretypes.PodInfo{Spec: &p.Spec}
+	for _, feature := range features.AllFeatures {
+		if feature.InferForScheduling(info) {
+			spec.RequiredFeatures = append(spec.RequiredFeatures, feature.Name())
+		}
+	}
+	slices.Sort(spec.RequiredFeatures)
 	return spec
 }
+
+func hostPorts(spec *corev1.PodSpec) []*pb.HostPort {
+	var ports []*pb.HostPort
+	add := func(c *corev1.Container) {
+		for _, p := range c.Ports {
+			if p.HostPort <= 0 {
+				continue
+			}
+			port := &pb.HostPort{Protocol: string(cmp.Or(p.Protocol, corev1.ProtocolTCP)), Port: p.HostPort}
+			if p.HostIP != "0.0.0.0" {
+				port.Ip = text(p.HostIP)
+			}
+			ports = append(ports, port)
+		}
+	}
+	for i := range spec.InitContainers {
+		if c := &spec.InitContainers[i]; ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			add(c)
+		}
+	}
+	for i := range spec.Containers {
+		add(&spec.Containers[i])
+	}
+	return ports
+}
+
+func podAffinityTerm(t corev1.PodAffinityTerm) *pb.PodAffinityTerm {
+	return &pb.PodAffinityTerm{
+		Selector:          labelSelector(t.LabelSelector),
+		Namespaces:        t.Namespaces,
+		NamespaceSelector: labelSelector(t.NamespaceSelector),
+		TopologyKey:       t.TopologyKey,
+		MatchLabelKeys:    t.MatchLabelKeys,
+		MismatchLabelKeys: t.MismatchLabelKeys,
+	}
+}
+
+func spreadConstraint(c corev1.TopologySpreadConstraint) *pb.SpreadConstraint {
+	return &pb.SpreadConstraint{
+		Selector:           labelSelector(c.LabelSelector),
+		MatchLabelKeys:     c.MatchLabelKeys,
+		TopologyKey:        text(c.TopologyKey),
+		MaxSkew:            c.MaxSkew,
+		MinDomains:         ptr.Deref(c.MinDomains, 0),
+		IgnoreNodeAffinity: ptr.Deref(c.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore,
+		HonorTaints:        ptr.Deref(c.NodeTaintsPolicy, "") == corev1.NodeInclusionPolicyHonor,
+	}
+}
+
+// podVolume returns nil for a volume that any node can provide.
+func podVolume(v *corev1.Volume) *pb.PodVolume {
+	disk := func(readOnly bool, attachment *pb.DriverVolume, ids ...string) *pb.PodVolume {
+		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Disk{
+			Disk: &pb.InlineDisk{Ids: convert(ids, text), ReadOnly: readOnly, Attachment: attachment},
+		}}
+	}
+	attachment := driverVolume(&corev1.PersistentVolumeSource{
+		AWSElasticBlockStore: v.AWSElasticBlockStore, GCEPersistentDisk: v.GCEPersistentDisk,
+		AzureDisk: v.AzureDisk, VsphereVolume: v.VsphereVolume, PortworxVolume: v.PortworxVolume,
+	})
+	switch {
+	case v.PersistentVolumeClaim != nil:
+		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Claim{Claim: text(v.PersistentVolumeClaim.ClaimName)}}
+	case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil:
+		template := v.Ephemeral.VolumeClaimTemplate
+		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Ephemeral{Ephemeral: claimSpec(template.Annotations, &template.Spec)}}
+	case v.GCEPersistentDisk != nil:
+		return disk(v.GCEPersistentDisk.ReadOnly, attachment, "gce:"+v.GCEPersistentDisk.PDName)
+	case v.AWSElasticBlockStore != nil: // not even readers can share one
+		return disk(false, attachment, "ebs:"+v.AWSElasticBlockStore.VolumeID)
+	case v.ISCSI != nil:
+		return disk(v.ISCSI.ReadOnly, nil, "iscsi:"+v.ISCSI.IQN)
+	case v.RBD != nil:
+		return disk(v.RBD.ReadOnly, nil, convert(v.RBD.CephMonitors, func(monitor string) string {
+			return "rbd:" + monitor + "/" + cmp.Or(v.RBD.RBDPool, "rbd") + "/" + v.RBD.RBDImage
+		})...)
+	case v.Cinder != nil:
+		return disk(false, &pb.DriverVolume{Driver: cinderDriver, Handle: text(v.Cinder.VolumeID)})
+	case attachment != nil:
+		return disk(false, attachment)
+	}
+	return nil
+}
+
+// namespace keeps the metadata alone: pod affinity reads its labels.
+func namespace(*corev1.Namespace, *pb.Fact) {}

@@ -727,7 +727,7 @@ var File_isoline_v1_fact_proto protoreflect.FileDescriptor
 const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/fact.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/gang.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xe2\x0f\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xe2\x0f\n" +
 	"\x04Fact\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyB\x06\xbaH\x03\xc8\x01\x01R\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12)\n" +
@@ -890,7 +890,7 @@ func file_isoline_v1_fact_proto_init() {
 	}
 	file_isoline_v1_fabric_proto_init()
 	file_isoline_v1_fleet_proto_init()
-	file_isoline_v1_gang_proto_init()
+	file_isoline_v1_hold_proto_init()
 	file_isoline_v1_hypernode_proto_init()
 	file_isoline_v1_key_proto_init()
 	file_isoline_v1_node_proto_init()

@@ -21,43 +21,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Hold keeps room on certain nodes.
-type Hold struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Hold) Reset() {
-	*x = Hold{}
-	mi := &file_isoline_v1_gang_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Hold) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Hold) ProtoMessage() {}
-
-func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_gang_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
-func (*Hold) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{0}
-}
-
 // GangSettings tunes how gangs are placed.
 type GangSettings struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -67,7 +30,7 @@ type GangSettings struct {
 
 func (x *GangSettings) Reset() {
 	*x = GangSettings{}
-	mi := &file_isoline_v1_gang_proto_msgTypes[1]
+	mi := &file_isoline_v1_gang_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +42,7 @@ func (x *GangSettings) String() string {
 func (*GangSettings) ProtoMessage() {}
 
 func (x *GangSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_gang_proto_msgTypes[1]
+	mi := &file_isoline_v1_gang_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,7 +55,7 @@ func (x *GangSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GangSettings.ProtoReflect.Descriptor instead.
 func (*GangSettings) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{0}
 }
 
 // GangWrite is a write to a pod of a gang.
@@ -104,7 +67,7 @@ type GangWrite struct {
 
 func (x *GangWrite) Reset() {
 	*x = GangWrite{}
-	mi := &file_isoline_v1_gang_proto_msgTypes[2]
+	mi := &file_isoline_v1_gang_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -116,7 +79,7 @@ func (x *GangWrite) String() string {
 func (*GangWrite) ProtoMessage() {}
 
 func (x *GangWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_gang_proto_msgTypes[2]
+	mi := &file_isoline_v1_gang_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -129,7 +92,7 @@ func (x *GangWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GangWrite.ProtoReflect.Descriptor instead.
 func (*GangWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{1}
 }
 
 var File_isoline_v1_gang_proto protoreflect.FileDescriptor
@@ -137,8 +100,7 @@ var File_isoline_v1_gang_proto protoreflect.FileDescriptor
 const file_isoline_v1_gang_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/gang.proto\x12\n" +
-	"isoline.v1\"\x06\n" +
-	"\x04Hold\"\x0e\n" +
+	"isoline.v1\"\x0e\n" +
 	"\fGangSettings\"\v\n" +
 	"\tGangWriteB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
@@ -154,11 +116,10 @@ func file_isoline_v1_gang_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_gang_proto_rawDescData
 }
 
-var file_isoline_v1_gang_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_isoline_v1_gang_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_isoline_v1_gang_proto_goTypes = []any{
-	(*Hold)(nil),         // 0: isoline.v1.Hold
-	(*GangSettings)(nil), // 1: isoline.v1.GangSettings
-	(*GangWrite)(nil),    // 2: isoline.v1.GangWrite
+	(*GangSettings)(nil), // 0: isoline.v1.GangSettings
+	(*GangWrite)(nil),    // 1: isoline.v1.GangWrite
 }
 var file_isoline_v1_gang_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for method output_type
@@ -179,7 +140,7 @@ func file_isoline_v1_gang_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_gang_proto_rawDesc), len(file_isoline_v1_gang_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

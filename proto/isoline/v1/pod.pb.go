@@ -179,10 +179,24 @@ type PodSpec struct {
 	Limits       map[string]int64  `protobuf:"bytes,5,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	NodeSelector map[string]string `protobuf:"bytes,6,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Required node affinity.
-	NodeAffinity  *NodeSelector `protobuf:"bytes,7,opt,name=node_affinity,json=nodeAffinity,proto3" json:"node_affinity,omitempty"`
-	Tolerations   []*Toleration `protobuf:"bytes,8,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NodeAffinity *NodeSelector `protobuf:"bytes,7,opt,name=node_affinity,json=nodeAffinity,proto3" json:"node_affinity,omitempty"`
+	Tolerations  []*Toleration `protobuf:"bytes,8,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
+	// Those of containers and sidecars.
+	HostPorts []*HostPort `protobuf:"bytes,9,rep,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty"`
+	// Only the volumes that bear on the choice of a node.
+	Volumes []*PodVolume `protobuf:"bytes,10,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// Required pod affinity.
+	PodAffinity []*PodAffinityTerm `protobuf:"bytes,11,rep,name=pod_affinity,json=podAffinity,proto3" json:"pod_affinity,omitempty"`
+	// Required pod anti-affinity.
+	PodAntiAffinity []*PodAffinityTerm `protobuf:"bytes,12,rep,name=pod_anti_affinity,json=podAntiAffinity,proto3" json:"pod_anti_affinity,omitempty"`
+	// The constraints that say DoNotSchedule.
+	Spread []*SpreadConstraint `protobuf:"bytes,13,rep,name=spread,proto3" json:"spread,omitempty"`
+	// What the node must list among its declared features.
+	RequiredFeatures []string `protobuf:"bytes,14,rep,name=required_features,json=requiredFeatures,proto3" json:"required_features,omitempty"`
+	// The names, within the pod, of its claims to devices.
+	ResourceClaims []string `protobuf:"bytes,15,rep,name=resource_claims,json=resourceClaims,proto3" json:"resource_claims,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PodSpec) Reset() {
@@ -271,19 +285,505 @@ func (x *PodSpec) GetTolerations() []*Toleration {
 	return nil
 }
 
+func (x *PodSpec) GetHostPorts() []*HostPort {
+	if x != nil {
+		return x.HostPorts
+	}
+	return nil
+}
+
+func (x *PodSpec) GetVolumes() []*PodVolume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *PodSpec) GetPodAffinity() []*PodAffinityTerm {
+	if x != nil {
+		return x.PodAffinity
+	}
+	return nil
+}
+
+func (x *PodSpec) GetPodAntiAffinity() []*PodAffinityTerm {
+	if x != nil {
+		return x.PodAntiAffinity
+	}
+	return nil
+}
+
+func (x *PodSpec) GetSpread() []*SpreadConstraint {
+	if x != nil {
+		return x.Spread
+	}
+	return nil
+}
+
+func (x *PodSpec) GetRequiredFeatures() []string {
+	if x != nil {
+		return x.RequiredFeatures
+	}
+	return nil
+}
+
+func (x *PodSpec) GetResourceClaims() []string {
+	if x != nil {
+		return x.ResourceClaims
+	}
+	return nil
+}
+
+// HostPort is a port that a pod takes on its node.
+type HostPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// TCP, UDP or SCTP.
+	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Empty for every address.
+	Ip            string `protobuf:"bytes,2,opt,name=ip,proto3" json:"ip,omitempty"`
+	Port          int32  `protobuf:"varint,3,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostPort) Reset() {
+	*x = HostPort{}
+	mi := &file_isoline_v1_pod_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostPort) ProtoMessage() {}
+
+func (x *HostPort) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_pod_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostPort.ProtoReflect.Descriptor instead.
+func (*HostPort) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_pod_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HostPort) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *HostPort) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *HostPort) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// PodVolume is one of a pod's volumes.
+type PodVolume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*PodVolume_Claim
+	//	*PodVolume_Ephemeral
+	//	*PodVolume_ClaimTemplate
+	//	*PodVolume_Disk
+	Source        isPodVolume_Source `protobuf_oneof:"source"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodVolume) Reset() {
+	*x = PodVolume{}
+	mi := &file_isoline_v1_pod_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodVolume) ProtoMessage() {}
+
+func (x *PodVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_pod_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodVolume.ProtoReflect.Descriptor instead.
+func (*PodVolume) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_pod_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PodVolume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PodVolume) GetSource() isPodVolume_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *PodVolume) GetClaim() string {
+	if x != nil {
+		if x, ok := x.Source.(*PodVolume_Claim); ok {
+			return x.Claim
+		}
+	}
+	return ""
+}
+
+func (x *PodVolume) GetEphemeral() *PersistentVolumeClaim {
+	if x != nil {
+		if x, ok := x.Source.(*PodVolume_Ephemeral); ok {
+			return x.Ephemeral
+		}
+	}
+	return nil
+}
+
+func (x *PodVolume) GetClaimTemplate() *PersistentVolumeClaim {
+	if x != nil {
+		if x, ok := x.Source.(*PodVolume_ClaimTemplate); ok {
+			return x.ClaimTemplate
+		}
+	}
+	return nil
+}
+
+func (x *PodVolume) GetDisk() *InlineDisk {
+	if x != nil {
+		if x, ok := x.Source.(*PodVolume_Disk); ok {
+			return x.Disk
+		}
+	}
+	return nil
+}
+
+type isPodVolume_Source interface {
+	isPodVolume_Source()
+}
+
+type PodVolume_Claim struct {
+	// The name of a claim in the pod's namespace.
+	Claim string `protobuf:"bytes,2,opt,name=claim,proto3,oneof"`
+}
+
+type PodVolume_Ephemeral struct {
+	// The template of the claim POD-VOLUME, which is made for the pod.
+	Ephemeral *PersistentVolumeClaim `protobuf:"bytes,3,opt,name=ephemeral,proto3,oneof"`
+}
+
+type PodVolume_ClaimTemplate struct {
+	// The template of the claim VOLUME-POD, which a StatefulSet makes unless it
+	// exists. Only pods that come from a manifest have one.
+	ClaimTemplate *PersistentVolumeClaim `protobuf:"bytes,4,opt,name=claim_template,json=claimTemplate,proto3,oneof"`
+}
+
+type PodVolume_Disk struct {
+	Disk *InlineDisk `protobuf:"bytes,5,opt,name=disk,proto3,oneof"`
+}
+
+func (*PodVolume_Claim) isPodVolume_Source() {}
+
+func (*PodVolume_Ephemeral) isPodVolume_Source() {}
+
+func (*PodVolume_ClaimTemplate) isPodVolume_Source() {}
+
+func (*PodVolume_Disk) isPodVolume_Source() {}
+
+// InlineDisk is a disk that a pod names without a claim.
+type InlineDisk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Two pods whose disks share an id can share a node only if both only read.
+	Ids      []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	ReadOnly bool     `protobuf:"varint,2,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// Absent if no driver counts the disk.
+	Attachment    *DriverVolume `protobuf:"bytes,3,opt,name=attachment,proto3" json:"attachment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InlineDisk) Reset() {
+	*x = InlineDisk{}
+	mi := &file_isoline_v1_pod_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InlineDisk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InlineDisk) ProtoMessage() {}
+
+func (x *InlineDisk) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_pod_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InlineDisk.ProtoReflect.Descriptor instead.
+func (*InlineDisk) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_pod_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *InlineDisk) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *InlineDisk) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *InlineDisk) GetAttachment() *DriverVolume {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
+}
+
+// PodAffinityTerm picks pods, and the node label whose domains they mark.
+type PodAffinityTerm struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent to pick no pod.
+	Selector *LabelSelector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// With neither these nor a namespace selector, the pod's own namespace.
+	Namespaces        []string       `protobuf:"bytes,2,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	NamespaceSelector *LabelSelector `protobuf:"bytes,3,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	TopologyKey       string         `protobuf:"bytes,4,opt,name=topology_key,json=topologyKey,proto3" json:"topology_key,omitempty"`
+	// The API server adds these to the selector when it creates the pod.
+	MatchLabelKeys    []string `protobuf:"bytes,5,rep,name=match_label_keys,json=matchLabelKeys,proto3" json:"match_label_keys,omitempty"`
+	MismatchLabelKeys []string `protobuf:"bytes,6,rep,name=mismatch_label_keys,json=mismatchLabelKeys,proto3" json:"mismatch_label_keys,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *PodAffinityTerm) Reset() {
+	*x = PodAffinityTerm{}
+	mi := &file_isoline_v1_pod_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodAffinityTerm) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodAffinityTerm) ProtoMessage() {}
+
+func (x *PodAffinityTerm) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_pod_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodAffinityTerm.ProtoReflect.Descriptor instead.
+func (*PodAffinityTerm) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_pod_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PodAffinityTerm) GetSelector() *LabelSelector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetNamespaceSelector() *LabelSelector {
+	if x != nil {
+		return x.NamespaceSelector
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetTopologyKey() string {
+	if x != nil {
+		return x.TopologyKey
+	}
+	return ""
+}
+
+func (x *PodAffinityTerm) GetMatchLabelKeys() []string {
+	if x != nil {
+		return x.MatchLabelKeys
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetMismatchLabelKeys() []string {
+	if x != nil {
+		return x.MismatchLabelKeys
+	}
+	return nil
+}
+
+// SpreadConstraint limits how unevenly pods may lie over the values of a node label.
+type SpreadConstraint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent to pick no pod.
+	Selector       *LabelSelector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	MatchLabelKeys []string       `protobuf:"bytes,2,rep,name=match_label_keys,json=matchLabelKeys,proto3" json:"match_label_keys,omitempty"`
+	TopologyKey    string         `protobuf:"bytes,3,opt,name=topology_key,json=topologyKey,proto3" json:"topology_key,omitempty"`
+	MaxSkew        int32          `protobuf:"varint,4,opt,name=max_skew,json=maxSkew,proto3" json:"max_skew,omitempty"`
+	MinDomains     int32          `protobuf:"varint,5,opt,name=min_domains,json=minDomains,proto3" json:"min_domains,omitempty"`
+	// True if nodeAffinityPolicy is Ignore.
+	IgnoreNodeAffinity bool `protobuf:"varint,6,opt,name=ignore_node_affinity,json=ignoreNodeAffinity,proto3" json:"ignore_node_affinity,omitempty"`
+	// True if nodeTaintsPolicy is Honor.
+	HonorTaints   bool `protobuf:"varint,7,opt,name=honor_taints,json=honorTaints,proto3" json:"honor_taints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpreadConstraint) Reset() {
+	*x = SpreadConstraint{}
+	mi := &file_isoline_v1_pod_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpreadConstraint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpreadConstraint) ProtoMessage() {}
+
+func (x *SpreadConstraint) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_pod_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpreadConstraint.ProtoReflect.Descriptor instead.
+func (*SpreadConstraint) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_pod_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SpreadConstraint) GetSelector() *LabelSelector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *SpreadConstraint) GetMatchLabelKeys() []string {
+	if x != nil {
+		return x.MatchLabelKeys
+	}
+	return nil
+}
+
+func (x *SpreadConstraint) GetTopologyKey() string {
+	if x != nil {
+		return x.TopologyKey
+	}
+	return ""
+}
+
+func (x *SpreadConstraint) GetMaxSkew() int32 {
+	if x != nil {
+		return x.MaxSkew
+	}
+	return 0
+}
+
+func (x *SpreadConstraint) GetMinDomains() int32 {
+	if x != nil {
+		return x.MinDomains
+	}
+	return 0
+}
+
+func (x *SpreadConstraint) GetIgnoreNodeAffinity() bool {
+	if x != nil {
+		return x.IgnoreNodeAffinity
+	}
+	return false
+}
+
+func (x *SpreadConstraint) GetHonorTaints() bool {
+	if x != nil {
+		return x.HonorTaints
+	}
+	return false
+}
+
 var File_isoline_v1_pod_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\n" +
 	"\x14isoline/v1/pod.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\"\x9d\x02\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\x9d\x02\n" +
 	"\x03Pod\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12*\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x14.isoline.v1.PodPhaseR\x05phase\x12.\n" +
 	"\x13nominated_node_name\x18\x03 \x01(\tR\x11nominatedNodeName\x12)\n" +
 	"\x10scheduling_gates\x18\x04 \x03(\tR\x0fschedulingGates\x12I\n" +
 	"\x12unschedulable_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x11unschedulableTime\x12'\n" +
-	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\"\xf2\x04\n" +
+	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\"\xed\a\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +
@@ -292,7 +792,16 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x06limits\x18\x05 \x03(\v2\x1f.isoline.v1.PodSpec.LimitsEntryR\x06limits\x12J\n" +
 	"\rnode_selector\x18\x06 \x03(\v2%.isoline.v1.PodSpec.NodeSelectorEntryR\fnodeSelector\x12=\n" +
 	"\rnode_affinity\x18\a \x01(\v2\x18.isoline.v1.NodeSelectorR\fnodeAffinity\x128\n" +
-	"\vtolerations\x18\b \x03(\v2\x16.isoline.v1.TolerationR\vtolerations\x1a;\n" +
+	"\vtolerations\x18\b \x03(\v2\x16.isoline.v1.TolerationR\vtolerations\x123\n" +
+	"\n" +
+	"host_ports\x18\t \x03(\v2\x14.isoline.v1.HostPortR\thostPorts\x12/\n" +
+	"\avolumes\x18\n" +
+	" \x03(\v2\x15.isoline.v1.PodVolumeR\avolumes\x12>\n" +
+	"\fpod_affinity\x18\v \x03(\v2\x1b.isoline.v1.PodAffinityTermR\vpodAffinity\x12G\n" +
+	"\x11pod_anti_affinity\x18\f \x03(\v2\x1b.isoline.v1.PodAffinityTermR\x0fpodAntiAffinity\x124\n" +
+	"\x06spread\x18\r \x03(\v2\x1c.isoline.v1.SpreadConstraintR\x06spread\x12+\n" +
+	"\x11required_features\x18\x0e \x03(\tR\x10requiredFeatures\x12'\n" +
+	"\x0fresource_claims\x18\x0f \x03(\tR\x0eresourceClaims\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +
@@ -301,7 +810,43 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a?\n" +
 	"\x11NodeSelectorEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\x82\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"J\n" +
+	"\bHostPort\x12\x1a\n" +
+	"\bprotocol\x18\x01 \x01(\tR\bprotocol\x12\x0e\n" +
+	"\x02ip\x18\x02 \x01(\tR\x02ip\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\x05R\x04port\"\xfe\x01\n" +
+	"\tPodVolume\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x05claim\x18\x02 \x01(\tH\x00R\x05claim\x12A\n" +
+	"\tephemeral\x18\x03 \x01(\v2!.isoline.v1.PersistentVolumeClaimH\x00R\tephemeral\x12J\n" +
+	"\x0eclaim_template\x18\x04 \x01(\v2!.isoline.v1.PersistentVolumeClaimH\x00R\rclaimTemplate\x12,\n" +
+	"\x04disk\x18\x05 \x01(\v2\x16.isoline.v1.InlineDiskH\x00R\x04diskB\b\n" +
+	"\x06source\"u\n" +
+	"\n" +
+	"InlineDisk\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x1b\n" +
+	"\tread_only\x18\x02 \x01(\bR\breadOnly\x128\n" +
+	"\n" +
+	"attachment\x18\x03 \x01(\v2\x18.isoline.v1.DriverVolumeR\n" +
+	"attachment\"\xaf\x02\n" +
+	"\x0fPodAffinityTerm\x125\n" +
+	"\bselector\x18\x01 \x01(\v2\x19.isoline.v1.LabelSelectorR\bselector\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\x02 \x03(\tR\n" +
+	"namespaces\x12H\n" +
+	"\x12namespace_selector\x18\x03 \x01(\v2\x19.isoline.v1.LabelSelectorR\x11namespaceSelector\x12!\n" +
+	"\ftopology_key\x18\x04 \x01(\tR\vtopologyKey\x12(\n" +
+	"\x10match_label_keys\x18\x05 \x03(\tR\x0ematchLabelKeys\x12.\n" +
+	"\x13mismatch_label_keys\x18\x06 \x03(\tR\x11mismatchLabelKeys\"\xa7\x02\n" +
+	"\x10SpreadConstraint\x125\n" +
+	"\bselector\x18\x01 \x01(\v2\x19.isoline.v1.LabelSelectorR\bselector\x12(\n" +
+	"\x10match_label_keys\x18\x02 \x03(\tR\x0ematchLabelKeys\x12!\n" +
+	"\ftopology_key\x18\x03 \x01(\tR\vtopologyKey\x12\x19\n" +
+	"\bmax_skew\x18\x04 \x01(\x05R\amaxSkew\x12\x1f\n" +
+	"\vmin_domains\x18\x05 \x01(\x05R\n" +
+	"minDomains\x120\n" +
+	"\x14ignore_node_affinity\x18\x06 \x01(\bR\x12ignoreNodeAffinity\x12!\n" +
+	"\fhonor_taints\x18\a \x01(\bR\vhonorTaints*\x82\x01\n" +
 	"\bPodPhase\x12\x19\n" +
 	"\x15POD_PHASE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11POD_PHASE_PENDING\x10\x01\x12\x15\n" +
@@ -322,32 +867,52 @@ func file_isoline_v1_pod_proto_rawDescGZIP() []byte {
 }
 
 var file_isoline_v1_pod_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_isoline_v1_pod_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_isoline_v1_pod_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_isoline_v1_pod_proto_goTypes = []any{
 	(PodPhase)(0),                 // 0: isoline.v1.PodPhase
 	(*Pod)(nil),                   // 1: isoline.v1.Pod
 	(*PodSpec)(nil),               // 2: isoline.v1.PodSpec
-	nil,                           // 3: isoline.v1.PodSpec.RequestsEntry
-	nil,                           // 4: isoline.v1.PodSpec.LimitsEntry
-	nil,                           // 5: isoline.v1.PodSpec.NodeSelectorEntry
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*NodeSelector)(nil),          // 7: isoline.v1.NodeSelector
-	(*Toleration)(nil),            // 8: isoline.v1.Toleration
+	(*HostPort)(nil),              // 3: isoline.v1.HostPort
+	(*PodVolume)(nil),             // 4: isoline.v1.PodVolume
+	(*InlineDisk)(nil),            // 5: isoline.v1.InlineDisk
+	(*PodAffinityTerm)(nil),       // 6: isoline.v1.PodAffinityTerm
+	(*SpreadConstraint)(nil),      // 7: isoline.v1.SpreadConstraint
+	nil,                           // 8: isoline.v1.PodSpec.RequestsEntry
+	nil,                           // 9: isoline.v1.PodSpec.LimitsEntry
+	nil,                           // 10: isoline.v1.PodSpec.NodeSelectorEntry
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*NodeSelector)(nil),          // 12: isoline.v1.NodeSelector
+	(*Toleration)(nil),            // 13: isoline.v1.Toleration
+	(*PersistentVolumeClaim)(nil), // 14: isoline.v1.PersistentVolumeClaim
+	(*DriverVolume)(nil),          // 15: isoline.v1.DriverVolume
+	(*LabelSelector)(nil),         // 16: isoline.v1.LabelSelector
 }
 var file_isoline_v1_pod_proto_depIdxs = []int32{
-	0, // 0: isoline.v1.Pod.phase:type_name -> isoline.v1.PodPhase
-	6, // 1: isoline.v1.Pod.unschedulable_time:type_name -> google.protobuf.Timestamp
-	2, // 2: isoline.v1.Pod.spec:type_name -> isoline.v1.PodSpec
-	3, // 3: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
-	4, // 4: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
-	5, // 5: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
-	7, // 6: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
-	8, // 7: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	0,  // 0: isoline.v1.Pod.phase:type_name -> isoline.v1.PodPhase
+	11, // 1: isoline.v1.Pod.unschedulable_time:type_name -> google.protobuf.Timestamp
+	2,  // 2: isoline.v1.Pod.spec:type_name -> isoline.v1.PodSpec
+	8,  // 3: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
+	9,  // 4: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
+	10, // 5: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
+	12, // 6: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
+	13, // 7: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
+	3,  // 8: isoline.v1.PodSpec.host_ports:type_name -> isoline.v1.HostPort
+	4,  // 9: isoline.v1.PodSpec.volumes:type_name -> isoline.v1.PodVolume
+	6,  // 10: isoline.v1.PodSpec.pod_affinity:type_name -> isoline.v1.PodAffinityTerm
+	6,  // 11: isoline.v1.PodSpec.pod_anti_affinity:type_name -> isoline.v1.PodAffinityTerm
+	7,  // 12: isoline.v1.PodSpec.spread:type_name -> isoline.v1.SpreadConstraint
+	14, // 13: isoline.v1.PodVolume.ephemeral:type_name -> isoline.v1.PersistentVolumeClaim
+	14, // 14: isoline.v1.PodVolume.claim_template:type_name -> isoline.v1.PersistentVolumeClaim
+	5,  // 15: isoline.v1.PodVolume.disk:type_name -> isoline.v1.InlineDisk
+	15, // 16: isoline.v1.InlineDisk.attachment:type_name -> isoline.v1.DriverVolume
+	16, // 17: isoline.v1.PodAffinityTerm.selector:type_name -> isoline.v1.LabelSelector
+	16, // 18: isoline.v1.PodAffinityTerm.namespace_selector:type_name -> isoline.v1.LabelSelector
+	16, // 19: isoline.v1.SpreadConstraint.selector:type_name -> isoline.v1.LabelSelector
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_pod_proto_init() }
@@ -357,13 +922,20 @@ func file_isoline_v1_pod_proto_init() {
 	}
 	file_isoline_v1_node_proto_init()
 	file_isoline_v1_selector_proto_init()
+	file_isoline_v1_storage_proto_init()
+	file_isoline_v1_pod_proto_msgTypes[3].OneofWrappers = []any{
+		(*PodVolume_Claim)(nil),
+		(*PodVolume_Ephemeral)(nil),
+		(*PodVolume_ClaimTemplate)(nil),
+		(*PodVolume_Disk)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_pod_proto_rawDesc), len(file_isoline_v1_pod_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   5,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -31,7 +31,13 @@ type PersistentVolume struct {
 	// The claim that the volume is bound to or set aside for, if any.
 	Claim *ClaimReference `protobuf:"bytes,4,opt,name=claim,proto3" json:"claim,omitempty"`
 	// The volume's status.phase.
-	Phase         string `protobuf:"bytes,5,opt,name=phase,proto3" json:"phase,omitempty"`
+	Phase       string   `protobuf:"bytes,5,opt,name=phase,proto3" json:"phase,omitempty"`
+	AccessModes []string `protobuf:"bytes,6,rep,name=access_modes,json=accessModes,proto3" json:"access_modes,omitempty"`
+	// True if its volume mode is Block.
+	Block           bool   `protobuf:"varint,7,opt,name=block,proto3" json:"block,omitempty"`
+	AttributesClass string `protobuf:"bytes,8,opt,name=attributes_class,json=attributesClass,proto3" json:"attributes_class,omitempty"`
+	// Absent if no CSI driver serves the volume.
+	Attachment    *DriverVolume `protobuf:"bytes,9,opt,name=attachment,proto3" json:"attachment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,6 +107,88 @@ func (x *PersistentVolume) GetPhase() string {
 	return ""
 }
 
+func (x *PersistentVolume) GetAccessModes() []string {
+	if x != nil {
+		return x.AccessModes
+	}
+	return nil
+}
+
+func (x *PersistentVolume) GetBlock() bool {
+	if x != nil {
+		return x.Block
+	}
+	return false
+}
+
+func (x *PersistentVolume) GetAttributesClass() string {
+	if x != nil {
+		return x.AttributesClass
+	}
+	return ""
+}
+
+func (x *PersistentVolume) GetAttachment() *DriverVolume {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
+}
+
+// DriverVolume is a volume as its CSI driver knows it. A volume of a built-in
+// plugin appears under the driver that took the plugin's place.
+type DriverVolume struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Driver        string                 `protobuf:"bytes,1,opt,name=driver,proto3" json:"driver,omitempty"`
+	Handle        string                 `protobuf:"bytes,2,opt,name=handle,proto3" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DriverVolume) Reset() {
+	*x = DriverVolume{}
+	mi := &file_isoline_v1_storage_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DriverVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DriverVolume) ProtoMessage() {}
+
+func (x *DriverVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_storage_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DriverVolume.ProtoReflect.Descriptor instead.
+func (*DriverVolume) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DriverVolume) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *DriverVolume) GetHandle() string {
+	if x != nil {
+		return x.Handle
+	}
+	return ""
+}
+
 // ClaimReference names a PersistentVolumeClaim.
 type ClaimReference struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -113,7 +201,7 @@ type ClaimReference struct {
 
 func (x *ClaimReference) Reset() {
 	*x = ClaimReference{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[1]
+	mi := &file_isoline_v1_storage_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -125,7 +213,7 @@ func (x *ClaimReference) String() string {
 func (*ClaimReference) ProtoMessage() {}
 
 func (x *ClaimReference) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[1]
+	mi := &file_isoline_v1_storage_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -138,7 +226,7 @@ func (x *ClaimReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimReference.ProtoReflect.Descriptor instead.
 func (*ClaimReference) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ClaimReference) GetNamespace() string {
@@ -162,16 +250,32 @@ func (x *ClaimReference) GetUid() string {
 	return ""
 }
 
-// PersistentVolumeClaim is a Kubernetes PersistentVolumeClaim.
+// PersistentVolumeClaim is a Kubernetes PersistentVolumeClaim, or a template of one.
 type PersistentVolumeClaim struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent in a template that leaves the choice to the default class.
+	StorageClass *string  `protobuf:"bytes,1,opt,name=storage_class,json=storageClass,proto3,oneof" json:"storage_class,omitempty"`
+	RequestBytes int64    `protobuf:"varint,2,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
+	AccessModes  []string `protobuf:"bytes,3,rep,name=access_modes,json=accessModes,proto3" json:"access_modes,omitempty"`
+	// True if its volume mode is Block.
+	Block           bool   `protobuf:"varint,4,opt,name=block,proto3" json:"block,omitempty"`
+	AttributesClass string `protobuf:"bytes,5,opt,name=attributes_class,json=attributesClass,proto3" json:"attributes_class,omitempty"`
+	// Absent if a volume may have any labels.
+	Selector   *LabelSelector `protobuf:"bytes,6,opt,name=selector,proto3" json:"selector,omitempty"`
+	VolumeName string         `protobuf:"bytes,7,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"`
+	// True once the volume controller has completed the binding.
+	Bound bool `protobuf:"varint,8,opt,name=bound,proto3" json:"bound,omitempty"`
+	// True if its phase is Lost.
+	Lost bool `protobuf:"varint,9,opt,name=lost,proto3" json:"lost,omitempty"`
+	// The node that the scheduler has asked for a volume to be made for.
+	SelectedNode  string `protobuf:"bytes,10,opt,name=selected_node,json=selectedNode,proto3" json:"selected_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PersistentVolumeClaim) Reset() {
 	*x = PersistentVolumeClaim{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[2]
+	mi := &file_isoline_v1_storage_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -183,7 +287,7 @@ func (x *PersistentVolumeClaim) String() string {
 func (*PersistentVolumeClaim) ProtoMessage() {}
 
 func (x *PersistentVolumeClaim) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[2]
+	mi := &file_isoline_v1_storage_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -196,19 +300,95 @@ func (x *PersistentVolumeClaim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersistentVolumeClaim.ProtoReflect.Descriptor instead.
 func (*PersistentVolumeClaim) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PersistentVolumeClaim) GetStorageClass() string {
+	if x != nil && x.StorageClass != nil {
+		return *x.StorageClass
+	}
+	return ""
+}
+
+func (x *PersistentVolumeClaim) GetRequestBytes() int64 {
+	if x != nil {
+		return x.RequestBytes
+	}
+	return 0
+}
+
+func (x *PersistentVolumeClaim) GetAccessModes() []string {
+	if x != nil {
+		return x.AccessModes
+	}
+	return nil
+}
+
+func (x *PersistentVolumeClaim) GetBlock() bool {
+	if x != nil {
+		return x.Block
+	}
+	return false
+}
+
+func (x *PersistentVolumeClaim) GetAttributesClass() string {
+	if x != nil {
+		return x.AttributesClass
+	}
+	return ""
+}
+
+func (x *PersistentVolumeClaim) GetSelector() *LabelSelector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *PersistentVolumeClaim) GetVolumeName() string {
+	if x != nil {
+		return x.VolumeName
+	}
+	return ""
+}
+
+func (x *PersistentVolumeClaim) GetBound() bool {
+	if x != nil {
+		return x.Bound
+	}
+	return false
+}
+
+func (x *PersistentVolumeClaim) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+func (x *PersistentVolumeClaim) GetSelectedNode() string {
+	if x != nil {
+		return x.SelectedNode
+	}
+	return ""
 }
 
 // StorageClass is a Kubernetes StorageClass.
 type StorageClass struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The CSI driver or other provisioner; empty if volumes are made by hand.
+	Provisioner          string `protobuf:"bytes,1,opt,name=provisioner,proto3" json:"provisioner,omitempty"`
+	WaitForFirstConsumer bool   `protobuf:"varint,2,opt,name=wait_for_first_consumer,json=waitForFirstConsumer,proto3" json:"wait_for_first_consumer,omitempty"`
+	// Absent if volumes can be made for any node.
+	AllowedTopologies *NodeSelector `protobuf:"bytes,3,opt,name=allowed_topologies,json=allowedTopologies,proto3" json:"allowed_topologies,omitempty"`
+	IsDefault         bool          `protobuf:"varint,4,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *StorageClass) Reset() {
 	*x = StorageClass{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[3]
+	mi := &file_isoline_v1_storage_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +400,7 @@ func (x *StorageClass) String() string {
 func (*StorageClass) ProtoMessage() {}
 
 func (x *StorageClass) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[3]
+	mi := &file_isoline_v1_storage_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,19 +413,49 @@ func (x *StorageClass) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorageClass.ProtoReflect.Descriptor instead.
 func (*StorageClass) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *StorageClass) GetProvisioner() string {
+	if x != nil {
+		return x.Provisioner
+	}
+	return ""
+}
+
+func (x *StorageClass) GetWaitForFirstConsumer() bool {
+	if x != nil {
+		return x.WaitForFirstConsumer
+	}
+	return false
+}
+
+func (x *StorageClass) GetAllowedTopologies() *NodeSelector {
+	if x != nil {
+		return x.AllowedTopologies
+	}
+	return nil
+}
+
+func (x *StorageClass) GetIsDefault() bool {
+	if x != nil {
+		return x.IsDefault
+	}
+	return false
 }
 
 // CSINode is a Kubernetes CSINode.
 type CSINode struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many volumes the node can attach, for the drivers that have a limit.
+	AttachLimits  map[string]int32 `protobuf:"bytes,1,rep,name=attach_limits,json=attachLimits,proto3" json:"attach_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CSINode) Reset() {
 	*x = CSINode{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[4]
+	mi := &file_isoline_v1_storage_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +467,7 @@ func (x *CSINode) String() string {
 func (*CSINode) ProtoMessage() {}
 
 func (x *CSINode) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[4]
+	mi := &file_isoline_v1_storage_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,19 +480,28 @@ func (x *CSINode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CSINode.ProtoReflect.Descriptor instead.
 func (*CSINode) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{4}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *CSINode) GetAttachLimits() map[string]int32 {
+	if x != nil {
+		return x.AttachLimits
+	}
+	return nil
 }
 
 // CSIDriver is a Kubernetes CSIDriver.
 type CSIDriver struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// True if the driver publishes CSIStorageCapacity objects.
+	StorageCapacity bool `protobuf:"varint,1,opt,name=storage_capacity,json=storageCapacity,proto3" json:"storage_capacity,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CSIDriver) Reset() {
 	*x = CSIDriver{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[5]
+	mi := &file_isoline_v1_storage_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -294,7 +513,7 @@ func (x *CSIDriver) String() string {
 func (*CSIDriver) ProtoMessage() {}
 
 func (x *CSIDriver) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[5]
+	mi := &file_isoline_v1_storage_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -307,19 +526,31 @@ func (x *CSIDriver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CSIDriver.ProtoReflect.Descriptor instead.
 func (*CSIDriver) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{5}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CSIDriver) GetStorageCapacity() bool {
+	if x != nil {
+		return x.StorageCapacity
+	}
+	return false
 }
 
 // CSIStorageCapacity is a Kubernetes CSIStorageCapacity.
 type CSIStorageCapacity struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	StorageClass string                 `protobuf:"bytes,1,opt,name=storage_class,json=storageClass,proto3" json:"storage_class,omitempty"`
+	// Absent if no node can reach the storage.
+	NodeTopology       *LabelSelector `protobuf:"bytes,2,opt,name=node_topology,json=nodeTopology,proto3" json:"node_topology,omitempty"`
+	CapacityBytes      *int64         `protobuf:"varint,3,opt,name=capacity_bytes,json=capacityBytes,proto3,oneof" json:"capacity_bytes,omitempty"`
+	MaximumVolumeBytes *int64         `protobuf:"varint,4,opt,name=maximum_volume_bytes,json=maximumVolumeBytes,proto3,oneof" json:"maximum_volume_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *CSIStorageCapacity) Reset() {
 	*x = CSIStorageCapacity{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[6]
+	mi := &file_isoline_v1_storage_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -331,7 +562,7 @@ func (x *CSIStorageCapacity) String() string {
 func (*CSIStorageCapacity) ProtoMessage() {}
 
 func (x *CSIStorageCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[6]
+	mi := &file_isoline_v1_storage_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -344,19 +575,51 @@ func (x *CSIStorageCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CSIStorageCapacity.ProtoReflect.Descriptor instead.
 func (*CSIStorageCapacity) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{6}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CSIStorageCapacity) GetStorageClass() string {
+	if x != nil {
+		return x.StorageClass
+	}
+	return ""
+}
+
+func (x *CSIStorageCapacity) GetNodeTopology() *LabelSelector {
+	if x != nil {
+		return x.NodeTopology
+	}
+	return nil
+}
+
+func (x *CSIStorageCapacity) GetCapacityBytes() int64 {
+	if x != nil && x.CapacityBytes != nil {
+		return *x.CapacityBytes
+	}
+	return 0
+}
+
+func (x *CSIStorageCapacity) GetMaximumVolumeBytes() int64 {
+	if x != nil && x.MaximumVolumeBytes != nil {
+		return *x.MaximumVolumeBytes
+	}
+	return 0
 }
 
 // VolumeAttachment is a Kubernetes VolumeAttachment.
 type VolumeAttachment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Driver   string                 `protobuf:"bytes,1,opt,name=driver,proto3" json:"driver,omitempty"`
+	NodeName string                 `protobuf:"bytes,2,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
+	// The PersistentVolume's name; empty for an inline volume.
+	VolumeName    string `protobuf:"bytes,3,opt,name=volume_name,json=volumeName,proto3" json:"volume_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VolumeAttachment) Reset() {
 	*x = VolumeAttachment{}
-	mi := &file_isoline_v1_storage_proto_msgTypes[7]
+	mi := &file_isoline_v1_storage_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -368,7 +631,7 @@ func (x *VolumeAttachment) String() string {
 func (*VolumeAttachment) ProtoMessage() {}
 
 func (x *VolumeAttachment) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_storage_proto_msgTypes[7]
+	mi := &file_isoline_v1_storage_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -381,7 +644,28 @@ func (x *VolumeAttachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeAttachment.ProtoReflect.Descriptor instead.
 func (*VolumeAttachment) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{7}
+	return file_isoline_v1_storage_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *VolumeAttachment) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *VolumeAttachment) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *VolumeAttachment) GetVolumeName() string {
+	if x != nil {
+		return x.VolumeName
+	}
+	return ""
 }
 
 var File_isoline_v1_storage_proto protoreflect.FileDescriptor
@@ -389,23 +673,65 @@ var File_isoline_v1_storage_proto protoreflect.FileDescriptor
 const file_isoline_v1_storage_proto_rawDesc = "" +
 	"\n" +
 	"\x18isoline/v1/storage.proto\x12\n" +
-	"isoline.v1\x1a\x19isoline/v1/selector.proto\"\xe5\x01\n" +
+	"isoline.v1\x1a\x19isoline/v1/selector.proto\"\x83\x03\n" +
 	"\x10PersistentVolume\x12#\n" +
 	"\rstorage_class\x18\x01 \x01(\tR\fstorageClass\x12%\n" +
 	"\x0ecapacity_bytes\x18\x02 \x01(\x03R\rcapacityBytes\x12=\n" +
 	"\rnode_affinity\x18\x03 \x01(\v2\x18.isoline.v1.NodeSelectorR\fnodeAffinity\x120\n" +
 	"\x05claim\x18\x04 \x01(\v2\x1a.isoline.v1.ClaimReferenceR\x05claim\x12\x14\n" +
-	"\x05phase\x18\x05 \x01(\tR\x05phase\"T\n" +
+	"\x05phase\x18\x05 \x01(\tR\x05phase\x12!\n" +
+	"\faccess_modes\x18\x06 \x03(\tR\vaccessModes\x12\x14\n" +
+	"\x05block\x18\a \x01(\bR\x05block\x12)\n" +
+	"\x10attributes_class\x18\b \x01(\tR\x0fattributesClass\x128\n" +
+	"\n" +
+	"attachment\x18\t \x01(\v2\x18.isoline.v1.DriverVolumeR\n" +
+	"attachment\">\n" +
+	"\fDriverVolume\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x16\n" +
+	"\x06handle\x18\x02 \x01(\tR\x06handle\"T\n" +
 	"\x0eClaimReference\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
-	"\x03uid\x18\x03 \x01(\tR\x03uid\"\x17\n" +
-	"\x15PersistentVolumeClaim\"\x0e\n" +
-	"\fStorageClass\"\t\n" +
-	"\aCSINode\"\v\n" +
-	"\tCSIDriver\"\x14\n" +
-	"\x12CSIStorageCapacity\"\x12\n" +
-	"\x10VolumeAttachmentB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"\x83\x03\n" +
+	"\x15PersistentVolumeClaim\x12(\n" +
+	"\rstorage_class\x18\x01 \x01(\tH\x00R\fstorageClass\x88\x01\x01\x12#\n" +
+	"\rrequest_bytes\x18\x02 \x01(\x03R\frequestBytes\x12!\n" +
+	"\faccess_modes\x18\x03 \x03(\tR\vaccessModes\x12\x14\n" +
+	"\x05block\x18\x04 \x01(\bR\x05block\x12)\n" +
+	"\x10attributes_class\x18\x05 \x01(\tR\x0fattributesClass\x125\n" +
+	"\bselector\x18\x06 \x01(\v2\x19.isoline.v1.LabelSelectorR\bselector\x12\x1f\n" +
+	"\vvolume_name\x18\a \x01(\tR\n" +
+	"volumeName\x12\x14\n" +
+	"\x05bound\x18\b \x01(\bR\x05bound\x12\x12\n" +
+	"\x04lost\x18\t \x01(\bR\x04lost\x12#\n" +
+	"\rselected_node\x18\n" +
+	" \x01(\tR\fselectedNodeB\x10\n" +
+	"\x0e_storage_class\"\xcf\x01\n" +
+	"\fStorageClass\x12 \n" +
+	"\vprovisioner\x18\x01 \x01(\tR\vprovisioner\x125\n" +
+	"\x17wait_for_first_consumer\x18\x02 \x01(\bR\x14waitForFirstConsumer\x12G\n" +
+	"\x12allowed_topologies\x18\x03 \x01(\v2\x18.isoline.v1.NodeSelectorR\x11allowedTopologies\x12\x1d\n" +
+	"\n" +
+	"is_default\x18\x04 \x01(\bR\tisDefault\"\x96\x01\n" +
+	"\aCSINode\x12J\n" +
+	"\rattach_limits\x18\x01 \x03(\v2%.isoline.v1.CSINode.AttachLimitsEntryR\fattachLimits\x1a?\n" +
+	"\x11AttachLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"6\n" +
+	"\tCSIDriver\x12)\n" +
+	"\x10storage_capacity\x18\x01 \x01(\bR\x0fstorageCapacity\"\x88\x02\n" +
+	"\x12CSIStorageCapacity\x12#\n" +
+	"\rstorage_class\x18\x01 \x01(\tR\fstorageClass\x12>\n" +
+	"\rnode_topology\x18\x02 \x01(\v2\x19.isoline.v1.LabelSelectorR\fnodeTopology\x12*\n" +
+	"\x0ecapacity_bytes\x18\x03 \x01(\x03H\x00R\rcapacityBytes\x88\x01\x01\x125\n" +
+	"\x14maximum_volume_bytes\x18\x04 \x01(\x03H\x01R\x12maximumVolumeBytes\x88\x01\x01B\x11\n" +
+	"\x0f_capacity_bytesB\x17\n" +
+	"\x15_maximum_volume_bytes\"h\n" +
+	"\x10VolumeAttachment\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x1b\n" +
+	"\tnode_name\x18\x02 \x01(\tR\bnodeName\x12\x1f\n" +
+	"\vvolume_name\x18\x03 \x01(\tR\n" +
+	"volumeNameB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_storage_proto_rawDescOnce sync.Once
@@ -419,26 +745,34 @@ func file_isoline_v1_storage_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_storage_proto_rawDescData
 }
 
-var file_isoline_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_isoline_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_isoline_v1_storage_proto_goTypes = []any{
 	(*PersistentVolume)(nil),      // 0: isoline.v1.PersistentVolume
-	(*ClaimReference)(nil),        // 1: isoline.v1.ClaimReference
-	(*PersistentVolumeClaim)(nil), // 2: isoline.v1.PersistentVolumeClaim
-	(*StorageClass)(nil),          // 3: isoline.v1.StorageClass
-	(*CSINode)(nil),               // 4: isoline.v1.CSINode
-	(*CSIDriver)(nil),             // 5: isoline.v1.CSIDriver
-	(*CSIStorageCapacity)(nil),    // 6: isoline.v1.CSIStorageCapacity
-	(*VolumeAttachment)(nil),      // 7: isoline.v1.VolumeAttachment
-	(*NodeSelector)(nil),          // 8: isoline.v1.NodeSelector
+	(*DriverVolume)(nil),          // 1: isoline.v1.DriverVolume
+	(*ClaimReference)(nil),        // 2: isoline.v1.ClaimReference
+	(*PersistentVolumeClaim)(nil), // 3: isoline.v1.PersistentVolumeClaim
+	(*StorageClass)(nil),          // 4: isoline.v1.StorageClass
+	(*CSINode)(nil),               // 5: isoline.v1.CSINode
+	(*CSIDriver)(nil),             // 6: isoline.v1.CSIDriver
+	(*CSIStorageCapacity)(nil),    // 7: isoline.v1.CSIStorageCapacity
+	(*VolumeAttachment)(nil),      // 8: isoline.v1.VolumeAttachment
+	nil,                           // 9: isoline.v1.CSINode.AttachLimitsEntry
+	(*NodeSelector)(nil),          // 10: isoline.v1.NodeSelector
+	(*LabelSelector)(nil),         // 11: isoline.v1.LabelSelector
 }
 var file_isoline_v1_storage_proto_depIdxs = []int32{
-	8, // 0: isoline.v1.PersistentVolume.node_affinity:type_name -> isoline.v1.NodeSelector
-	1, // 1: isoline.v1.PersistentVolume.claim:type_name -> isoline.v1.ClaimReference
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	10, // 0: isoline.v1.PersistentVolume.node_affinity:type_name -> isoline.v1.NodeSelector
+	2,  // 1: isoline.v1.PersistentVolume.claim:type_name -> isoline.v1.ClaimReference
+	1,  // 2: isoline.v1.PersistentVolume.attachment:type_name -> isoline.v1.DriverVolume
+	11, // 3: isoline.v1.PersistentVolumeClaim.selector:type_name -> isoline.v1.LabelSelector
+	10, // 4: isoline.v1.StorageClass.allowed_topologies:type_name -> isoline.v1.NodeSelector
+	9,  // 5: isoline.v1.CSINode.attach_limits:type_name -> isoline.v1.CSINode.AttachLimitsEntry
+	11, // 6: isoline.v1.CSIStorageCapacity.node_topology:type_name -> isoline.v1.LabelSelector
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_storage_proto_init() }
@@ -447,13 +781,15 @@ func file_isoline_v1_storage_proto_init() {
 		return
 	}
 	file_isoline_v1_selector_proto_init()
+	file_isoline_v1_storage_proto_msgTypes[3].OneofWrappers = []any{}
+	file_isoline_v1_storage_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_storage_proto_rawDesc), len(file_isoline_v1_storage_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

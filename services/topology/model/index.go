@@ -2,6 +2,8 @@ package model
 
 import (
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -15,7 +17,26 @@ const (
 	PodsByNode Index = iota
 	// PodsByController lists pods by the UID of the owner that controls them.
 	PodsByController
+	// PodsByClaim lists bound, unfinished pods by each claim that they name, as namespace/name.
+	PodsByClaim
+	// PodsByRepelledLabel lists bound, unfinished pods by their terms of required
+	// anti-affinity. A term that can pick a pod is listed under one of that pod's
+	// labels, as key=value, or else under [Any].
+	PodsByRepelledLabel
+	// NominatedPods lists, under [Any], the unbound pods that preemption is making room for.
+	NominatedPods
+	// VolumesByClaim lists PersistentVolumes by the claim that they name, as namespace/name.
+	VolumesByClaim
+	// FreeVolumesByClass lists available PersistentVolumes that name no claim, by storage class.
+	FreeVolumesByClass
+	// CapacitiesByClass lists CSIStorageCapacities by storage class.
+	CapacitiesByClass
+	// AttachmentsByNode lists VolumeAttachments by node name.
+	AttachmentsByNode
 )
+
+// Any is the value under which an index lists facts that have no narrower one.
+const Any = "*"
 
 // indexes says under which values each index lists a fact. An empty value lists nothing.
 var indexes = [...]struct {
@@ -28,6 +49,73 @@ var indexes = [...]struct {
 	PodsByController: {pb.Kind_KIND_POD, func(f *pb.Fact) []string {
 		return []string{fact.Controller(f).GetUid()}
 	}},
+	PodsByClaim: {pb.Kind_KIND_POD, func(f *pb.Fact) (claims []string) {
+		for _, volume := range runningSpec(f).GetVolumes() {
+			if name := volume.GetClaim(); name != "" {
+				claims = append(claims, f.Key.Namespace+"/"+name)
+			}
+		}
+		return claims
+	}},
+	PodsByRepelledLabel: {pb.Kind_KIND_POD, func(f *pb.Fact) (labels []string) {
+		for _, term := range runningSpec(f).GetPodAntiAffinity() {
+			labels = append(labels, neededLabels(term.Selector)...)
+		}
+		return labels
+	}},
+	NominatedPods: {pb.Kind_KIND_POD, func(f *pb.Fact) []string {
+		if pod := f.GetPod(); pod.GetNominatedNodeName() == "" || pod.NodeName != "" || fact.Finished(pod) {
+			return nil
+		}
+		return []string{Any}
+	}},
+	VolumesByClaim: {pb.Kind_KIND_PERSISTENT_VOLUME, func(f *pb.Fact) []string {
+		if claim := f.GetPersistentVolume().GetClaim(); claim != nil {
+			return []string{claim.Namespace + "/" + claim.Name}
+		}
+		return nil
+	}},
+	FreeVolumesByClass: {pb.Kind_KIND_PERSISTENT_VOLUME, func(f *pb.Fact) []string {
+		if pv := f.GetPersistentVolume(); pv.GetPhase() == "Available" && pv.Claim == nil {
+			return []string{pv.StorageClass}
+		}
+		return nil
+	}},
+	CapacitiesByClass: {pb.Kind_KIND_CSI_STORAGE_CAPACITY, func(f *pb.Fact) []string {
+		return []string{f.GetCsiStorageCapacity().GetStorageClass()}
+	}},
+	AttachmentsByNode: {pb.Kind_KIND_VOLUME_ATTACHMENT, func(f *pb.Fact) []string {
+		return []string{f.GetVolumeAttachment().GetNodeName()}
+	}},
+}
+
+// runningSpec returns the spec of a pod that uses room on a node, or nil.
+func runningSpec(f *pb.Fact) *pb.PodSpec {
+	if pod := f.GetPod(); pod.GetNodeName() != "" && !fact.Finished(pod) {
+		return pod.Spec
+	}
+	return nil
+}
+
+// neededLabels returns labels of which whatever matches s has at least one.
+func neededLabels(s *pb.LabelSelector) []string {
+	if s == nil {
+		return nil
+	}
+	if len(s.MatchLabels) > 0 {
+		key := slices.Min(slices.Collect(maps.Keys(s.MatchLabels)))
+		return []string{key + "=" + s.MatchLabels[key]}
+	}
+	for _, e := range s.MatchExpressions {
+		if e.Operator == "In" {
+			labels := make([]string, len(e.Values))
+			for i, value := range e.Values {
+				labels[i] = e.Key + "=" + value
+			}
+			return labels
+		}
+	}
+	return []string{Any}
 }
 
 type indexed struct {
@@ -52,6 +140,19 @@ func (s *State) Lookup(index Index, value string) iter.Seq[*pb.Fact] {
 		s.indexed.Ascend(indexed{index: index, value: value}, func(item indexed) bool {
 			return item.index == index && item.value == value && yield(item.fact)
 		})
+	}
+}
+
+// Listed yields, in order, each value under which an index lists some fact.
+func (s *State) Listed(index Index) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for from, more := "", true; more; {
+			more = false
+			s.indexed.Ascend(indexed{index: index, value: from}, func(item indexed) bool {
+				from, more = item.value+"\x00", item.index == index && yield(item.value)
+				return false
+			})
+		}
 	}
 }
 
