@@ -36,6 +36,7 @@ lint: ## Lint Go and protobuf
 	buf format --diff --exit-code
 	go vet $(PACKAGES)
 	golangci-lint run --allow-serial-runners $(PACKAGES)
+	cd tools && GOWORK=off golangci-lint run --allow-serial-runners
 
 generate: ## Regenerate code from the .proto files
 	@hack/tools buf

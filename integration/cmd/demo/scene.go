@@ -31,9 +31,9 @@ type hint struct{ why, command string }
 
 var scenes []scene
 
-func addScene(s scene) struct{} {
+func addScene(s scene) scene {
 	scenes = append(scenes, s)
-	return struct{}{}
+	return s
 }
 
 func (d *demo) printHints() error {
