@@ -44,8 +44,9 @@ func main() {
 	flag.StringVar(&d.http, "http", "127.0.0.1:7601", "`address` of Isoline's HTTP pages")
 	flag.Parse()
 
-	// SIGPIPE too: `make demo | head` must clean up.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// A closed pipe, as in `make demo | head`, must not end the demo before it cleans up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := d.run(ctx)
 	if ctx.Err() != nil {
 		fmt.Println("\nStopping and cleaning up")
