@@ -31,7 +31,9 @@ func statefulSet(set *appsv1.StatefulSet, f *pb.Fact) {
 	}
 }
 
-func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) { workload(set, &set.Spec.Template, f) }
+func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) {
+	workload(set, &set.Spec.Template, f).TemplateGeneration = text(set.Annotations[appsv1.DeprecatedTemplateGeneration])
+}
 
 func job(j *batchv1.Job, f *pb.Fact) {
 	parallelism := ptr.Deref(j.Spec.Parallelism, 1)

@@ -21,9 +21,13 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// PodGroup is a Volcano PodGroup.
+// PodGroup is a Volcano PodGroup, without its status.
 type PodGroup struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spec  *PodGroupSpec          `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// What the group's maker or Isoline wrote, by the object's managed fields.
+	// Isoline removes nothing else.
+	Derived       *PodGroupFields `protobuf:"bytes,2,opt,name=derived,proto3" json:"derived,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,16 +62,269 @@ func (*PodGroup) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *PodGroup) GetSpec() *PodGroupSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *PodGroup) GetDerived() *PodGroupFields {
+	if x != nil {
+		return x.Derived
+	}
+	return nil
+}
+
+// PodGroupSpec is the part of a PodGroup's spec that follows from pods and their owners.
+type PodGroupSpec struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MinMember int32                  `protobuf:"varint,1,opt,name=min_member,json=minMember,proto3" json:"min_member,omitempty"`
+	// By ResourceQuota name. CPU in millicores, the rest in whole units, rounded up.
+	MinResources      map[string]int64 `protobuf:"bytes,2,rep,name=min_resources,json=minResources,proto3" json:"min_resources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Queue             string           `protobuf:"bytes,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	PriorityClassName string           `protobuf:"bytes,4,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
+	NetworkTopology   *NetworkTopology `protobuf:"bytes,5,opt,name=network_topology,json=networkTopology,proto3" json:"network_topology,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *PodGroupSpec) Reset() {
+	*x = PodGroupSpec{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodGroupSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodGroupSpec) ProtoMessage() {}
+
+func (x *PodGroupSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodGroupSpec.ProtoReflect.Descriptor instead.
+func (*PodGroupSpec) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PodGroupSpec) GetMinMember() int32 {
+	if x != nil {
+		return x.MinMember
+	}
+	return 0
+}
+
+func (x *PodGroupSpec) GetMinResources() map[string]int64 {
+	if x != nil {
+		return x.MinResources
+	}
+	return nil
+}
+
+func (x *PodGroupSpec) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *PodGroupSpec) GetPriorityClassName() string {
+	if x != nil {
+		return x.PriorityClassName
+	}
+	return ""
+}
+
+func (x *PodGroupSpec) GetNetworkTopology() *NetworkTopology {
+	if x != nil {
+		return x.NetworkTopology
+	}
+	return nil
+}
+
+// NetworkTopology says how far apart Volcano's scheduler may place a group's pods.
+type NetworkTopology struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "hard" or "soft".
+	Mode               string `protobuf:"bytes,1,opt,name=mode,proto3" json:"mode,omitempty"`
+	HighestTierAllowed *int64 `protobuf:"varint,2,opt,name=highest_tier_allowed,json=highestTierAllowed,proto3,oneof" json:"highest_tier_allowed,omitempty"`
+	HighestTierName    string `protobuf:"bytes,3,opt,name=highest_tier_name,json=highestTierName,proto3" json:"highest_tier_name,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *NetworkTopology) Reset() {
+	*x = NetworkTopology{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkTopology) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkTopology) ProtoMessage() {}
+
+func (x *NetworkTopology) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkTopology.ProtoReflect.Descriptor instead.
+func (*NetworkTopology) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NetworkTopology) GetMode() string {
+	if x != nil {
+		return x.Mode
+	}
+	return ""
+}
+
+func (x *NetworkTopology) GetHighestTierAllowed() int64 {
+	if x != nil && x.HighestTierAllowed != nil {
+		return *x.HighestTierAllowed
+	}
+	return 0
+}
+
+func (x *NetworkTopology) GetHighestTierName() string {
+	if x != nil {
+		return x.HighestTierName
+	}
+	return ""
+}
+
+// PodGroupFields is a set of a PodGroup's optional fields.
+type PodGroupFields struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Keys, sorted.
+	Labels []string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty"`
+	// Keys, sorted.
+	Annotations        []string `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty"`
+	PriorityClassName  bool     `protobuf:"varint,3,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
+	TopologyMode       bool     `protobuf:"varint,4,opt,name=topology_mode,json=topologyMode,proto3" json:"topology_mode,omitempty"`
+	HighestTierAllowed bool     `protobuf:"varint,5,opt,name=highest_tier_allowed,json=highestTierAllowed,proto3" json:"highest_tier_allowed,omitempty"`
+	HighestTierName    bool     `protobuf:"varint,6,opt,name=highest_tier_name,json=highestTierName,proto3" json:"highest_tier_name,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *PodGroupFields) Reset() {
+	*x = PodGroupFields{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodGroupFields) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodGroupFields) ProtoMessage() {}
+
+func (x *PodGroupFields) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodGroupFields.ProtoReflect.Descriptor instead.
+func (*PodGroupFields) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *PodGroupFields) GetLabels() []string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *PodGroupFields) GetAnnotations() []string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *PodGroupFields) GetPriorityClassName() bool {
+	if x != nil {
+		return x.PriorityClassName
+	}
+	return false
+}
+
+func (x *PodGroupFields) GetTopologyMode() bool {
+	if x != nil {
+		return x.TopologyMode
+	}
+	return false
+}
+
+func (x *PodGroupFields) GetHighestTierAllowed() bool {
+	if x != nil {
+		return x.HighestTierAllowed
+	}
+	return false
+}
+
+func (x *PodGroupFields) GetHighestTierName() bool {
+	if x != nil {
+		return x.HighestTierName
+	}
+	return false
+}
+
 // PodGroupSettings says which pods get PodGroups, and how.
 type PodGroupSettings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The schedulers whose pods get groups; "volcano" if empty.
+	SchedulerNames []string `protobuf:"bytes,1,rep,name=scheduler_names,json=schedulerNames,proto3" json:"scheduler_names,omitempty"`
+	// Take nothing from the annotations of a pod's owners.
+	IgnoreOwnerAnnotations bool `protobuf:"varint,2,opt,name=ignore_owner_annotations,json=ignoreOwnerAnnotations,proto3" json:"ignore_owner_annotations,omitempty"`
+	// Never update or delete a group.
+	CreateOnly bool `protobuf:"varint,3,opt,name=create_only,json=createOnly,proto3" json:"create_only,omitempty"`
+	// Take the queue from an owner if the pod names none.
+	OwnerQueue bool `protobuf:"varint,4,opt,name=owner_queue,json=ownerQueue,proto3" json:"owner_queue,omitempty"`
+	// Take the network topology from an owner where the pod gives none.
+	OwnerTopology bool `protobuf:"varint,5,opt,name=owner_topology,json=ownerTopology,proto3" json:"owner_topology,omitempty"`
+	// Take minMember from the pod, before any owner.
+	PodMinMember  bool `protobuf:"varint,6,opt,name=pod_min_member,json=podMinMember,proto3" json:"pod_min_member,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodGroupSettings) Reset() {
 	*x = PodGroupSettings{}
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[1]
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +336,7 @@ func (x *PodGroupSettings) String() string {
 func (*PodGroupSettings) ProtoMessage() {}
 
 func (x *PodGroupSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[1]
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,19 +349,66 @@ func (x *PodGroupSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGroupSettings.ProtoReflect.Descriptor instead.
 func (*PodGroupSettings) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PodGroupSettings) GetSchedulerNames() []string {
+	if x != nil {
+		return x.SchedulerNames
+	}
+	return nil
+}
+
+func (x *PodGroupSettings) GetIgnoreOwnerAnnotations() bool {
+	if x != nil {
+		return x.IgnoreOwnerAnnotations
+	}
+	return false
+}
+
+func (x *PodGroupSettings) GetCreateOnly() bool {
+	if x != nil {
+		return x.CreateOnly
+	}
+	return false
+}
+
+func (x *PodGroupSettings) GetOwnerQueue() bool {
+	if x != nil {
+		return x.OwnerQueue
+	}
+	return false
+}
+
+func (x *PodGroupSettings) GetOwnerTopology() bool {
+	if x != nil {
+		return x.OwnerTopology
+	}
+	return false
+}
+
+func (x *PodGroupSettings) GetPodMinMember() bool {
+	if x != nil {
+		return x.PodMinMember
+	}
+	return false
 }
 
 // PodGroupWrite is a write that gives pods their PodGroup.
 type PodGroupWrite struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Write:
+	//
+	//	*PodGroupWrite_Put
+	//	*PodGroupWrite_Join
+	Write         isPodGroupWrite_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodGroupWrite) Reset() {
 	*x = PodGroupWrite{}
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[2]
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -116,7 +420,7 @@ func (x *PodGroupWrite) String() string {
 func (*PodGroupWrite) ProtoMessage() {}
 
 func (x *PodGroupWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[2]
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -129,7 +433,269 @@ func (x *PodGroupWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodGroupWrite.ProtoReflect.Descriptor instead.
 func (*PodGroupWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *PodGroupWrite) GetWrite() isPodGroupWrite_Write {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *PodGroupWrite) GetPut() *PutPodGroup {
+	if x != nil {
+		if x, ok := x.Write.(*PodGroupWrite_Put); ok {
+			return x.Put
+		}
+	}
+	return nil
+}
+
+func (x *PodGroupWrite) GetJoin() string {
+	if x != nil {
+		if x, ok := x.Write.(*PodGroupWrite_Join); ok {
+			return x.Join
+		}
+	}
+	return ""
+}
+
+type isPodGroupWrite_Write interface {
+	isPodGroupWrite_Write()
+}
+
+type PodGroupWrite_Put struct {
+	// The target is a PodGroup.
+	Put *PutPodGroup `protobuf:"bytes,1,opt,name=put,proto3,oneof"`
+}
+
+type PodGroupWrite_Join struct {
+	// The target is a pod, which is annotated with this group name.
+	Join string `protobuf:"bytes,2,opt,name=join,proto3,oneof"`
+}
+
+func (*PodGroupWrite_Put) isPodGroupWrite_Write() {}
+
+func (*PodGroupWrite_Join) isPodGroupWrite_Write() {}
+
+// PutPodGroup creates a PodGroup, or patches what differs from the observed fact.
+type PutPodGroup struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Labels map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only those that a PodGroup's fact holds.
+	Annotations map[string]string `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Spec        *PodGroupSpec     `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Set only on creation.
+	Owners []*PodGroupOwner `protobuf:"bytes,4,rep,name=owners,proto3" json:"owners,omitempty"`
+	// Set when a deleted group is restored. The writer first checks that this
+	// object is not being deleted too, which its watch may not have shown yet.
+	Anchor        *Anchor `protobuf:"bytes,5,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutPodGroup) Reset() {
+	*x = PutPodGroup{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutPodGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutPodGroup) ProtoMessage() {}
+
+func (x *PutPodGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutPodGroup.ProtoReflect.Descriptor instead.
+func (*PutPodGroup) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PutPodGroup) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *PutPodGroup) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *PutPodGroup) GetSpec() *PodGroupSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *PutPodGroup) GetOwners() []*PodGroupOwner {
+	if x != nil {
+		return x.Owners
+	}
+	return nil
+}
+
+func (x *PutPodGroup) GetAnchor() *Anchor {
+	if x != nil {
+		return x.Anchor
+	}
+	return nil
+}
+
+// PodGroupOwner is an owner reference to give a new PodGroup.
+type PodGroupOwner struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	ApiVersion         string                 `protobuf:"bytes,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
+	Kind               string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name               string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Uid                string                 `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	Controller         *bool                  `protobuf:"varint,5,opt,name=controller,proto3,oneof" json:"controller,omitempty"`
+	BlockOwnerDeletion *bool                  `protobuf:"varint,6,opt,name=block_owner_deletion,json=blockOwnerDeletion,proto3,oneof" json:"block_owner_deletion,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *PodGroupOwner) Reset() {
+	*x = PodGroupOwner{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodGroupOwner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodGroupOwner) ProtoMessage() {}
+
+func (x *PodGroupOwner) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodGroupOwner.ProtoReflect.Descriptor instead.
+func (*PodGroupOwner) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PodGroupOwner) GetApiVersion() string {
+	if x != nil {
+		return x.ApiVersion
+	}
+	return ""
+}
+
+func (x *PodGroupOwner) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *PodGroupOwner) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PodGroupOwner) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *PodGroupOwner) GetController() bool {
+	if x != nil && x.Controller != nil {
+		return *x.Controller
+	}
+	return false
+}
+
+func (x *PodGroupOwner) GetBlockOwnerDeletion() bool {
+	if x != nil && x.BlockOwnerDeletion != nil {
+		return *x.BlockOwnerDeletion
+	}
+	return false
+}
+
+// Anchor is the object for whose sake a PodGroup is restored.
+type Anchor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Uid           string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Anchor) Reset() {
+	*x = Anchor{}
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Anchor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Anchor) ProtoMessage() {}
+
+func (x *Anchor) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_podgroup_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Anchor.ProtoReflect.Descriptor instead.
+func (*Anchor) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Anchor) GetKey() *Key {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Anchor) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
 }
 
 var File_isoline_v1_podgroup_proto protoreflect.FileDescriptor
@@ -137,11 +703,72 @@ var File_isoline_v1_podgroup_proto protoreflect.FileDescriptor
 const file_isoline_v1_podgroup_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/podgroup.proto\x12\n" +
-	"isoline.v1\"\n" +
+	"isoline.v1\x1a\x14isoline/v1/key.proto\"n\n" +
+	"\bPodGroup\x12,\n" +
+	"\x04spec\x18\x01 \x01(\v2\x18.isoline.v1.PodGroupSpecR\x04spec\x124\n" +
+	"\aderived\x18\x02 \x01(\v2\x1a.isoline.v1.PodGroupFieldsR\aderived\"\xcd\x02\n" +
+	"\fPodGroupSpec\x12\x1d\n" +
 	"\n" +
-	"\bPodGroup\"\x12\n" +
-	"\x10PodGroupSettings\"\x0f\n" +
-	"\rPodGroupWriteB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"min_member\x18\x01 \x01(\x05R\tminMember\x12O\n" +
+	"\rmin_resources\x18\x02 \x03(\v2*.isoline.v1.PodGroupSpec.MinResourcesEntryR\fminResources\x12\x14\n" +
+	"\x05queue\x18\x03 \x01(\tR\x05queue\x12.\n" +
+	"\x13priority_class_name\x18\x04 \x01(\tR\x11priorityClassName\x12F\n" +
+	"\x10network_topology\x18\x05 \x01(\v2\x1b.isoline.v1.NetworkTopologyR\x0fnetworkTopology\x1a?\n" +
+	"\x11MinResourcesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa1\x01\n" +
+	"\x0fNetworkTopology\x12\x12\n" +
+	"\x04mode\x18\x01 \x01(\tR\x04mode\x125\n" +
+	"\x14highest_tier_allowed\x18\x02 \x01(\x03H\x00R\x12highestTierAllowed\x88\x01\x01\x12*\n" +
+	"\x11highest_tier_name\x18\x03 \x01(\tR\x0fhighestTierNameB\x17\n" +
+	"\x15_highest_tier_allowed\"\xfd\x01\n" +
+	"\x0ePodGroupFields\x12\x16\n" +
+	"\x06labels\x18\x01 \x03(\tR\x06labels\x12 \n" +
+	"\vannotations\x18\x02 \x03(\tR\vannotations\x12.\n" +
+	"\x13priority_class_name\x18\x03 \x01(\bR\x11priorityClassName\x12#\n" +
+	"\rtopology_mode\x18\x04 \x01(\bR\ftopologyMode\x120\n" +
+	"\x14highest_tier_allowed\x18\x05 \x01(\bR\x12highestTierAllowed\x12*\n" +
+	"\x11highest_tier_name\x18\x06 \x01(\bR\x0fhighestTierName\"\x84\x02\n" +
+	"\x10PodGroupSettings\x12'\n" +
+	"\x0fscheduler_names\x18\x01 \x03(\tR\x0eschedulerNames\x128\n" +
+	"\x18ignore_owner_annotations\x18\x02 \x01(\bR\x16ignoreOwnerAnnotations\x12\x1f\n" +
+	"\vcreate_only\x18\x03 \x01(\bR\n" +
+	"createOnly\x12\x1f\n" +
+	"\vowner_queue\x18\x04 \x01(\bR\n" +
+	"ownerQueue\x12%\n" +
+	"\x0eowner_topology\x18\x05 \x01(\bR\rownerTopology\x12$\n" +
+	"\x0epod_min_member\x18\x06 \x01(\bR\fpodMinMember\"[\n" +
+	"\rPodGroupWrite\x12+\n" +
+	"\x03put\x18\x01 \x01(\v2\x17.isoline.v1.PutPodGroupH\x00R\x03put\x12\x14\n" +
+	"\x04join\x18\x02 \x01(\tH\x00R\x04joinB\a\n" +
+	"\x05write\"\x9e\x03\n" +
+	"\vPutPodGroup\x12;\n" +
+	"\x06labels\x18\x01 \x03(\v2#.isoline.v1.PutPodGroup.LabelsEntryR\x06labels\x12J\n" +
+	"\vannotations\x18\x02 \x03(\v2(.isoline.v1.PutPodGroup.AnnotationsEntryR\vannotations\x12,\n" +
+	"\x04spec\x18\x03 \x01(\v2\x18.isoline.v1.PodGroupSpecR\x04spec\x121\n" +
+	"\x06owners\x18\x04 \x03(\v2\x19.isoline.v1.PodGroupOwnerR\x06owners\x12*\n" +
+	"\x06anchor\x18\x05 \x01(\v2\x12.isoline.v1.AnchorR\x06anchor\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xee\x01\n" +
+	"\rPodGroupOwner\x12\x1f\n" +
+	"\vapi_version\x18\x01 \x01(\tR\n" +
+	"apiVersion\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12#\n" +
+	"\n" +
+	"controller\x18\x05 \x01(\bH\x00R\n" +
+	"controller\x88\x01\x01\x125\n" +
+	"\x14block_owner_deletion\x18\x06 \x01(\bH\x01R\x12blockOwnerDeletion\x88\x01\x01B\r\n" +
+	"\v_controllerB\x17\n" +
+	"\x15_block_owner_deletion\"=\n" +
+	"\x06Anchor\x12!\n" +
+	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyR\x03key\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uidB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_podgroup_proto_rawDescOnce sync.Once
@@ -155,18 +782,39 @@ func file_isoline_v1_podgroup_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_podgroup_proto_rawDescData
 }
 
-var file_isoline_v1_podgroup_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_isoline_v1_podgroup_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_isoline_v1_podgroup_proto_goTypes = []any{
 	(*PodGroup)(nil),         // 0: isoline.v1.PodGroup
-	(*PodGroupSettings)(nil), // 1: isoline.v1.PodGroupSettings
-	(*PodGroupWrite)(nil),    // 2: isoline.v1.PodGroupWrite
+	(*PodGroupSpec)(nil),     // 1: isoline.v1.PodGroupSpec
+	(*NetworkTopology)(nil),  // 2: isoline.v1.NetworkTopology
+	(*PodGroupFields)(nil),   // 3: isoline.v1.PodGroupFields
+	(*PodGroupSettings)(nil), // 4: isoline.v1.PodGroupSettings
+	(*PodGroupWrite)(nil),    // 5: isoline.v1.PodGroupWrite
+	(*PutPodGroup)(nil),      // 6: isoline.v1.PutPodGroup
+	(*PodGroupOwner)(nil),    // 7: isoline.v1.PodGroupOwner
+	(*Anchor)(nil),           // 8: isoline.v1.Anchor
+	nil,                      // 9: isoline.v1.PodGroupSpec.MinResourcesEntry
+	nil,                      // 10: isoline.v1.PutPodGroup.LabelsEntry
+	nil,                      // 11: isoline.v1.PutPodGroup.AnnotationsEntry
+	(*Key)(nil),              // 12: isoline.v1.Key
 }
 var file_isoline_v1_podgroup_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1,  // 0: isoline.v1.PodGroup.spec:type_name -> isoline.v1.PodGroupSpec
+	3,  // 1: isoline.v1.PodGroup.derived:type_name -> isoline.v1.PodGroupFields
+	9,  // 2: isoline.v1.PodGroupSpec.min_resources:type_name -> isoline.v1.PodGroupSpec.MinResourcesEntry
+	2,  // 3: isoline.v1.PodGroupSpec.network_topology:type_name -> isoline.v1.NetworkTopology
+	6,  // 4: isoline.v1.PodGroupWrite.put:type_name -> isoline.v1.PutPodGroup
+	10, // 5: isoline.v1.PutPodGroup.labels:type_name -> isoline.v1.PutPodGroup.LabelsEntry
+	11, // 6: isoline.v1.PutPodGroup.annotations:type_name -> isoline.v1.PutPodGroup.AnnotationsEntry
+	1,  // 7: isoline.v1.PutPodGroup.spec:type_name -> isoline.v1.PodGroupSpec
+	7,  // 8: isoline.v1.PutPodGroup.owners:type_name -> isoline.v1.PodGroupOwner
+	8,  // 9: isoline.v1.PutPodGroup.anchor:type_name -> isoline.v1.Anchor
+	12, // 10: isoline.v1.Anchor.key:type_name -> isoline.v1.Key
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_podgroup_proto_init() }
@@ -174,13 +822,20 @@ func file_isoline_v1_podgroup_proto_init() {
 	if File_isoline_v1_podgroup_proto != nil {
 		return
 	}
+	file_isoline_v1_key_proto_init()
+	file_isoline_v1_podgroup_proto_msgTypes[2].OneofWrappers = []any{}
+	file_isoline_v1_podgroup_proto_msgTypes[5].OneofWrappers = []any{
+		(*PodGroupWrite_Put)(nil),
+		(*PodGroupWrite_Join)(nil),
+	}
+	file_isoline_v1_podgroup_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_podgroup_proto_rawDesc), len(file_isoline_v1_podgroup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -34,9 +34,11 @@ type Workload struct {
 	// True for a StatefulSet that starts each pod only once the one before is ready.
 	OrderedReady bool `protobuf:"varint,4,opt,name=ordered_ready,json=orderedReady,proto3" json:"ordered_ready,omitempty"`
 	// A StatefulSet's first ordinal.
-	FirstOrdinal  int32 `protobuf:"varint,5,opt,name=first_ordinal,json=firstOrdinal,proto3" json:"first_ordinal,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FirstOrdinal int32 `protobuf:"varint,5,opt,name=first_ordinal,json=firstOrdinal,proto3" json:"first_ordinal,omitempty"`
+	// The pod-template-generation label of the pods of a DaemonSet's newest template.
+	TemplateGeneration string `protobuf:"bytes,6,opt,name=template_generation,json=templateGeneration,proto3" json:"template_generation,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -104,18 +106,26 @@ func (x *Workload) GetFirstOrdinal() int32 {
 	return 0
 }
 
+func (x *Workload) GetTemplateGeneration() string {
+	if x != nil {
+		return x.TemplateGeneration
+	}
+	return ""
+}
+
 var File_isoline_v1_workload_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/workload.proto\x12\n" +
-	"isoline.v1\"\xd2\x01\n" +
+	"isoline.v1\"\x83\x02\n" +
 	"\bWorkload\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0escheduler_name\x18\x02 \x01(\tR\rschedulerName\x12'\n" +
 	"\x0fupdate_revision\x18\x03 \x01(\tR\x0eupdateRevision\x12#\n" +
 	"\rordered_ready\x18\x04 \x01(\bR\forderedReady\x12#\n" +
-	"\rfirst_ordinal\x18\x05 \x01(\x05R\ffirstOrdinalB\v\n" +
+	"\rfirst_ordinal\x18\x05 \x01(\x05R\ffirstOrdinal\x12/\n" +
+	"\x13template_generation\x18\x06 \x01(\tR\x12templateGenerationB\v\n" +
 	"\t_replicasB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (

@@ -1,0 +1,99 @@
+package podgroups
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+)
+
+// cluster is one state with its settings.
+type cluster struct {
+	*model.State
+	settings *pb.PodGroupSettings
+}
+
+type groupKind struct{ group, kind string }
+
+var watchedOwners = map[groupKind]pb.Kind{
+	{"apps", "ReplicaSet"}:  pb.Kind_KIND_REPLICA_SET,
+	{"apps", "StatefulSet"}: pb.Kind_KIND_STATEFUL_SET,
+	{"apps", "DaemonSet"}:   pb.Kind_KIND_DAEMON_SET,
+	{"batch", "Job"}:        pb.Kind_KIND_JOB,
+	{"", "Pod"}:             pb.Kind_KIND_POD,
+}
+
+// ownerKind returns the kind that a reference names, if that is watched.
+func ownerKind(ref *pb.Owner) pb.Kind {
+	group, _, grouped := strings.Cut(ref.GetApiVersion(), "/")
+	if !grouped {
+		group = ""
+	}
+	return watchedOwners[groupKind{group, ref.GetKind()}]
+}
+
+func ownerKey(of *pb.Fact, ref *pb.Owner) fact.Key {
+	return fact.Key{Kind: ownerKind(ref), Namespace: of.Key.Namespace, Name: ref.GetName()}
+}
+
+// owner returns the very object that a reference names, or nil. A namesake does not count.
+func (c cluster) owner(of *pb.Fact, ref *pb.Owner) *pb.Fact {
+	if owner := c.Get(ownerKey(of, ref)); owner != nil && owner.Uid == ref.GetUid() && owner.Malformed == "" {
+		return owner
+	}
+	return nil
+}
+
+func (c cluster) controller(of *pb.Fact) *pb.Fact { return c.owner(of, fact.Controller(of)) }
+
+// benefactors returns the owners whose annotations a pod's group inherits, the
+// strongest first. If an owner that matters has not been seen, it names that instead.
+func (c cluster) benefactors(pod *pb.Fact) (owners []*pb.Fact, missing string) {
+	for _, ref := range pod.Owners {
+		kind := ownerKind(ref)
+		inherits := kind != pb.Kind_KIND_POD && !c.settings.GetIgnoreOwnerAnnotations()
+		if kind == pb.Kind_KIND_UNSPECIFIED || !inherits && !ref.GetController() {
+			continue
+		}
+		owner := c.owner(pod, ref)
+		if owner == nil {
+			return nil, ownerKey(pod, ref).String()
+		}
+		if inherits {
+			owners = append(owners, owner)
+		}
+	}
+	return owners, ""
+}
+
+// newestRevision returns the revision that a pod's controller now makes, if it tells them apart.
+func (c cluster) newestRevision(pod *pb.Fact) string {
+	workload := c.controller(pod).GetWorkload()
+	return cmp.Or(workload.GetUpdateRevision(), workload.GetTemplateGeneration())
+}
+
+// atZero reports whether owner, which may be nil, is a ReplicaSet or StatefulSet that wants no pods.
+func atZero(owner *pb.Fact) bool {
+	kind, workload := owner.GetKey().GetKind(), owner.GetWorkload()
+	return (kind == pb.Kind_KIND_REPLICA_SET || kind == pb.Kind_KIND_STATEFUL_SET) && workload != nil && workload.GetReplicas() == 0
+}
+
+// groupOwners returns the owner references of a group made for pod.
+func groupOwners(pod *pb.Fact) []*pb.PodGroupOwner {
+	if fact.Controller(pod) == nil {
+		return []*pb.PodGroupOwner{{
+			ApiVersion: "v1", Kind: "Pod", Name: pod.Key.Name, Uid: pod.Uid,
+			Controller: new(true), BlockOwnerDeletion: new(true),
+		}}
+	}
+	owners := make([]*pb.PodGroupOwner, len(pod.Owners))
+	for i, o := range pod.Owners {
+		owners[i] = &pb.PodGroupOwner{
+			ApiVersion: o.ApiVersion, Kind: o.Kind, Name: o.Name, Uid: o.Uid,
+			Controller: o.Controller, BlockOwnerDeletion: o.BlockOwnerDeletion,
+		}
+	}
+	return owners
+}

@@ -1,0 +1,179 @@
+// Package podgroups gives the pods of Volcano's scheduler their PodGroups.
+//
+// A group follows from the pods and owners as they now are. It is created for
+// pods that need it, changed only when it fits none of its newest live pods, and
+// deleted only when its owner is at zero and no live pod is left. No deletion is
+// therefore a risk for the brake: should a watch have lagged, the group is
+// derived again. All other deletion is left to the garbage collector.
+package podgroups
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// result files one subject for each group, and one for each pod that has yet to
+// join its group, so that a pod's change costs the same in a group of any size.
+type result struct {
+	settings *pb.PodGroupSettings
+	absent   bool // the cluster does not serve PodGroups
+
+	groups map[groupID]*group // those that have members
+	// dependents counts, by an owner's UID, the members of each group that refer to it.
+	dependents map[string]map[groupID]int
+
+	// What the current update must file again. A pod that needs no write maps to nil.
+	dirtyGroups map[groupID]struct{}
+	dirtyPods   map[fact.Key]*pb.Fact
+}
+
+// New returns the result that keeps PodGroups.
+func New() plan.Result {
+	return &result{groups: map[groupID]*group{}, dependents: map[string]map[groupID]int{}}
+}
+
+func (*result) Needs() []pb.Kind {
+	return []pb.Kind{
+		pb.Kind_KIND_SETTINGS, pb.Kind_KIND_POD, pb.Kind_KIND_POD_GROUP,
+		pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET, pb.Kind_KIND_DAEMON_SET, pb.Kind_KIND_JOB,
+	}
+}
+
+func (r *result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+	r.dirtyGroups, r.dirtyPods = map[groupID]struct{}{}, map[fact.Key]*pb.Fact{}
+	settings, absent := in.State.Settings().GetPodGroups(), in.State.Absent(pb.Kind_KIND_POD_GROUP)
+	for _, change := range in.Changes {
+		r.note(change)
+	}
+	if absent != r.absent || settings != r.settings && !proto.Equal(settings, r.settings) {
+		r.restart(in.State, settings)
+	}
+	r.settings, r.absent = settings, absent
+
+	c := cluster{in.State, settings}
+	for id := range r.dirtyGroups {
+		r.fileGroup(c, id, out)
+	}
+	for key, pod := range r.dirtyPods {
+		var output plan.Output
+		if pod != nil {
+			id, _ := place(settings, pod)
+			output = r.groups[id].door.join(pod, id)
+		}
+		out.File(key.String(), output)
+	}
+	out.File(crdSubject, c.checkCRD(len(r.groups) > 0))
+	return time.Time{}
+}
+
+// note updates the indexes for one change, and marks what it could alter.
+func (r *result) note(change model.Change) {
+	for i, f := range [...]*pb.Fact{change.Old, change.New} {
+		if f == nil {
+			continue
+		}
+		switch change.Key.Kind {
+		case pb.Kind_KIND_POD:
+			r.index(f, i == 1)
+			r.touchDependents(f)
+		case pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET, pb.Kind_KIND_DAEMON_SET, pb.Kind_KIND_JOB:
+			r.touchDependents(f)
+			if atZero(f) {
+				r.dirtyGroups[groupID{change.Key.Namespace, f.Uid}] = struct{}{}
+			}
+		case pb.Kind_KIND_POD_GROUP:
+			r.touch(f.Key)
+		case pb.Kind_KIND_FAILURE:
+			if target := f.GetFailure().GetTarget(); target.GetKind() == pb.Kind_KIND_POD_GROUP {
+				r.touch(target)
+			}
+		}
+	}
+}
+
+func (r *result) touch(podGroup *pb.Key) {
+	if id, ok := parseID(podGroup.Namespace, podGroup.Name); ok {
+		r.dirtyGroups[id] = struct{}{}
+	}
+}
+
+func (r *result) touchDependents(owner *pb.Fact) {
+	for id := range r.dependents[owner.Uid] {
+		r.dirtyGroups[id] = struct{}{}
+	}
+}
+
+// index adds a pod to its group, or removes it.
+func (r *result) index(pod *pb.Fact, add bool) {
+	id, m := place(r.settings, pod)
+	if m.pod == nil {
+		return
+	}
+	g := r.groups[id]
+	if g == nil {
+		g = newGroup()
+		r.groups[id] = g
+	}
+	r.dirtyGroups[id] = struct{}{}
+	step := -1
+	if add {
+		step = +1
+		g.add(m)
+	} else {
+		g.remove(m)
+	}
+	if m.outside() {
+		r.dirtyPods[fact.KeyOf(pod)] = g.outside[pod.Key.Name]
+	}
+	for _, owner := range pod.Owners {
+		counts := r.dependents[owner.Uid]
+		if counts == nil {
+			counts = map[groupID]int{}
+			r.dependents[owner.Uid] = counts
+		}
+		if counts[id] += step; counts[id] == 0 {
+			delete(counts, id)
+		}
+		if len(counts) == 0 {
+			delete(r.dependents, owner.Uid)
+		}
+	}
+}
+
+// restart builds the indexes again under new settings, and marks everything.
+func (r *result) restart(state *model.State, settings *pb.PodGroupSettings) {
+	for pod := range state.All(pb.Kind_KIND_POD) {
+		r.index(pod, false)
+	}
+	r.settings = settings
+	for pod := range state.All(pb.Kind_KIND_POD) {
+		r.index(pod, true)
+	}
+	for podGroup := range state.All(pb.Kind_KIND_POD_GROUP) {
+		r.touch(podGroup.Key)
+	}
+}
+
+func (r *result) fileGroup(c cluster, id groupID, out *plan.Sheet) {
+	g := r.groups[id]
+	if g == nil || g.members.Len() == 0 {
+		delete(r.groups, id)
+		out.File(id.key().String(), c.judge(id, roster{}).Output)
+		return
+	}
+	v := c.judge(id, g.roster(c))
+	out.File(id.key().String(), v.Output)
+	_, g.witness = place(c.settings, v.witness)
+	if g.door != v.door {
+		g.door = v.door
+		for _, pod := range g.outside {
+			r.dirtyPods[fact.KeyOf(pod)] = pod
+		}
+	}
+}

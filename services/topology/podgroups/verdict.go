@@ -1,0 +1,207 @@
+package podgroups
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// The parts of intents.
+const (
+	partCreate = "create"
+	partUpdate = "update"
+	partDelete = "delete"
+	partJoin   = "podgroup"
+)
+
+const crdSubject = "crd"
+
+// verdict is what should happen to one group.
+type verdict struct {
+	plan.Output
+	door door
+	// witness is a pod that the stored group fits, if there is one.
+	witness *pb.Fact
+}
+
+// door says whether pods may join a group. The zero door lets them.
+type door struct {
+	shut     bool // the group is on its way out
+	waitsFor string
+}
+
+func (d door) join(pod *pb.Fact, id groupID) plan.Output {
+	if d.shut {
+		return plan.Output{}
+	}
+	return plan.Output{Steps: []plan.Step{{WaitsFor: d.waitsFor, Intent: &pb.Intent{
+		Target: pod.Key, Part: partJoin, Summary: "join " + id.name(), Observed: pod,
+		Action: &pb.Intent_PodGroup{PodGroup: &pb.PodGroupWrite{Write: &pb.PodGroupWrite_Join{Join: id.name()}}},
+	}}}}
+}
+
+func (c cluster) checkCRD(needed bool) (out plan.Output) {
+	if needed && c.Absent(pb.Kind_KIND_POD_GROUP) {
+		out.Report("PodGroupsNotServed", nil, "pods ask for Volcano's scheduler, but the cluster has no PodGroup CRD")
+	}
+	return out
+}
+
+// judge derives one group's verdict from the state alone.
+func (c cluster) judge(id groupID, pods roster) verdict {
+	v := verdict{door: door{shut: true}}
+	stored := c.Get(id.key())
+	var controller *pb.Fact
+	switch {
+	case c.Absent(pb.Kind_KIND_POD_GROUP):
+		return v
+	case pods.sample != nil:
+		controller = c.controller(pods.sample)
+	case stored != nil && fact.Controller(stored).GetUid() == id.uid:
+		controller = c.controller(stored)
+	}
+	switch {
+	case controller.GetDeleteTime() != nil:
+		// The garbage collector deletes or orphans the group, as it was asked to.
+		return v
+	case atZero(controller):
+		// A live pod is either about to go, or proof that the owner's watch lags.
+		if c.mayChange(stored) && !pods.live && !pods.guests {
+			v.Steps = []plan.Step{{Intent: &pb.Intent{
+				Target: stored.Key, Part: partDelete, Observed: stored,
+				Summary: fmt.Sprintf("delete: %s has no replicas", fact.KeyOf(controller)),
+				Action:  &pb.Intent_Delete{Delete: &pb.Delete{}},
+			}}}
+		}
+		return v
+	case !pods.live && !pods.outside:
+		return v
+	}
+
+	want := c.wish(pods.sample)
+	v.door = door{waitsFor: want.missing}
+	if want.missing != "" {
+		return v
+	}
+	if stored == nil {
+		c.create(&v, id, want, controller, pods)
+	} else {
+		c.update(&v, stored, want, pods)
+	}
+	if pods.live || v.door.waitsFor != "" {
+		want.checkGang(controller, pods.unbound)
+		for _, w := range want.warnings {
+			v.Warn(w.reason, pods.sample, "%s", w.message)
+		}
+	}
+	return v
+}
+
+func (c cluster) mayChange(stored *pb.Fact) bool {
+	return stored != nil && stored.DeleteTime == nil && !c.settings.GetCreateOnly()
+}
+
+func (c cluster) create(v *verdict, id groupID, want *wish, controller *pb.Fact, pods roster) {
+	v.door.waitsFor = id.key().String()
+	if want.inadmissible {
+		return
+	}
+	pod, summary := pods.sample, "create"
+	if pod.Annotations[groupNameKey] != "" {
+		anchor := controller
+		if anchor == nil {
+			anchor = pod
+			// An unwatched owner's deletion shows only in its pods. While some are
+			// leaving and none needs the scheduler, the group is not missed.
+			if fact.Controller(pod) != nil && pods.leaving && !pods.unbound && !pods.outside {
+				return
+			}
+		}
+		want.Anchor, summary = &pb.Anchor{Key: anchor.Key, Uid: anchor.Uid}, "restore"
+	}
+	want.Owners = groupOwners(pod)
+	summary += fmt.Sprintf(" for %s with minMember %d", strings.ToLower(namesake(want.Owners, id)), want.Spec.MinMember)
+	c.put(v, &pb.Intent{Target: id.key().Proto(), Part: partCreate, Summary: summary}, want.PutPodGroup, pod)
+}
+
+// namesake gives the kind and name of the owner that a group is named for.
+func namesake(owners []*pb.PodGroupOwner, id groupID) string {
+	for _, owner := range owners {
+		if owner.Uid == id.uid {
+			return owner.Kind + "/" + owner.Name
+		}
+	}
+	return id.uid
+}
+
+func (c cluster) update(v *verdict, stored *pb.Fact, want *wish, pods roster) {
+	if stored.Malformed != "" {
+		v.Report("MalformedPodGroup", stored.Key, "the group cannot be read, so it is left as it is: %s", stored.Malformed)
+		return
+	}
+	if !pods.live || !c.mayChange(stored) || want.inadmissible {
+		return
+	}
+	// The group may already be that of a newer revision, whose pod is being replaced.
+	if pods.outdated && stored.GetPodGroup().GetSpec().GetMinMember() == want.Spec.MinMember {
+		return
+	}
+	// Pods of one owner can differ, and any of them may have been the first.
+	for pod := range pods.peers {
+		theirs := want
+		if pod != pods.sample {
+			theirs = c.wish(pod)
+		}
+		if theirs.missing == "" {
+			if _, changed := merge(stored, theirs.PutPodGroup); len(changed) == 0 {
+				v.witness = pod
+				return
+			}
+		}
+	}
+	next, changed := merge(stored, want.PutPodGroup)
+	intent := &pb.Intent{Target: stored.Key, Part: partUpdate, Summary: "set " + strings.Join(changed, ", "), Observed: stored}
+	// New pods are scheduled on the new terms, unless the cluster refuses those.
+	if c.put(v, intent, next, pods.sample) {
+		v.door.waitsFor = fact.KeyOf(stored).String()
+	}
+}
+
+// put files a write to the group. If that is failing, it tells pod why and returns false.
+func (c cluster) put(v *verdict, intent *pb.Intent, group *pb.PutPodGroup, pod *pb.Fact) bool {
+	intent.Action = &pb.Intent_PodGroup{PodGroup: &pb.PodGroupWrite{Write: &pb.PodGroupWrite_Put{Put: group}}}
+	v.Steps = append(v.Steps, plan.Step{Intent: intent})
+	failure := c.Failure(fact.FromProto(intent.Target), intent.Part).GetFailure()
+	if failure != nil {
+		v.Announce(pod, &pb.Event{
+			Warning: true, Reason: "PodGroupRefused", Action: "WritePodGroup",
+			Note: fmt.Sprintf("cannot %s %s: %s", intent.Part, intent.Target.Name, failure.Error),
+		})
+	}
+	return failure == nil
+}
+
+// checkGang warns if the controller, which may be nil, cannot make minMember pods at once.
+func (w *wish) checkGang(controller *pb.Fact, unbound bool) {
+	size, workload := w.Spec.MinMember, controller.GetWorkload()
+	name := fact.KeyOf(controller)
+	// A Deployment tells its ReplicaSets how many pods it wants in all.
+	desired, _ := strconv.Atoi(controller.GetAnnotations()["deployment.kubernetes.io/desired-replicas"])
+	switch {
+	case size <= 1:
+	case workload.GetOrderedReady():
+		w.warn(reasonDeadlock, "minMember is %d, but %s starts each pod only once the one before is ready: set podManagementPolicy: Parallel", size, name)
+	case !unbound:
+	case fact.Controller(w.pod) == nil:
+		w.warn(reasonDeadlock, "minMember is %d, but a pod without a controller has a group to itself", size)
+	case workload == nil || workload.Replicas == nil || *workload.Replicas >= size:
+	case desired >= int(size):
+		w.warn(reasonDeadlock, "minMember is %d, but the rollout gives %s fewer pods until some are ready: set maxSurge: 100%% or strategy Recreate on the Deployment", size, name)
+	default:
+		w.warn(reasonDeadlock, "minMember is %d, but %s runs only %d at once: raise that, or lower %s", size, name, *workload.Replicas, minMemberKey)
+	}
+}

@@ -1,0 +1,214 @@
+package podgroups
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// The annotations and labels that shape a group.
+const (
+	groupNameKey = "scheduling.k8s.io/group-name"
+	minMemberKey = "scheduling.volcano.sh/group-min-member"
+	queueKey     = "scheduling.volcano.sh/queue-name"
+	modeKey      = "volcano.sh/network-topology-mode"
+	tierKey      = "volcano.sh/network-topology-highest-tier"
+	tierNameKey  = "isoline.dev/highest-tier-name"
+
+	inheritedPrefix   = "volcano.sh/"
+	preemptableKey    = "volcano.sh/preemptable"
+	cooldownKey       = "volcano.sh/cooldown-time"
+	revocableKey      = "volcano.sh/revocable-zone"
+	minAvailableKey   = "volcano.sh/jdb-min-available"
+	maxUnavailableKey = "volcano.sh/jdb-max-unavailable"
+)
+
+// The reasons of warnings.
+const (
+	reasonInvalid   = "InvalidAnnotation"
+	reasonIgnored   = "IgnoredAnnotation"
+	reasonUnlimited = "TopologyUnlimited"
+	reasonDeadlock  = "GangCannotStart"
+)
+
+const (
+	modeHard, modeSoft = "hard", "soft"
+	maxTierName        = 253
+)
+
+type warning struct{ reason, message string }
+
+// wish is the group that one pod and its owners ask for.
+type wish struct {
+	*pb.PutPodGroup
+	pod    *pb.Fact
+	owners []*pb.Fact
+	// missing names an owner that has not been seen. The wish is then unknown.
+	missing string
+	// inadmissible is set if the CRD would refuse the group. A warning says why.
+	inadmissible bool
+	warnings     []warning
+}
+
+func (c cluster) wish(pod *pb.Fact) *wish {
+	w := &wish{pod: pod}
+	if w.owners, w.missing = c.benefactors(pod); w.missing != "" {
+		return w
+	}
+	size := w.minMember(c.settings.GetPodMinMember())
+	w.PutPodGroup = &pb.PutPodGroup{
+		Labels:      map[string]string{},
+		Annotations: map[string]string{},
+		Spec: &pb.PodGroupSpec{
+			MinMember:         size,
+			MinResources:      minResources(pod.GetPod(), size),
+			Queue:             w.queue(c.settings.GetOwnerQueue()),
+			PriorityClassName: pod.GetPod().GetSpec().GetPriorityClassName(),
+			NetworkTopology:   w.topology(c.settings.GetOwnerTopology()),
+		},
+	}
+	for _, owner := range slices.Backward(w.owners) {
+		for key, value := range owner.Annotations {
+			if strings.HasPrefix(key, inheritedPrefix) {
+				w.Annotations[key] = value
+			}
+		}
+	}
+	budgetKey := minAvailableKey
+	if find(budgetKey, pod).on == nil {
+		budgetKey = maxUnavailableKey
+	}
+	copyKeys(w.Annotations, pod.Annotations, preemptableKey, cooldownKey, revocableKey, budgetKey)
+	copyKeys(w.Labels, pod.Labels, preemptableKey, cooldownKey)
+	return w
+}
+
+func copyKeys(to, from map[string]string, keys ...string) {
+	for _, key := range keys {
+		if value, ok := from[key]; ok {
+			to[key] = value
+		}
+	}
+}
+
+// annotation is an annotation and the object that it is on, which is nil if it is absent.
+type annotation struct {
+	key, value string
+	on         *pb.Fact
+}
+
+// find looks at each object in turn.
+func find(key string, objects ...*pb.Fact) annotation {
+	for _, object := range objects {
+		if value, ok := object.Annotations[key]; ok {
+			return annotation{key, value, object}
+		}
+	}
+	return annotation{}
+}
+
+func (a annotation) String() string {
+	return fmt.Sprintf("%s: %.64q on %s", a.key, a.value, fact.KeyOf(a.on))
+}
+
+func (w *wish) warn(reason, format string, args ...any) {
+	w.warnings = append(w.warnings, warning{reason, fmt.Sprintf(format, args...)})
+}
+
+func (w *wish) refuse(a annotation, why string) {
+	w.inadmissible = true
+	w.warn(reasonInvalid, "%s %s, so the PodGroup cannot be written", a, why)
+}
+
+// inherit returns the pod's annotation or, with the named opt-in, an owner's.
+func (w *wish) inherit(key string, allowed bool, optIn string) annotation {
+	if own := find(key, w.pod); own.on != nil {
+		return own
+	}
+	theirs := find(key, w.owners...)
+	if theirs.on != nil && !allowed {
+		w.warn(reasonIgnored, "%s has no effect: move it to the pod template, or run with --podgroup-opt-in=%s", theirs, optIn)
+		return annotation{}
+	}
+	return theirs
+}
+
+func (w *wish) minMember(fromPod bool) int32 {
+	a := find(minMemberKey, w.owners...)
+	switch own := find(minMemberKey, w.pod); {
+	case own.on == nil:
+	case fromPod:
+		a = own
+	case own.value != a.value:
+		w.warn(reasonIgnored, "%s has no effect: put it on the pod's ReplicaSet, StatefulSet, DaemonSet or Job, or run with --podgroup-opt-in=pod-min-member", own)
+	}
+	if a.on == nil {
+		return 1
+	}
+	size, err := strconv.ParseInt(a.value, 10, 32)
+	if err != nil || size < 0 {
+		w.warn(reasonInvalid, "%s is not a whole number from 0 to 2147483647, so minMember is 1", a)
+		return 1
+	}
+	return int32(size)
+}
+
+func (w *wish) queue(fromOwner bool) string {
+	a := w.inherit(queueKey, fromOwner, "owner-queue")
+	if a.value != "" && len(validation.IsDNS1123Subdomain(a.value)) > 0 {
+		w.refuse(a, "is not a queue name")
+	}
+	return a.value
+}
+
+func (w *wish) topology(fromOwner bool) *pb.NetworkTopology {
+	const optIn = "owner-topology"
+	mode := w.inherit(modeKey, fromOwner, optIn)
+	// A number and a name say the same thing, so either on the pod overrides both on an owner.
+	tier, name := find(tierKey, w.pod), find(tierNameKey, w.pod)
+	if tier.on == nil && name.on == nil {
+		tier, name = w.inherit(tierKey, fromOwner, optIn), w.inherit(tierNameKey, fromOwner, optIn)
+	}
+	if mode.on == nil && tier.on == nil && name.on == nil {
+		return nil
+	}
+
+	t := &pb.NetworkTopology{Mode: modeHard}
+	switch strings.ToLower(mode.value) {
+	case modeSoft:
+		t.Mode = modeSoft
+	case modeHard, "":
+	default:
+		w.warn(reasonInvalid, "%s is neither hard nor soft, so the mode is hard", mode)
+	}
+	switch n, err := strconv.ParseInt(tier.value, 10, 64); {
+	case tier.on == nil:
+	case err != nil:
+		w.warn(reasonInvalid, "%s is not a whole number, so it sets no limit", tier)
+	default:
+		t.HighestTierAllowed = &n
+		if n < 0 {
+			w.refuse(tier, "is negative")
+		}
+	}
+	switch {
+	case name.on == nil:
+	case t.HighestTierAllowed != nil:
+		w.warn(reasonIgnored, "%s has no effect beside %s", name, tierKey)
+	default:
+		t.HighestTierName = name.value
+		if len(name.value) > maxTierName {
+			w.refuse(name, "is longer than a tier's name can be")
+		}
+	}
+	if t.Mode == modeHard && tier.on == nil && t.HighestTierName == "" {
+		w.warn(reasonUnlimited, "network topology mode hard sets no limit without %s or %s", tierKey, tierNameKey)
+	}
+	return t
+}
