@@ -82,7 +82,9 @@ var revisionLabels = map[pb.Kind]string{
 }
 
 // outside reports whether the pod has yet to be annotated with its group.
-func (m member) outside() bool { return m.standing <= finished && m.pod.Annotations[groupNameKey] == "" }
+func (m member) outside() bool {
+	return m.standing <= finished && m.pod.Annotations[groupNameKey] == ""
+}
 
 func (m member) unbound() bool { return m.standing == live && m.pod.GetPod().GetNodeName() == "" }
 
