@@ -33,7 +33,7 @@ lint: ## Lint Go and protobuf
 	@hack/tools buf golangci-lint
 	hack/check-generated
 	buf lint
-	buf format --diff --exit-code
+	buf format --diff --exit-code proto
 	go vet $(PACKAGES)
 	golangci-lint run --allow-serial-runners $(PACKAGES)
 	cd tools && GOWORK=off golangci-lint run --allow-serial-runners
