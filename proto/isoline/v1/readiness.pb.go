@@ -9,6 +9,8 @@ package isolinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,9 +23,76 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ReadinessActionType sorts actions.
+type ReadinessActionType int32
+
+const (
+	ReadinessActionType_READINESS_ACTION_TYPE_UNSPECIFIED  ReadinessActionType = 0
+	ReadinessActionType_READINESS_ACTION_TYPE_ADD_TAINT    ReadinessActionType = 1
+	ReadinessActionType_READINESS_ACTION_TYPE_REMOVE_TAINT ReadinessActionType = 2
+	// Records that the rule holds a taint that was already there.
+	ReadinessActionType_READINESS_ACTION_TYPE_ADOPT_TAINT ReadinessActionType = 3
+	// Records that the rule no longer holds the taint.
+	ReadinessActionType_READINESS_ACTION_TYPE_DISOWN_TAINT       ReadinessActionType = 4
+	ReadinessActionType_READINESS_ACTION_TYPE_COMPLETE_BOOTSTRAP ReadinessActionType = 5
+	// Removes the taint or an annotation of a deleted rule.
+	ReadinessActionType_READINESS_ACTION_TYPE_CLEAN_UP ReadinessActionType = 6
+)
+
+// Enum value maps for ReadinessActionType.
+var (
+	ReadinessActionType_name = map[int32]string{
+		0: "READINESS_ACTION_TYPE_UNSPECIFIED",
+		1: "READINESS_ACTION_TYPE_ADD_TAINT",
+		2: "READINESS_ACTION_TYPE_REMOVE_TAINT",
+		3: "READINESS_ACTION_TYPE_ADOPT_TAINT",
+		4: "READINESS_ACTION_TYPE_DISOWN_TAINT",
+		5: "READINESS_ACTION_TYPE_COMPLETE_BOOTSTRAP",
+		6: "READINESS_ACTION_TYPE_CLEAN_UP",
+	}
+	ReadinessActionType_value = map[string]int32{
+		"READINESS_ACTION_TYPE_UNSPECIFIED":        0,
+		"READINESS_ACTION_TYPE_ADD_TAINT":          1,
+		"READINESS_ACTION_TYPE_REMOVE_TAINT":       2,
+		"READINESS_ACTION_TYPE_ADOPT_TAINT":        3,
+		"READINESS_ACTION_TYPE_DISOWN_TAINT":       4,
+		"READINESS_ACTION_TYPE_COMPLETE_BOOTSTRAP": 5,
+		"READINESS_ACTION_TYPE_CLEAN_UP":           6,
+	}
+)
+
+func (x ReadinessActionType) Enum() *ReadinessActionType {
+	p := new(ReadinessActionType)
+	*p = x
+	return p
+}
+
+func (x ReadinessActionType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ReadinessActionType) Descriptor() protoreflect.EnumDescriptor {
+	return file_isoline_v1_readiness_proto_enumTypes[0].Descriptor()
+}
+
+func (ReadinessActionType) Type() protoreflect.EnumType {
+	return &file_isoline_v1_readiness_proto_enumTypes[0]
+}
+
+func (x ReadinessActionType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ReadinessActionType.Descriptor instead.
+func (ReadinessActionType) EnumDescriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{0}
+}
+
 // NodeReadinessRule is a NodeReadinessRule of readiness.node.x-k8s.io.
 type NodeReadinessRule struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Spec          *ReadinessRuleSpec     `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	Status        *ReadinessRuleStatus   `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,16 +127,478 @@ func (*NodeReadinessRule) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{0}
 }
 
-// ReadinessSettings tunes how readiness rules are enforced.
-type ReadinessSettings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+func (x *NodeReadinessRule) GetSpec() *ReadinessRuleSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *NodeReadinessRule) GetStatus() *ReadinessRuleStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+// ReadinessRuleSpec keeps a taint on nodes until their conditions are met.
+type ReadinessRuleSpec struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Conditions []*ReadinessCondition  `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// True if one met condition is enough.
+	AnyOf bool `protobuf:"varint,2,opt,name=any_of,json=anyOf,proto3" json:"any_of,omitempty"`
+	// True if a node that has satisfied the rule once is never tainted again.
+	BootstrapOnly bool           `protobuf:"varint,3,opt,name=bootstrap_only,json=bootstrapOnly,proto3" json:"bootstrap_only,omitempty"`
+	NodeSelector  *LabelSelector `protobuf:"bytes,4,opt,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty"`
+	Taint         *Taint         `protobuf:"bytes,5,opt,name=taint,proto3" json:"taint,omitempty"`
+	DryRun        bool           `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *ReadinessRuleSpec) Reset() {
+	*x = ReadinessRuleSpec{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessRuleSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessRuleSpec) ProtoMessage() {}
+
+func (x *ReadinessRuleSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessRuleSpec.ProtoReflect.Descriptor instead.
+func (*ReadinessRuleSpec) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ReadinessRuleSpec) GetConditions() []*ReadinessCondition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *ReadinessRuleSpec) GetAnyOf() bool {
+	if x != nil {
+		return x.AnyOf
+	}
+	return false
+}
+
+func (x *ReadinessRuleSpec) GetBootstrapOnly() bool {
+	if x != nil {
+		return x.BootstrapOnly
+	}
+	return false
+}
+
+func (x *ReadinessRuleSpec) GetNodeSelector() *LabelSelector {
+	if x != nil {
+		return x.NodeSelector
+	}
+	return nil
+}
+
+func (x *ReadinessRuleSpec) GetTaint() *Taint {
+	if x != nil {
+		return x.Taint
+	}
+	return nil
+}
+
+func (x *ReadinessRuleSpec) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// ReadinessCondition is what a rule asks of one node condition.
+type ReadinessCondition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// True, False or Unknown.
+	RequiredStatus string `protobuf:"bytes,2,opt,name=required_status,json=requiredStatus,proto3" json:"required_status,omitempty"`
+	// The status of a node that lacks the condition. Never empty.
+	DefaultStatus string `protobuf:"bytes,3,opt,name=default_status,json=defaultStatus,proto3" json:"default_status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadinessCondition) Reset() {
+	*x = ReadinessCondition{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessCondition) ProtoMessage() {}
+
+func (x *ReadinessCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessCondition.ProtoReflect.Descriptor instead.
+func (*ReadinessCondition) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ReadinessCondition) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *ReadinessCondition) GetRequiredStatus() string {
+	if x != nil {
+		return x.RequiredStatus
+	}
+	return ""
+}
+
+func (x *ReadinessCondition) GetDefaultStatus() string {
+	if x != nil {
+		return x.DefaultStatus
+	}
+	return ""
+}
+
+// ReadinessRuleStatus is a rule's status. Its lists are sorted by node name,
+// whatever their order in the object.
+type ReadinessRuleStatus struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	ObservedGeneration int64                  `protobuf:"varint,1,opt,name=observed_generation,json=observedGeneration,proto3" json:"observed_generation,omitempty"`
+	AppliedNodes       []string               `protobuf:"bytes,2,rep,name=applied_nodes,json=appliedNodes,proto3" json:"applied_nodes,omitempty"`
+	FailedNodes        []*ReadinessFailure    `protobuf:"bytes,3,rep,name=failed_nodes,json=failedNodes,proto3" json:"failed_nodes,omitempty"`
+	NodeEvaluations    []*ReadinessEvaluation `protobuf:"bytes,4,rep,name=node_evaluations,json=nodeEvaluations,proto3" json:"node_evaluations,omitempty"`
+	DryRunResults      *ReadinessDryRun       `protobuf:"bytes,5,opt,name=dry_run_results,json=dryRunResults,proto3" json:"dry_run_results,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *ReadinessRuleStatus) Reset() {
+	*x = ReadinessRuleStatus{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessRuleStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessRuleStatus) ProtoMessage() {}
+
+func (x *ReadinessRuleStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessRuleStatus.ProtoReflect.Descriptor instead.
+func (*ReadinessRuleStatus) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ReadinessRuleStatus) GetObservedGeneration() int64 {
+	if x != nil {
+		return x.ObservedGeneration
+	}
+	return 0
+}
+
+func (x *ReadinessRuleStatus) GetAppliedNodes() []string {
+	if x != nil {
+		return x.AppliedNodes
+	}
+	return nil
+}
+
+func (x *ReadinessRuleStatus) GetFailedNodes() []*ReadinessFailure {
+	if x != nil {
+		return x.FailedNodes
+	}
+	return nil
+}
+
+func (x *ReadinessRuleStatus) GetNodeEvaluations() []*ReadinessEvaluation {
+	if x != nil {
+		return x.NodeEvaluations
+	}
+	return nil
+}
+
+func (x *ReadinessRuleStatus) GetDryRunResults() *ReadinessDryRun {
+	if x != nil {
+		return x.DryRunResults
+	}
+	return nil
+}
+
+// ReadinessFailure is a node that could not be written for a rule.
+type ReadinessFailure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Reason        string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message       string                 `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadinessFailure) Reset() {
+	*x = ReadinessFailure{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessFailure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessFailure) ProtoMessage() {}
+
+func (x *ReadinessFailure) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessFailure.ProtoReflect.Descriptor instead.
+func (*ReadinessFailure) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ReadinessFailure) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ReadinessFailure) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ReadinessFailure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ReadinessFailure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// ReadinessEvaluation is a node's entry in a rule's status.
+type ReadinessEvaluation struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Node    string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Tainted bool                   `protobuf:"varint,3,opt,name=tainted,proto3" json:"tainted,omitempty"`
+	// The status of each of the rule's conditions, in the order of its spec.
+	CurrentStatuses []string `protobuf:"bytes,4,rep,name=current_statuses,json=currentStatuses,proto3" json:"current_statuses,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ReadinessEvaluation) Reset() {
+	*x = ReadinessEvaluation{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessEvaluation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessEvaluation) ProtoMessage() {}
+
+func (x *ReadinessEvaluation) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessEvaluation.ProtoReflect.Descriptor instead.
+func (*ReadinessEvaluation) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ReadinessEvaluation) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ReadinessEvaluation) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ReadinessEvaluation) GetTainted() bool {
+	if x != nil {
+		return x.Tainted
+	}
+	return false
+}
+
+func (x *ReadinessEvaluation) GetCurrentStatuses() []string {
+	if x != nil {
+		return x.CurrentStatuses
+	}
+	return nil
+}
+
+// ReadinessDryRun is what a rule would do if it were enforced. It counts nodes.
+type ReadinessDryRun struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	AffectedNodes  uint32                 `protobuf:"varint,1,opt,name=affected_nodes,json=affectedNodes,proto3" json:"affected_nodes,omitempty"`
+	TaintsToAdd    uint32                 `protobuf:"varint,2,opt,name=taints_to_add,json=taintsToAdd,proto3" json:"taints_to_add,omitempty"`
+	TaintsToRemove uint32                 `protobuf:"varint,3,opt,name=taints_to_remove,json=taintsToRemove,proto3" json:"taints_to_remove,omitempty"`
+	// Matching nodes that lack at least one of the conditions.
+	RiskyOperations uint32 `protobuf:"varint,4,opt,name=risky_operations,json=riskyOperations,proto3" json:"risky_operations,omitempty"`
+	Summary         string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ReadinessDryRun) Reset() {
+	*x = ReadinessDryRun{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessDryRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessDryRun) ProtoMessage() {}
+
+func (x *ReadinessDryRun) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessDryRun.ProtoReflect.Descriptor instead.
+func (*ReadinessDryRun) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ReadinessDryRun) GetAffectedNodes() uint32 {
+	if x != nil {
+		return x.AffectedNodes
+	}
+	return 0
+}
+
+func (x *ReadinessDryRun) GetTaintsToAdd() uint32 {
+	if x != nil {
+		return x.TaintsToAdd
+	}
+	return 0
+}
+
+func (x *ReadinessDryRun) GetTaintsToRemove() uint32 {
+	if x != nil {
+		return x.TaintsToRemove
+	}
+	return 0
+}
+
+func (x *ReadinessDryRun) GetRiskyOperations() uint32 {
+	if x != nil {
+		return x.RiskyOperations
+	}
+	return 0
+}
+
+func (x *ReadinessDryRun) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+// ReadinessSettings tunes how readiness rules are enforced.
+type ReadinessSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By condition type, the age of the last heartbeat past which the condition
+	// counts as Unknown.
+	HeartbeatLimits map[string]*durationpb.Duration `protobuf:"bytes,1,rep,name=heartbeat_limits,json=heartbeatLimits,proto3" json:"heartbeat_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
 func (x *ReadinessSettings) Reset() {
 	*x = ReadinessSettings{}
-	mi := &file_isoline_v1_readiness_proto_msgTypes[1]
+	mi := &file_isoline_v1_readiness_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +610,7 @@ func (x *ReadinessSettings) String() string {
 func (*ReadinessSettings) ProtoMessage() {}
 
 func (x *ReadinessSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_readiness_proto_msgTypes[1]
+	mi := &file_isoline_v1_readiness_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,19 +623,32 @@ func (x *ReadinessSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadinessSettings.ProtoReflect.Descriptor instead.
 func (*ReadinessSettings) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ReadinessSettings) GetHeartbeatLimits() map[string]*durationpb.Duration {
+	if x != nil {
+		return x.HeartbeatLimits
+	}
+	return nil
 }
 
 // ReadinessWrite is a write on behalf of a readiness rule.
 type ReadinessWrite struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Write:
+	//
+	//	*ReadinessWrite_Node
+	//	*ReadinessWrite_Finalizer
+	//	*ReadinessWrite_Status
+	Write         isReadinessWrite_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadinessWrite) Reset() {
 	*x = ReadinessWrite{}
-	mi := &file_isoline_v1_readiness_proto_msgTypes[2]
+	mi := &file_isoline_v1_readiness_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -116,7 +660,7 @@ func (x *ReadinessWrite) String() string {
 func (*ReadinessWrite) ProtoMessage() {}
 
 func (x *ReadinessWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_readiness_proto_msgTypes[2]
+	mi := &file_isoline_v1_readiness_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -129,7 +673,228 @@ func (x *ReadinessWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadinessWrite.ProtoReflect.Descriptor instead.
 func (*ReadinessWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ReadinessWrite) GetWrite() isReadinessWrite_Write {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *ReadinessWrite) GetNode() *ReadinessNodeWrite {
+	if x != nil {
+		if x, ok := x.Write.(*ReadinessWrite_Node); ok {
+			return x.Node
+		}
+	}
+	return nil
+}
+
+func (x *ReadinessWrite) GetFinalizer() bool {
+	if x != nil {
+		if x, ok := x.Write.(*ReadinessWrite_Finalizer); ok {
+			return x.Finalizer
+		}
+	}
+	return false
+}
+
+func (x *ReadinessWrite) GetStatus() *ReadinessRuleStatus {
+	if x != nil {
+		if x, ok := x.Write.(*ReadinessWrite_Status); ok {
+			return x.Status
+		}
+	}
+	return nil
+}
+
+type isReadinessWrite_Write interface {
+	isReadinessWrite_Write()
+}
+
+type ReadinessWrite_Node struct {
+	Node *ReadinessNodeWrite `protobuf:"bytes,1,opt,name=node,proto3,oneof"`
+}
+
+type ReadinessWrite_Finalizer struct {
+	// Whether the rule is to carry the clean-up finalizer.
+	Finalizer bool `protobuf:"varint,2,opt,name=finalizer,proto3,oneof"`
+}
+
+type ReadinessWrite_Status struct {
+	// Replaces the rule's status.
+	Status *ReadinessRuleStatus `protobuf:"bytes,3,opt,name=status,proto3,oneof"`
+}
+
+func (*ReadinessWrite_Node) isReadinessWrite_Write() {}
+
+func (*ReadinessWrite_Finalizer) isReadinessWrite_Write() {}
+
+func (*ReadinessWrite_Status) isReadinessWrite_Write() {}
+
+// ReadinessNodeWrite changes at most one taint of a node, and the annotations
+// that go with it, in one patch.
+type ReadinessNodeWrite struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Taint:
+	//
+	//	*ReadinessNodeWrite_AddTaint
+	//	*ReadinessNodeWrite_RemoveTaint
+	Taint             isReadinessNodeWrite_Taint `protobuf_oneof:"taint"`
+	SetAnnotations    map[string]string          `protobuf:"bytes,3,rep,name=set_annotations,json=setAnnotations,proto3" json:"set_annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RemoveAnnotations []string                   `protobuf:"bytes,4,rep,name=remove_annotations,json=removeAnnotations,proto3" json:"remove_annotations,omitempty"`
+	// What the write does for each rule.
+	Actions       []*ReadinessAction `protobuf:"bytes,5,rep,name=actions,proto3" json:"actions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadinessNodeWrite) Reset() {
+	*x = ReadinessNodeWrite{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessNodeWrite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessNodeWrite) ProtoMessage() {}
+
+func (x *ReadinessNodeWrite) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessNodeWrite.ProtoReflect.Descriptor instead.
+func (*ReadinessNodeWrite) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReadinessNodeWrite) GetTaint() isReadinessNodeWrite_Taint {
+	if x != nil {
+		return x.Taint
+	}
+	return nil
+}
+
+func (x *ReadinessNodeWrite) GetAddTaint() *Taint {
+	if x != nil {
+		if x, ok := x.Taint.(*ReadinessNodeWrite_AddTaint); ok {
+			return x.AddTaint
+		}
+	}
+	return nil
+}
+
+func (x *ReadinessNodeWrite) GetRemoveTaint() *Taint {
+	if x != nil {
+		if x, ok := x.Taint.(*ReadinessNodeWrite_RemoveTaint); ok {
+			return x.RemoveTaint
+		}
+	}
+	return nil
+}
+
+func (x *ReadinessNodeWrite) GetSetAnnotations() map[string]string {
+	if x != nil {
+		return x.SetAnnotations
+	}
+	return nil
+}
+
+func (x *ReadinessNodeWrite) GetRemoveAnnotations() []string {
+	if x != nil {
+		return x.RemoveAnnotations
+	}
+	return nil
+}
+
+func (x *ReadinessNodeWrite) GetActions() []*ReadinessAction {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
+type isReadinessNodeWrite_Taint interface {
+	isReadinessNodeWrite_Taint()
+}
+
+type ReadinessNodeWrite_AddTaint struct {
+	AddTaint *Taint `protobuf:"bytes,1,opt,name=add_taint,json=addTaint,proto3,oneof"`
+}
+
+type ReadinessNodeWrite_RemoveTaint struct {
+	// Matched by key and effect.
+	RemoveTaint *Taint `protobuf:"bytes,2,opt,name=remove_taint,json=removeTaint,proto3,oneof"`
+}
+
+func (*ReadinessNodeWrite_AddTaint) isReadinessNodeWrite_Taint() {}
+
+func (*ReadinessNodeWrite_RemoveTaint) isReadinessNodeWrite_Taint() {}
+
+// ReadinessAction is one thing that a write to a node does for one rule.
+type ReadinessAction struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rule          string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	Type          ReadinessActionType    `protobuf:"varint,2,opt,name=type,proto3,enum=isoline.v1.ReadinessActionType" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadinessAction) Reset() {
+	*x = ReadinessAction{}
+	mi := &file_isoline_v1_readiness_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadinessAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadinessAction) ProtoMessage() {}
+
+func (x *ReadinessAction) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_readiness_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadinessAction.ProtoReflect.Descriptor instead.
+func (*ReadinessAction) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_readiness_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReadinessAction) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *ReadinessAction) GetType() ReadinessActionType {
+	if x != nil {
+		return x.Type
+	}
+	return ReadinessActionType_READINESS_ACTION_TYPE_UNSPECIFIED
 }
 
 var File_isoline_v1_readiness_proto protoreflect.FileDescriptor
@@ -137,10 +902,76 @@ var File_isoline_v1_readiness_proto protoreflect.FileDescriptor
 const file_isoline_v1_readiness_proto_rawDesc = "" +
 	"\n" +
 	"\x1aisoline/v1/readiness.proto\x12\n" +
-	"isoline.v1\"\x13\n" +
-	"\x11NodeReadinessRule\"\x13\n" +
-	"\x11ReadinessSettings\"\x10\n" +
-	"\x0eReadinessWriteB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\"\x7f\n" +
+	"\x11NodeReadinessRule\x121\n" +
+	"\x04spec\x18\x01 \x01(\v2\x1d.isoline.v1.ReadinessRuleSpecR\x04spec\x127\n" +
+	"\x06status\x18\x02 \x01(\v2\x1f.isoline.v1.ReadinessRuleStatusR\x06status\"\x93\x02\n" +
+	"\x11ReadinessRuleSpec\x12>\n" +
+	"\n" +
+	"conditions\x18\x01 \x03(\v2\x1e.isoline.v1.ReadinessConditionR\n" +
+	"conditions\x12\x15\n" +
+	"\x06any_of\x18\x02 \x01(\bR\x05anyOf\x12%\n" +
+	"\x0ebootstrap_only\x18\x03 \x01(\bR\rbootstrapOnly\x12>\n" +
+	"\rnode_selector\x18\x04 \x01(\v2\x19.isoline.v1.LabelSelectorR\fnodeSelector\x12'\n" +
+	"\x05taint\x18\x05 \x01(\v2\x11.isoline.v1.TaintR\x05taint\x12\x17\n" +
+	"\adry_run\x18\x06 \x01(\bR\x06dryRun\"x\n" +
+	"\x12ReadinessCondition\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12'\n" +
+	"\x0frequired_status\x18\x02 \x01(\tR\x0erequiredStatus\x12%\n" +
+	"\x0edefault_status\x18\x03 \x01(\tR\rdefaultStatus\"\xbd\x02\n" +
+	"\x13ReadinessRuleStatus\x12/\n" +
+	"\x13observed_generation\x18\x01 \x01(\x03R\x12observedGeneration\x12#\n" +
+	"\rapplied_nodes\x18\x02 \x03(\tR\fappliedNodes\x12?\n" +
+	"\ffailed_nodes\x18\x03 \x03(\v2\x1c.isoline.v1.ReadinessFailureR\vfailedNodes\x12J\n" +
+	"\x10node_evaluations\x18\x04 \x03(\v2\x1f.isoline.v1.ReadinessEvaluationR\x0fnodeEvaluations\x12C\n" +
+	"\x0fdry_run_results\x18\x05 \x01(\v2\x1b.isoline.v1.ReadinessDryRunR\rdryRunResults\"\x88\x01\n" +
+	"\x10ReadinessFailure\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x9e\x01\n" +
+	"\x13ReadinessEvaluation\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\atainted\x18\x03 \x01(\bR\atainted\x12)\n" +
+	"\x10current_statuses\x18\x04 \x03(\tR\x0fcurrentStatuses\"\xcb\x01\n" +
+	"\x0fReadinessDryRun\x12%\n" +
+	"\x0eaffected_nodes\x18\x01 \x01(\rR\raffectedNodes\x12\"\n" +
+	"\rtaints_to_add\x18\x02 \x01(\rR\vtaintsToAdd\x12(\n" +
+	"\x10taints_to_remove\x18\x03 \x01(\rR\x0etaintsToRemove\x12)\n" +
+	"\x10risky_operations\x18\x04 \x01(\rR\x0friskyOperations\x12\x18\n" +
+	"\asummary\x18\x05 \x01(\tR\asummary\"\xd1\x01\n" +
+	"\x11ReadinessSettings\x12]\n" +
+	"\x10heartbeat_limits\x18\x01 \x03(\v22.isoline.v1.ReadinessSettings.HeartbeatLimitsEntryR\x0fheartbeatLimits\x1a]\n" +
+	"\x14HeartbeatLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05value:\x028\x01\"\xaa\x01\n" +
+	"\x0eReadinessWrite\x124\n" +
+	"\x04node\x18\x01 \x01(\v2\x1e.isoline.v1.ReadinessNodeWriteH\x00R\x04node\x12\x1e\n" +
+	"\tfinalizer\x18\x02 \x01(\bH\x00R\tfinalizer\x129\n" +
+	"\x06status\x18\x03 \x01(\v2\x1f.isoline.v1.ReadinessRuleStatusH\x00R\x06statusB\a\n" +
+	"\x05write\"\x8d\x03\n" +
+	"\x12ReadinessNodeWrite\x120\n" +
+	"\tadd_taint\x18\x01 \x01(\v2\x11.isoline.v1.TaintH\x00R\baddTaint\x126\n" +
+	"\fremove_taint\x18\x02 \x01(\v2\x11.isoline.v1.TaintH\x00R\vremoveTaint\x12[\n" +
+	"\x0fset_annotations\x18\x03 \x03(\v22.isoline.v1.ReadinessNodeWrite.SetAnnotationsEntryR\x0esetAnnotations\x12-\n" +
+	"\x12remove_annotations\x18\x04 \x03(\tR\x11removeAnnotations\x125\n" +
+	"\aactions\x18\x05 \x03(\v2\x1b.isoline.v1.ReadinessActionR\aactions\x1aA\n" +
+	"\x13SetAnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
+	"\x05taint\"Z\n" +
+	"\x0fReadinessAction\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x123\n" +
+	"\x04type\x18\x02 \x01(\x0e2\x1f.isoline.v1.ReadinessActionTypeR\x04type*\xaa\x02\n" +
+	"\x13ReadinessActionType\x12%\n" +
+	"!READINESS_ACTION_TYPE_UNSPECIFIED\x10\x00\x12#\n" +
+	"\x1fREADINESS_ACTION_TYPE_ADD_TAINT\x10\x01\x12&\n" +
+	"\"READINESS_ACTION_TYPE_REMOVE_TAINT\x10\x02\x12%\n" +
+	"!READINESS_ACTION_TYPE_ADOPT_TAINT\x10\x03\x12&\n" +
+	"\"READINESS_ACTION_TYPE_DISOWN_TAINT\x10\x04\x12,\n" +
+	"(READINESS_ACTION_TYPE_COMPLETE_BOOTSTRAP\x10\x05\x12\"\n" +
+	"\x1eREADINESS_ACTION_TYPE_CLEAN_UP\x10\x06B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_readiness_proto_rawDescOnce sync.Once
@@ -154,18 +985,53 @@ func file_isoline_v1_readiness_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_readiness_proto_rawDescData
 }
 
-var file_isoline_v1_readiness_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_isoline_v1_readiness_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_isoline_v1_readiness_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_isoline_v1_readiness_proto_goTypes = []any{
-	(*NodeReadinessRule)(nil), // 0: isoline.v1.NodeReadinessRule
-	(*ReadinessSettings)(nil), // 1: isoline.v1.ReadinessSettings
-	(*ReadinessWrite)(nil),    // 2: isoline.v1.ReadinessWrite
+	(ReadinessActionType)(0),      // 0: isoline.v1.ReadinessActionType
+	(*NodeReadinessRule)(nil),     // 1: isoline.v1.NodeReadinessRule
+	(*ReadinessRuleSpec)(nil),     // 2: isoline.v1.ReadinessRuleSpec
+	(*ReadinessCondition)(nil),    // 3: isoline.v1.ReadinessCondition
+	(*ReadinessRuleStatus)(nil),   // 4: isoline.v1.ReadinessRuleStatus
+	(*ReadinessFailure)(nil),      // 5: isoline.v1.ReadinessFailure
+	(*ReadinessEvaluation)(nil),   // 6: isoline.v1.ReadinessEvaluation
+	(*ReadinessDryRun)(nil),       // 7: isoline.v1.ReadinessDryRun
+	(*ReadinessSettings)(nil),     // 8: isoline.v1.ReadinessSettings
+	(*ReadinessWrite)(nil),        // 9: isoline.v1.ReadinessWrite
+	(*ReadinessNodeWrite)(nil),    // 10: isoline.v1.ReadinessNodeWrite
+	(*ReadinessAction)(nil),       // 11: isoline.v1.ReadinessAction
+	nil,                           // 12: isoline.v1.ReadinessSettings.HeartbeatLimitsEntry
+	nil,                           // 13: isoline.v1.ReadinessNodeWrite.SetAnnotationsEntry
+	(*LabelSelector)(nil),         // 14: isoline.v1.LabelSelector
+	(*Taint)(nil),                 // 15: isoline.v1.Taint
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
 }
 var file_isoline_v1_readiness_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2,  // 0: isoline.v1.NodeReadinessRule.spec:type_name -> isoline.v1.ReadinessRuleSpec
+	4,  // 1: isoline.v1.NodeReadinessRule.status:type_name -> isoline.v1.ReadinessRuleStatus
+	3,  // 2: isoline.v1.ReadinessRuleSpec.conditions:type_name -> isoline.v1.ReadinessCondition
+	14, // 3: isoline.v1.ReadinessRuleSpec.node_selector:type_name -> isoline.v1.LabelSelector
+	15, // 4: isoline.v1.ReadinessRuleSpec.taint:type_name -> isoline.v1.Taint
+	5,  // 5: isoline.v1.ReadinessRuleStatus.failed_nodes:type_name -> isoline.v1.ReadinessFailure
+	6,  // 6: isoline.v1.ReadinessRuleStatus.node_evaluations:type_name -> isoline.v1.ReadinessEvaluation
+	7,  // 7: isoline.v1.ReadinessRuleStatus.dry_run_results:type_name -> isoline.v1.ReadinessDryRun
+	16, // 8: isoline.v1.ReadinessFailure.time:type_name -> google.protobuf.Timestamp
+	16, // 9: isoline.v1.ReadinessEvaluation.time:type_name -> google.protobuf.Timestamp
+	12, // 10: isoline.v1.ReadinessSettings.heartbeat_limits:type_name -> isoline.v1.ReadinessSettings.HeartbeatLimitsEntry
+	10, // 11: isoline.v1.ReadinessWrite.node:type_name -> isoline.v1.ReadinessNodeWrite
+	4,  // 12: isoline.v1.ReadinessWrite.status:type_name -> isoline.v1.ReadinessRuleStatus
+	15, // 13: isoline.v1.ReadinessNodeWrite.add_taint:type_name -> isoline.v1.Taint
+	15, // 14: isoline.v1.ReadinessNodeWrite.remove_taint:type_name -> isoline.v1.Taint
+	13, // 15: isoline.v1.ReadinessNodeWrite.set_annotations:type_name -> isoline.v1.ReadinessNodeWrite.SetAnnotationsEntry
+	11, // 16: isoline.v1.ReadinessNodeWrite.actions:type_name -> isoline.v1.ReadinessAction
+	0,  // 17: isoline.v1.ReadinessAction.type:type_name -> isoline.v1.ReadinessActionType
+	17, // 18: isoline.v1.ReadinessSettings.HeartbeatLimitsEntry.value:type_name -> google.protobuf.Duration
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_readiness_proto_init() }
@@ -173,18 +1039,30 @@ func file_isoline_v1_readiness_proto_init() {
 	if File_isoline_v1_readiness_proto != nil {
 		return
 	}
+	file_isoline_v1_node_proto_init()
+	file_isoline_v1_selector_proto_init()
+	file_isoline_v1_readiness_proto_msgTypes[8].OneofWrappers = []any{
+		(*ReadinessWrite_Node)(nil),
+		(*ReadinessWrite_Finalizer)(nil),
+		(*ReadinessWrite_Status)(nil),
+	}
+	file_isoline_v1_readiness_proto_msgTypes[9].OneofWrappers = []any{
+		(*ReadinessNodeWrite_AddTaint)(nil),
+		(*ReadinessNodeWrite_RemoveTaint)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_readiness_proto_rawDesc), len(file_isoline_v1_readiness_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_isoline_v1_readiness_proto_goTypes,
 		DependencyIndexes: file_isoline_v1_readiness_proto_depIdxs,
+		EnumInfos:         file_isoline_v1_readiness_proto_enumTypes,
 		MessageInfos:      file_isoline_v1_readiness_proto_msgTypes,
 	}.Build()
 	File_isoline_v1_readiness_proto = out.File

@@ -1,0 +1,243 @@
+// Package readiness enforces NodeReadinessRules: it keeps a rule's taint on the
+// nodes that do not satisfy it, and keeps the rule's status true.
+//
+// A change to a node costs time in proportion to the number of rules. Only a
+// rule's status is in proportion to its nodes, and that is built once per batch.
+package readiness
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// Kinds is the kinds that readiness is derived from.
+var Kinds = []pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_NODE, pb.Kind_KIND_NODE_READINESS_RULE}
+
+// New returns the result for one cluster.
+func New() plan.Result { return &result{rules: &ruleSet{}, ledgers: map[string]*ledger{}} }
+
+type result struct {
+	rules   *ruleSet
+	ledgers map[string]*ledger // by rule name
+}
+
+// ledger is what the result remembers of one rule between updates.
+type ledger struct {
+	rows map[string]row // by node name
+	// pending counts the rows with a write to come.
+	pending int
+	// status is the status to write, as of when it was last built; nil if there is none.
+	status *pb.ReadinessRuleStatus
+	// ready is true if that status was built at the end of a batch, and may be sent.
+	ready bool
+	// due is when the open batch ends; zero if none is open.
+	due time.Time
+
+	// Set and cleared within one update.
+	ruleChanged, rowsChanged bool
+}
+
+// batchTime is how long changes gather before a status is written. It grows with
+// the status, since the API server validates and stores all of it each time.
+func batchTime(nodes int) time.Duration {
+	return time.Second + time.Duration(min(nodes, maxEntries))*2*time.Millisecond
+}
+
+func (*result) Needs() []pb.Kind { return Kinds }
+
+func (x *result) Update(in *plan.Input, out *plan.Sheet) (wake time.Time) {
+	nodes := map[string]bool{}
+	redefined := false
+	for _, change := range in.Changes {
+		switch change.Key.Kind {
+		case pb.Kind_KIND_NODE:
+			nodes[change.Key.Name] = true
+		case pb.Kind_KIND_FAILURE:
+			for _, record := range []*pb.Fact{change.Old, change.New} {
+				if target := record.GetFailure().GetTarget(); target.GetKind() == pb.Kind_KIND_NODE {
+					nodes[target.Name] = true
+				}
+			}
+		case pb.Kind_KIND_NODE_READINESS_RULE:
+			x.noteRule(change, out)
+			if !sameRule(change.Old, change.New) {
+				redefined = true
+				continue
+			}
+			x.rules.get(change.Key.Name).fact = change.New
+			addRelisted(nodes, change)
+		}
+	}
+	if redefined {
+		x.rules = newRuleSet(in.State)
+		for node := range in.State.All(pb.Kind_KIND_NODE) {
+			nodes[node.Key.Name] = true
+		}
+	}
+
+	for name := range nodes {
+		x.updateNode(in.State, name, out)
+	}
+	for _, r := range x.rules.all {
+		l := x.ledgers[r.name]
+		// A new rule can be in conflict with one that has not changed.
+		if l.advance(r, in.Now) || redefined {
+			out.File(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
+		}
+		if !l.due.IsZero() && (wake.IsZero() || l.due.Before(wake)) {
+			wake = l.due
+		}
+	}
+	return wake
+}
+
+func subject(kind pb.Kind, name string) string { return fact.Key{Kind: kind, Name: name}.String() }
+
+func (x *result) noteRule(change model.Change, out *plan.Sheet) {
+	name := change.Key.Name
+	switch {
+	case change.New == nil:
+		delete(x.ledgers, name)
+		out.File(change.Key.String(), plan.Output{})
+	case x.ledgers[name] == nil:
+		x.ledgers[name] = &ledger{rows: map[string]row{}, ruleChanged: true}
+	default:
+		x.ledgers[name].ruleChanged = true
+	}
+}
+
+// addRelisted adds the nodes whose ownership a new status of a rule could change.
+func addRelisted(nodes map[string]bool, change model.Change) {
+	before := change.Old.GetNodeReadinessRule().GetStatus().GetNodeEvaluations()
+	after := change.New.GetNodeReadinessRule().GetStatus().GetNodeEvaluations()
+	for _, lists := range [][2][]*pb.ReadinessEvaluation{{before, after}, {after, before}} {
+		for _, e := range lists[0] {
+			if !e.Tainted {
+				continue
+			}
+			other, _ := find(lists[1], e.Node, (*pb.ReadinessEvaluation).GetNode)
+			if !other.GetTainted() || other.Time.GetSeconds() != e.Time.GetSeconds() {
+				nodes[e.Node] = true
+			}
+		}
+	}
+}
+
+func (x *result) updateNode(state *model.State, name string, out *plan.Sheet) {
+	node := state.Get(fact.Key{Kind: pb.Kind_KIND_NODE, Name: name})
+	p := x.rules.plan(node)
+
+	var output plan.Output
+	for _, w := range p.writes {
+		output.Steps = append(output.Steps, w.step())
+	}
+	if len(p.unreadable) > 0 {
+		output.Warn("InvalidAnnotation", node,
+			"annotation %s names no rule and no readiness taint, and is ignored", plan.List(p.unreadable))
+	}
+	out.File(subject(pb.Kind_KIND_NODE, name), output)
+
+	verdicts := make(map[*rule]*verdict, len(p.verdicts))
+	for i := range p.verdicts {
+		verdicts[p.verdicts[i].rule] = &p.verdicts[i]
+	}
+	for _, r := range x.rules.all {
+		var next row
+		var ok bool
+		if v := verdicts[r]; v != nil {
+			next, ok = rowOf(state, node, v)
+		}
+		x.ledgers[r.name].setRow(name, next, ok)
+	}
+}
+
+func (l *ledger) setRow(node string, next row, exists bool) {
+	old, existed := l.rows[node]
+	if old == next && existed == exists {
+		return
+	}
+	l.rowsChanged = true
+	l.pending += int(one(next.pending)) - int(one(old.pending))
+	if exists {
+		l.rows[node] = next
+	} else {
+		delete(l.rows, node)
+	}
+}
+
+// advance opens and closes status batches, and reports whether the rule's output
+// may have changed.
+func (l *ledger) advance(r *rule, now time.Time) bool {
+	ruleChanged, rowsChanged := l.ruleChanged, l.rowsChanged
+	l.ruleChanged, l.rowsChanged = false, false
+	if r.phase >= leaving {
+		l.status, l.due = nil, time.Time{}
+		return ruleChanged || rowsChanged
+	}
+
+	if !l.due.IsZero() && !now.Before(l.due) {
+		l.status, l.ready, l.due = r.nextStatus(l.rows, now), true, time.Time{}
+		return true
+	}
+	refile := false
+	switch {
+	case ruleChanged:
+		// What was filed rests on the rule as it was. Most often it has just been written.
+		if l.status, l.ready = r.nextStatus(l.rows, now), false; l.status == nil {
+			l.due = time.Time{}
+			return true
+		}
+		refile = true
+	case !rowsChanged:
+		return false
+	case l.status == nil:
+		// Show that a write is coming, without the cost of building it.
+		l.status, l.ready = &pb.ReadinessRuleStatus{}, false
+		refile = true
+	}
+	if l.due.IsZero() {
+		l.due = now.Add(batchTime(len(l.rows)))
+	}
+	return refile
+}
+
+func (l *ledger) output(r *rule) plan.Output {
+	var out plan.Output
+	for _, f := range r.faults {
+		out.Warn(f.reason, r.fact, "%s", f.message)
+	}
+
+	finalizer := func(summary string, present bool) plan.Step {
+		return plan.Step{Intent: intent(r.fact, "finalizer", summary, &pb.ReadinessWrite{Write: &pb.ReadinessWrite_Finalizer{Finalizer: present}})}
+	}
+	switch deleted := r.fact.DeleteTime != nil; {
+	case deleted && r.finalized():
+		step := finalizer("remove the finalizer", false)
+		if l.pending > 0 {
+			step.WaitsFor = fmt.Sprintf("the clean-up of %d nodes", l.pending)
+		}
+		out.Steps = append(out.Steps, step)
+	case !deleted && !r.finalized() && r.phase != unreadable:
+		out.Steps = append(out.Steps, finalizer("add the finalizer", true))
+	}
+
+	if l.status != nil {
+		step := plan.Step{
+			Background: true,
+			Intent:     intent(r.fact, "status", "update the status", &pb.ReadinessWrite{Write: &pb.ReadinessWrite_Status{Status: l.status}}),
+		}
+		switch {
+		case !r.finalized():
+			step.WaitsFor = "the rule's finalizer"
+		case !l.ready:
+			step.WaitsFor = "the end of the status batch"
+		}
+		out.Steps = append(out.Steps, step)
+	}
+	return out
+}

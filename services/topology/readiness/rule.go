@@ -1,0 +1,199 @@
+package readiness
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/isoline-project/isoline/internal/nrr"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+)
+
+// taintID identifies a taint. Its value plays no part.
+type taintID struct{ key, effect string }
+
+func idOf(t *pb.Taint) taintID { return taintID{t.GetKey(), t.GetEffect()} }
+
+func (t taintID) String() string { return t.key + ":" + t.effect }
+
+func (t taintID) compare(o taintID) int {
+	return cmp.Or(cmp.Compare(t.key, o.key), cmp.Compare(t.effect, o.effect))
+}
+
+func (t taintID) on(node *pb.Fact) bool {
+	return slices.ContainsFunc(node.GetNode().GetTaints(), func(have *pb.Taint) bool { return idOf(have) == t })
+}
+
+// valid reports whether a rule could name t. Isoline touches no other taint.
+func (t taintID) valid() bool {
+	return strings.HasPrefix(t.key, model.ReadinessTaintPrefix) && len(validation.IsQualifiedName(t.key)) == 0 &&
+		slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, t.effect)
+}
+
+// phase is where a rule is in its life.
+type phase uint8
+
+const (
+	// starting rules lack the finalizer. They keep their taint from being removed,
+	// but write nothing that a deletion could leave behind.
+	starting phase = iota
+	enforcing
+	dryRun
+	// leaving rules are deleted, and take back what they left on nodes.
+	leaving
+	// unreadable rules have no say, and what they left on nodes stays.
+	unreadable
+	// gone rules are deleted and not cleaning up; other finalizers keep them.
+	gone
+)
+
+// rule is a NodeReadinessRule made ready for use.
+type rule struct {
+	name     string
+	fact     *pb.Fact // nil for a rule that is known only from a node's annotation
+	spec     *pb.ReadinessRuleSpec
+	phase    phase
+	taint    taintID
+	selector labels.Selector
+	faults   []fault
+
+	// The keys of the rule's annotations on a node.
+	ownerKey, completedKey, oldCompletedKey string
+}
+
+// fault is something wrong with a rule.
+type fault struct{ reason, message string }
+
+func newRule(f *pb.Fact) *rule {
+	spec := f.GetNodeReadinessRule().GetSpec()
+	r := named(f.Key.Name, f.Uid, idOf(spec.GetTaint()))
+	r.fact, r.spec = f, spec
+
+	readable := f.Malformed == "" && r.taint.valid() && len(spec.GetConditions()) > 0
+	switch deleted := f.DeleteTime != nil; {
+	case deleted && readable && r.finalized():
+		r.phase = leaving
+	case deleted:
+		r.phase = gone
+		return r
+	case !readable:
+		r.phase = unreadable
+		r.blame("InvalidRule", "the rule is ignored: %s", cmp.Or(f.Malformed,
+			"it needs a condition, and a taint with an effect and a key under "+model.ReadinessTaintPrefix))
+		return r
+	case spec.DryRun:
+		r.phase = dryRun
+	case r.finalized():
+		r.phase = enforcing
+	}
+
+	if selector, err := model.Selector(spec.NodeSelector); err != nil {
+		r.blame("InvalidSelector", "the rule matches no node, because spec.nodeSelector is invalid: %v", err)
+	} else {
+		r.selector = selector
+	}
+	if faults := validation.IsValidLabelValue(spec.Taint.Value); len(faults) > 0 {
+		r.blame("InvalidTaint", "no node will accept spec.taint.value %q: %s", spec.Taint.Value, faults[0])
+	}
+	return r
+}
+
+// named returns a rule that matches no node.
+func named(name, uid string, taint taintID) *rule {
+	return &rule{
+		name: name, taint: taint, selector: labels.Nothing(),
+		ownerKey:        nrr.OwnerPrefix + uid,
+		completedKey:    nrr.CompletedPrefix + uid,
+		oldCompletedKey: nrr.CompletedPrefix + name,
+	}
+}
+
+func (r *rule) blame(reason, format string, args ...any) {
+	r.faults = append(r.faults, fault{reason, clip(fmt.Sprintf(format, args...))})
+}
+
+func (r *rule) finalized() bool { return slices.Contains(r.fact.GetFinalizers(), nrr.Finalizer) }
+
+func (r *rule) status() *pb.ReadinessRuleStatus { return r.fact.GetNodeReadinessRule().GetStatus() }
+
+// sameRule reports whether a and b, either of which may be nil, differ in
+// nothing that newRule reads.
+func sameRule(a, b *pb.Fact) bool {
+	return a != nil && b != nil && a.Uid == b.Uid && a.Malformed == b.Malformed &&
+		(a.DeleteTime == nil) == (b.DeleteTime == nil) &&
+		slices.Contains(a.Finalizers, nrr.Finalizer) == slices.Contains(b.Finalizers, nrr.Finalizer) &&
+		proto.Equal(a.GetNodeReadinessRule().GetSpec(), b.GetNodeReadinessRule().GetSpec())
+}
+
+// note is the value of a rule's annotations on a node.
+type note struct {
+	Rule string `json:"rule-name"`
+	// Taint is key:effect. It is in the owner annotation only, which must be enough
+	// to clean up after a rule that is gone.
+	Taint string `json:"taint,omitempty"`
+}
+
+func (n note) String() string {
+	text, _ := json.Marshal(n) // two strings always encode
+	return string(text)
+}
+
+// departed makes a leaving rule of an owner annotation whose rule is gone, or
+// returns nil if the annotation is not one that Isoline could have written.
+func departed(uid, annotation string) *rule {
+	var n note
+	if json.Unmarshal([]byte(annotation), &n) != nil || len(validation.IsDNS1123Subdomain(n.Rule)) > 0 {
+		return nil
+	}
+	key, effect, _ := strings.Cut(n.Taint, ":")
+	r := named(n.Rule, uid, taintID{key, effect})
+	if !r.taint.valid() {
+		return nil
+	}
+	r.phase = leaving
+	return r
+}
+
+// ruleSet is the rules of one cluster.
+type ruleSet struct {
+	// all is sorted by name.
+	all []*rule
+	// active is the rules that have a say about nodes, by taint and then name.
+	active []*rule
+	// known holds the owner keys of the rules that are not gone.
+	known map[string]bool
+}
+
+func newRuleSet(state *model.State) *ruleSet {
+	set := &ruleSet{known: map[string]bool{}}
+	for f := range state.All(pb.Kind_KIND_NODE_READINESS_RULE) {
+		r := newRule(f)
+		set.all = append(set.all, r)
+		if r.phase == gone {
+			continue
+		}
+		set.known[r.ownerKey] = true
+		if r.phase != unreadable {
+			set.active = append(set.active, r)
+		}
+	}
+	slices.SortStableFunc(set.active, byTaint)
+	for group := range runs(set.active, func(r *rule) taintID { return r.taint }) {
+		blameConflicts(group)
+	}
+	return set
+}
+
+func byTaint(a, b *rule) int { return a.taint.compare(b.taint) }
+
+func (s *ruleSet) get(name string) *rule {
+	r, _ := find(s.all, name, func(r *rule) string { return r.name })
+	return r
+}
