@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
+
+	"github.com/isoline-project/isoline/internal/checkout"
 )
 
 //go:embed crds/*.yaml
@@ -25,7 +27,7 @@ var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Ver
 
 // InstallCRDs installs CRDs by name, such as "hypernodes", and waits until they are
 // served. A name stands for NAME.yaml in the folder that ISOLINE_UPSTREAM_CRDS names, if
-// it is there, and else in this package's crds folder.
+// it is there, and else in this package's crds folder or the checkout's deploy/crds.
 func (s *Sandbox) InstallCRDs(ctx context.Context, names ...string) error {
 	for _, name := range names {
 		c, err := loadCRD(name)
@@ -93,8 +95,19 @@ type crd struct {
 	}
 }
 
+func ownCRD(name string) ([]byte, error) {
+	if text, err := ownCRDs.ReadFile("crds/" + name + ".yaml"); err == nil {
+		return text, nil
+	}
+	root, err := checkout.Root()
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(filepath.Join(root, "deploy", "crds", name+".yaml"))
+}
+
 func loadCRD(name string) (crd, error) {
-	text, err := ownCRDs.ReadFile("crds/" + name + ".yaml")
+	text, err := ownCRD(name)
 	if dir := os.Getenv("ISOLINE_UPSTREAM_CRDS"); dir != "" {
 		if _, err := os.Stat(dir); err != nil {
 			return crd{}, fmt.Errorf("ISOLINE_UPSTREAM_CRDS: %w", err)
