@@ -43,7 +43,7 @@ spec:
               type: object
               required: [conditions, enforcementMode, nodeSelector, taint]
               x-kubernetes-validations:
-                - rule: "self.?conditionPolicy.orValue('allOf') == oldSelf.?conditionPolicy.orValue('allOf')"
+                - rule: "(self.?conditionPolicy.orValue('') == 'anyOf') == (oldSelf.?conditionPolicy.orValue('') == 'anyOf')"
                   message: conditionPolicy cannot change
               properties:
                 conditions:

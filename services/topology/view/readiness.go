@@ -1,3 +1,8 @@
 package view
 
-func readinessResult() []result { return nil }
+import (
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/readiness"
+)
+
+func readinessResult() []result { return newResult(pb.Feature_FEATURE_READINESS, readiness.New()) }
