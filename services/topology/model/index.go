@@ -143,17 +143,14 @@ func (s *State) Lookup(index Index, value string) iter.Seq[*pb.Fact] {
 	}
 }
 
-// Listed yields, in order, each value under which an index lists some fact.
-func (s *State) Listed(index Index) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for from, more := "", true; more; {
-			more = false
-			s.indexed.Ascend(indexed{index: index, value: from}, func(item indexed) bool {
-				from, more = item.value+"\x00", item.index == index && yield(item.value)
-				return false
-			})
-		}
-	}
+// Empty reports whether an index lists no fact at all.
+func (s *State) Empty(index Index) bool {
+	empty := true
+	s.indexed.Ascend(indexed{index: index}, func(item indexed) bool {
+		empty = item.index != index
+		return false
+	})
+	return empty
 }
 
 func (s *State) reindex(kind pb.Kind, old, next *pb.Fact) {

@@ -1,0 +1,113 @@
+package placement
+
+import (
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+)
+
+var nodeOperators = map[string]selection.Operator{
+	"In": selection.In, "NotIn": selection.NotIn,
+	"Exists": selection.Exists, "DoesNotExist": selection.DoesNotExist,
+	"Gt": selection.GreaterThan, "Lt": selection.LessThan,
+}
+
+// How selectNodes treats matchFields.
+const honorFields, skipFields = true, false
+
+// selectNodes resolves a node selector through the label index. A nil selector
+// gives every node. The result must not be modified.
+func selectNodes(state *model.State, s *pb.NodeSelector, fields bool) *roaring.Bitmap {
+	if s == nil {
+		return state.AllNodes()
+	}
+	nodes := roaring.New()
+	for _, term := range s.Terms {
+		if matched := selectTerm(state, term, fields); matched != nil {
+			nodes.Or(matched)
+		}
+	}
+	return nodes
+}
+
+// selectTerm returns nil for a term that is empty or invalid.
+func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roaring.Bitmap {
+	if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+		return nil
+	}
+	nodes := state.AllNodes()
+	for _, e := range term.MatchExpressions {
+		if e.Operator == "In" && len(e.Values) == 1 { // the form of nearly every local volume
+			nodes = roaring.And(nodes, state.WithLabel(e.Key, e.Values[0]))
+			continue
+		}
+		r, err := labels.NewRequirement(e.Key, nodeOperators[e.Operator], slices.Clone(e.Values))
+		if err != nil {
+			return nil
+		}
+		nodes = roaring.And(nodes, state.Select(labels.NewSelector().Add(*r)))
+	}
+	for _, f := range term.MatchFields {
+		switch {
+		case len(f.Values) != 1 || f.Key != metav1.ObjectNameField:
+			return nil
+		case !fields:
+		case f.Operator == "In":
+			nodes = roaring.And(nodes, named(state, f.Values[0]))
+		case f.Operator == "NotIn":
+			nodes = roaring.AndNot(nodes, named(state, f.Values[0]))
+		default:
+			return nil
+		}
+	}
+	return nodes
+}
+
+// named returns those of the nodes that exist.
+func named(state *model.State, names ...string) *roaring.Bitmap {
+	nodes := roaring.New()
+	for _, name := range names {
+		if node := state.Node(name); node != nil {
+			nodes.Add(node.ID)
+		}
+	}
+	return nodes
+}
+
+// labelSelector takes an invalid selector to match nothing.
+func labelSelector(s *pb.LabelSelector) labels.Selector {
+	selector, err := model.Selector(s)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return selector
+}
+
+var cordonTaint = &pb.Taint{Key: corev1.TaintNodeUnschedulable, Effect: string(corev1.TaintEffectNoSchedule)}
+
+// repels reports whether a taint keeps off a pod with these tolerations.
+func repels(taint *pb.Taint, tolerations []*pb.Toleration) bool {
+	if taint.Effect != string(corev1.TaintEffectNoSchedule) && taint.Effect != string(corev1.TaintEffectNoExecute) {
+		return false
+	}
+	return !slices.ContainsFunc(tolerations, func(t *pb.Toleration) bool {
+		if t.Effect != "" && t.Effect != taint.Effect || t.Key != "" && t.Key != taint.Key {
+			return false
+		}
+		return t.Operator == "Exists" || (t.Operator == "" || t.Operator == "Equal") && t.Value == taint.Value
+	})
+}
+
+func taintText(t *pb.Taint) string {
+	if t.Value == "" {
+		return t.Key + ":" + t.Effect
+	}
+	return t.Key + "=" + t.Value + ":" + t.Effect
+}
