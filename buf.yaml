@@ -12,6 +12,14 @@ lint:
     - COMMENT_SERVICE
   ignore:
     - .cache/proto
+  # Karmada's clients call this package and service by name.
+  ignore_only:
+    PACKAGE_DIRECTORY_MATCH:
+      - proto/karmada/estimator/estimator.proto
+    PACKAGE_VERSION_SUFFIX:
+      - proto/karmada/estimator/estimator.proto
+    SERVICE_SUFFIX:
+      - proto/karmada/estimator/estimator.proto
 breaking:
   use:
     - FILE

@@ -9,6 +9,8 @@ package isolinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,9 +23,79 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ReplicaStrategy is how replicas go to the selected clusters.
+type ReplicaStrategy int32
+
+const (
+	ReplicaStrategy_REPLICA_STRATEGY_UNSPECIFIED ReplicaStrategy = 0
+	// All replicas in each cluster.
+	ReplicaStrategy_REPLICA_STRATEGY_DUPLICATED ReplicaStrategy = 1
+	// In as few clusters as have room.
+	ReplicaStrategy_REPLICA_STRATEGY_AGGREGATED ReplicaStrategy = 2
+	// By the placement's weights, whatever the room.
+	ReplicaStrategy_REPLICA_STRATEGY_STATIC ReplicaStrategy = 3
+	// In proportion to room.
+	ReplicaStrategy_REPLICA_STRATEGY_DYNAMIC ReplicaStrategy = 4
+)
+
+// Enum value maps for ReplicaStrategy.
+var (
+	ReplicaStrategy_name = map[int32]string{
+		0: "REPLICA_STRATEGY_UNSPECIFIED",
+		1: "REPLICA_STRATEGY_DUPLICATED",
+		2: "REPLICA_STRATEGY_AGGREGATED",
+		3: "REPLICA_STRATEGY_STATIC",
+		4: "REPLICA_STRATEGY_DYNAMIC",
+	}
+	ReplicaStrategy_value = map[string]int32{
+		"REPLICA_STRATEGY_UNSPECIFIED": 0,
+		"REPLICA_STRATEGY_DUPLICATED":  1,
+		"REPLICA_STRATEGY_AGGREGATED":  2,
+		"REPLICA_STRATEGY_STATIC":      3,
+		"REPLICA_STRATEGY_DYNAMIC":     4,
+	}
+)
+
+func (x ReplicaStrategy) Enum() *ReplicaStrategy {
+	p := new(ReplicaStrategy)
+	*p = x
+	return p
+}
+
+func (x ReplicaStrategy) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ReplicaStrategy) Descriptor() protoreflect.EnumDescriptor {
+	return file_isoline_v1_fleet_proto_enumTypes[0].Descriptor()
+}
+
+func (ReplicaStrategy) Type() protoreflect.EnumType {
+	return &file_isoline_v1_fleet_proto_enumTypes[0]
+}
+
+func (x ReplicaStrategy) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ReplicaStrategy.Descriptor instead.
+func (ReplicaStrategy) EnumDescriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{0}
+}
+
 // MemberCluster is a Karmada Cluster.
 type MemberCluster struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Provider string                 `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	Region   string                 `protobuf:"bytes,2,opt,name=region,proto3" json:"region,omitempty"`
+	// Sorted, without repeats.
+	Zones  []string `protobuf:"bytes,3,rep,name=zones,proto3" json:"zones,omitempty"`
+	Taints []*Taint `protobuf:"bytes,4,rep,name=taints,proto3" json:"taints,omitempty"`
+	// What the cluster serves, each as "apps/v1/Deployment". Sorted.
+	Apis []string `protobuf:"bytes,5,rep,name=apis,proto3" json:"apis,omitempty"`
+	// By Karmada's summary: allocatable, less allocated and allocating. CPU in
+	// millicores, the rest in whole units.
+	Free          map[string]int64 `protobuf:"bytes,6,rep,name=free,proto3" json:"free,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,9 +130,79 @@ func (*MemberCluster) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *MemberCluster) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *MemberCluster) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *MemberCluster) GetZones() []string {
+	if x != nil {
+		return x.Zones
+	}
+	return nil
+}
+
+func (x *MemberCluster) GetTaints() []*Taint {
+	if x != nil {
+		return x.Taints
+	}
+	return nil
+}
+
+func (x *MemberCluster) GetApis() []string {
+	if x != nil {
+		return x.Apis
+	}
+	return nil
+}
+
+func (x *MemberCluster) GetFree() map[string]int64 {
+	if x != nil {
+		return x.Free
+	}
+	return nil
+}
+
 // Binding is a Karmada ResourceBinding or ClusterResourceBinding.
 type Binding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Never empty: a binding that names none has "default-scheduler".
+	SchedulerName string         `protobuf:"bytes,1,opt,name=scheduler_name,json=schedulerName,proto3" json:"scheduler_name,omitempty"`
+	Resource      *BoundResource `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	Replicas      int32          `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// What one replica asks of a node; absent if the binding does not say.
+	Replica *PodSpec `protobuf:"bytes,4,opt,name=replica,proto3" json:"replica,omitempty"`
+	// How many components it lists.
+	Components uint32 `protobuf:"varint,5,opt,name=components,proto3" json:"components,omitempty"`
+	// spec.clusters, in the binding's own order.
+	Clusters  []*ClusterShare   `protobuf:"bytes,6,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	Placement *BindingPlacement `protobuf:"bytes,7,opt,name=placement,proto3" json:"placement,omitempty"`
+	// The whole of spec.placement, with the fields that Isoline does not read.
+	PlacementJson string `protobuf:"bytes,8,opt,name=placement_json,json=placementJson,proto3" json:"placement_json,omitempty"`
+	// The placement in the applied-placement annotation; absent if there is none.
+	AppliedPlacement *BindingPlacement `protobuf:"bytes,9,opt,name=applied_placement,json=appliedPlacement,proto3" json:"applied_placement,omitempty"`
+	// True if that annotation is there but cannot be read.
+	AppliedPlacementUnreadable bool `protobuf:"varint,10,opt,name=applied_placement_unreadable,json=appliedPlacementUnreadable,proto3" json:"applied_placement_unreadable,omitempty"`
+	// The clusters that graceful eviction tasks name.
+	EvictedClusters []string               `protobuf:"bytes,11,rep,name=evicted_clusters,json=evictedClusters,proto3" json:"evicted_clusters,omitempty"`
+	RescheduleTime  *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=reschedule_time,json=rescheduleTime,proto3" json:"reschedule_time,omitempty"`
+	// True if scheduling is suspended.
+	Suspended bool           `protobuf:"varint,13,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Priority  int32          `protobuf:"varint,14,opt,name=priority,proto3" json:"priority,omitempty"`
+	Status    *BindingStatus `protobuf:"bytes,15,opt,name=status,proto3" json:"status,omitempty"`
+	// Ready replicas by cluster, as the binding's aggregated status gives them.
+	ReadyReplicas map[string]int32 `protobuf:"bytes,16,rep,name=ready_replicas,json=readyReplicas,proto3" json:"ready_replicas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Why part of the spec cannot be read, if that is so.
+	Fault         string `protobuf:"bytes,17,opt,name=fault,proto3" json:"fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,17 +237,777 @@ func (*Binding) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{1}
 }
 
-// Allotment is room in member clusters that a binding has been given and whose
-// pods have not appeared yet.
-type Allotment struct {
+func (x *Binding) GetSchedulerName() string {
+	if x != nil {
+		return x.SchedulerName
+	}
+	return ""
+}
+
+func (x *Binding) GetResource() *BoundResource {
+	if x != nil {
+		return x.Resource
+	}
+	return nil
+}
+
+func (x *Binding) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Binding) GetReplica() *PodSpec {
+	if x != nil {
+		return x.Replica
+	}
+	return nil
+}
+
+func (x *Binding) GetComponents() uint32 {
+	if x != nil {
+		return x.Components
+	}
+	return 0
+}
+
+func (x *Binding) GetClusters() []*ClusterShare {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+func (x *Binding) GetPlacement() *BindingPlacement {
+	if x != nil {
+		return x.Placement
+	}
+	return nil
+}
+
+func (x *Binding) GetPlacementJson() string {
+	if x != nil {
+		return x.PlacementJson
+	}
+	return ""
+}
+
+func (x *Binding) GetAppliedPlacement() *BindingPlacement {
+	if x != nil {
+		return x.AppliedPlacement
+	}
+	return nil
+}
+
+func (x *Binding) GetAppliedPlacementUnreadable() bool {
+	if x != nil {
+		return x.AppliedPlacementUnreadable
+	}
+	return false
+}
+
+func (x *Binding) GetEvictedClusters() []string {
+	if x != nil {
+		return x.EvictedClusters
+	}
+	return nil
+}
+
+func (x *Binding) GetRescheduleTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RescheduleTime
+	}
+	return nil
+}
+
+func (x *Binding) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
+func (x *Binding) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Binding) GetStatus() *BindingStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *Binding) GetReadyReplicas() map[string]int32 {
+	if x != nil {
+		return x.ReadyReplicas
+	}
+	return nil
+}
+
+func (x *Binding) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+// BoundResource is the object that a binding propagates.
+type BoundResource struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	ApiVersion    string                 `protobuf:"bytes,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
+	Kind          string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Namespace     string                 `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
+	Uid           string                 `protobuf:"bytes,5,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BoundResource) Reset() {
+	*x = BoundResource{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BoundResource) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BoundResource) ProtoMessage() {}
+
+func (x *BoundResource) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BoundResource.ProtoReflect.Descriptor instead.
+func (*BoundResource) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *BoundResource) GetApiVersion() string {
+	if x != nil {
+		return x.ApiVersion
+	}
+	return ""
+}
+
+func (x *BoundResource) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *BoundResource) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *BoundResource) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BoundResource) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+// ClusterShare is one cluster's part of a binding.
+type ClusterShare struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Replicas      int32                  `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterShare) Reset() {
+	*x = ClusterShare{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterShare) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterShare) ProtoMessage() {}
+
+func (x *ClusterShare) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterShare.ProtoReflect.Descriptor instead.
+func (*ClusterShare) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ClusterShare) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ClusterShare) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+// BindingPlacement says which clusters a binding may use, and how its replicas
+// are divided among them. Karmada's defaults are filled in.
+type BindingPlacement struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Affinity *ClusterAffinity       `protobuf:"bytes,1,opt,name=affinity,proto3" json:"affinity,omitempty"`
+	// Alternatives to affinity, tried in order.
+	Terms         []*ClusterAffinityTerm `protobuf:"bytes,2,rep,name=terms,proto3" json:"terms,omitempty"`
+	Tolerations   []*Toleration          `protobuf:"bytes,3,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
+	Spreads       []*ClusterSpread       `protobuf:"bytes,4,rep,name=spreads,proto3" json:"spreads,omitempty"`
+	Strategy      ReplicaStrategy        `protobuf:"varint,5,opt,name=strategy,proto3,enum=isoline.v1.ReplicaStrategy" json:"strategy,omitempty"`
+	Weights       []*ClusterWeight       `protobuf:"bytes,6,rep,name=weights,proto3" json:"weights,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindingPlacement) Reset() {
+	*x = BindingPlacement{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindingPlacement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindingPlacement) ProtoMessage() {}
+
+func (x *BindingPlacement) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindingPlacement.ProtoReflect.Descriptor instead.
+func (*BindingPlacement) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BindingPlacement) GetAffinity() *ClusterAffinity {
+	if x != nil {
+		return x.Affinity
+	}
+	return nil
+}
+
+func (x *BindingPlacement) GetTerms() []*ClusterAffinityTerm {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
+func (x *BindingPlacement) GetTolerations() []*Toleration {
+	if x != nil {
+		return x.Tolerations
+	}
+	return nil
+}
+
+func (x *BindingPlacement) GetSpreads() []*ClusterSpread {
+	if x != nil {
+		return x.Spreads
+	}
+	return nil
+}
+
+func (x *BindingPlacement) GetStrategy() ReplicaStrategy {
+	if x != nil {
+		return x.Strategy
+	}
+	return ReplicaStrategy_REPLICA_STRATEGY_UNSPECIFIED
+}
+
+func (x *BindingPlacement) GetWeights() []*ClusterWeight {
+	if x != nil {
+		return x.Weights
+	}
+	return nil
+}
+
+// ClusterAffinity matches the clusters that meet all of the parts it has.
+type ClusterAffinity struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Labels *LabelSelector         `protobuf:"bytes,1,opt,name=labels,proto3" json:"labels,omitempty"`
+	// On provider, region and zone.
+	Fields        []*Requirement `protobuf:"bytes,2,rep,name=fields,proto3" json:"fields,omitempty"`
+	Names         []string       `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	ExcludedNames []string       `protobuf:"bytes,4,rep,name=excluded_names,json=excludedNames,proto3" json:"excluded_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterAffinity) Reset() {
+	*x = ClusterAffinity{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterAffinity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterAffinity) ProtoMessage() {}
+
+func (x *ClusterAffinity) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterAffinity.ProtoReflect.Descriptor instead.
+func (*ClusterAffinity) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ClusterAffinity) GetLabels() *LabelSelector {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ClusterAffinity) GetFields() []*Requirement {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *ClusterAffinity) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *ClusterAffinity) GetExcludedNames() []string {
+	if x != nil {
+		return x.ExcludedNames
+	}
+	return nil
+}
+
+// ClusterAffinityTerm is one of a placement's ordered affinities.
+type ClusterAffinityTerm struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Affinity *ClusterAffinity       `protobuf:"bytes,2,opt,name=affinity,proto3" json:"affinity,omitempty"`
+	// Clusters for the replicas that do not fit, in order of use.
+	Overflow      []*ClusterAffinity `protobuf:"bytes,3,rep,name=overflow,proto3" json:"overflow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterAffinityTerm) Reset() {
+	*x = ClusterAffinityTerm{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterAffinityTerm) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterAffinityTerm) ProtoMessage() {}
+
+func (x *ClusterAffinityTerm) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterAffinityTerm.ProtoReflect.Descriptor instead.
+func (*ClusterAffinityTerm) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ClusterAffinityTerm) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClusterAffinityTerm) GetAffinity() *ClusterAffinity {
+	if x != nil {
+		return x.Affinity
+	}
+	return nil
+}
+
+func (x *ClusterAffinityTerm) GetOverflow() []*ClusterAffinity {
+	if x != nil {
+		return x.Overflow
+	}
+	return nil
+}
+
+// ClusterSpread bounds how many groups the selected clusters span.
+type ClusterSpread struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// cluster, region, zone or provider; empty if label is set.
+	Field     string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	Label     string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
+	MinGroups int64  `protobuf:"varint,3,opt,name=min_groups,json=minGroups,proto3" json:"min_groups,omitempty"`
+	// Zero means no bound.
+	MaxGroups     int64 `protobuf:"varint,4,opt,name=max_groups,json=maxGroups,proto3" json:"max_groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterSpread) Reset() {
+	*x = ClusterSpread{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterSpread) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterSpread) ProtoMessage() {}
+
+func (x *ClusterSpread) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterSpread.ProtoReflect.Descriptor instead.
+func (*ClusterSpread) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ClusterSpread) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *ClusterSpread) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *ClusterSpread) GetMinGroups() int64 {
+	if x != nil {
+		return x.MinGroups
+	}
+	return 0
+}
+
+func (x *ClusterSpread) GetMaxGroups() int64 {
+	if x != nil {
+		return x.MaxGroups
+	}
+	return 0
+}
+
+// ClusterWeight is the static weight of the clusters that an affinity matches.
+type ClusterWeight struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Affinity      *ClusterAffinity       `protobuf:"bytes,1,opt,name=affinity,proto3" json:"affinity,omitempty"`
+	Weight        int64                  `protobuf:"varint,2,opt,name=weight,proto3" json:"weight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterWeight) Reset() {
+	*x = ClusterWeight{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterWeight) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterWeight) ProtoMessage() {}
+
+func (x *ClusterWeight) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterWeight.ProtoReflect.Descriptor instead.
+func (*ClusterWeight) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ClusterWeight) GetAffinity() *ClusterAffinity {
+	if x != nil {
+		return x.Affinity
+	}
+	return nil
+}
+
+func (x *ClusterWeight) GetWeight() int64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+// BindingStatus is the scheduler's part of a binding's status.
+type BindingStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of other controllers too, since a patch replaces the whole list.
+	Conditions         []*BindingCondition `protobuf:"bytes,1,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	ObservedGeneration int64               `protobuf:"varint,2,opt,name=observed_generation,json=observedGeneration,proto3" json:"observed_generation,omitempty"`
+	// The name of the ordered affinity in use.
+	Term          string                 `protobuf:"bytes,3,opt,name=term,proto3" json:"term,omitempty"`
+	ScheduleTime  *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=schedule_time,json=scheduleTime,proto3" json:"schedule_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindingStatus) Reset() {
+	*x = BindingStatus{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindingStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindingStatus) ProtoMessage() {}
+
+func (x *BindingStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindingStatus.ProtoReflect.Descriptor instead.
+func (*BindingStatus) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BindingStatus) GetConditions() []*BindingCondition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *BindingStatus) GetObservedGeneration() int64 {
+	if x != nil {
+		return x.ObservedGeneration
+	}
+	return 0
+}
+
+func (x *BindingStatus) GetTerm() string {
+	if x != nil {
+		return x.Term
+	}
+	return ""
+}
+
+func (x *BindingStatus) GetScheduleTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ScheduleTime
+	}
+	return nil
+}
+
+// BindingCondition is one of a binding's conditions.
+type BindingCondition struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Type               string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	Status             string                 `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Reason             string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message            string                 `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	ObservedGeneration int64                  `protobuf:"varint,5,opt,name=observed_generation,json=observedGeneration,proto3" json:"observed_generation,omitempty"`
+	TransitionTime     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=transition_time,json=transitionTime,proto3" json:"transition_time,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *BindingCondition) Reset() {
+	*x = BindingCondition{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindingCondition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindingCondition) ProtoMessage() {}
+
+func (x *BindingCondition) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindingCondition.ProtoReflect.Descriptor instead.
+func (*BindingCondition) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BindingCondition) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *BindingCondition) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *BindingCondition) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *BindingCondition) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *BindingCondition) GetObservedGeneration() int64 {
+	if x != nil {
+		return x.ObservedGeneration
+	}
+	return 0
+}
+
+func (x *BindingCondition) GetTransitionTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TransitionTime
+	}
+	return nil
+}
+
+// Allotment is a choice of clusters for a binding. It is recorded before the
+// binding is written, and keeps room in those clusters until the pods appear.
+// Its fact has the binding's namespace, name, UID and generation, and the time
+// of the choice.
+type Allotment struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The choice, by cluster name.
+	Clusters []*ClusterShare `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	// The ordered affinity that led to it.
+	Term string `protobuf:"bytes,2,opt,name=term,proto3" json:"term,omitempty"`
+	// The binding's request for a fresh pass that it answers.
+	RescheduleTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=reschedule_time,json=rescheduleTime,proto3" json:"reschedule_time,omitempty"`
+	// A digest of the member clusters, but for their room, and of the settings.
+	// A choice that is not yet written is made again when these change.
+	FleetDigest   uint64          `protobuf:"fixed64,4,opt,name=fleet_digest,json=fleetDigest,proto3" json:"fleet_digest,omitempty"`
+	Rooms         []*AllottedRoom `protobuf:"bytes,5,rep,name=rooms,proto3" json:"rooms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Allotment) Reset() {
 	*x = Allotment{}
-	mi := &file_isoline_v1_fleet_proto_msgTypes[2]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -117,7 +1019,7 @@ func (x *Allotment) String() string {
 func (*Allotment) ProtoMessage() {}
 
 func (x *Allotment) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_fleet_proto_msgTypes[2]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -130,19 +1032,126 @@ func (x *Allotment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Allotment.ProtoReflect.Descriptor instead.
 func (*Allotment) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{11}
 }
 
-// FleetSettings says which Karmada bindings Isoline schedules, and how.
-type FleetSettings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+func (x *Allotment) GetClusters() []*ClusterShare {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+func (x *Allotment) GetTerm() string {
+	if x != nil {
+		return x.Term
+	}
+	return ""
+}
+
+func (x *Allotment) GetRescheduleTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RescheduleTime
+	}
+	return nil
+}
+
+func (x *Allotment) GetFleetDigest() uint64 {
+	if x != nil {
+		return x.FleetDigest
+	}
+	return 0
+}
+
+func (x *Allotment) GetRooms() []*AllottedRoom {
+	if x != nil {
+		return x.Rooms
+	}
+	return nil
+}
+
+// AllottedRoom is room in one cluster for replicas that had no bound pod yet.
+type AllottedRoom struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Cluster  string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Replicas int32                  `protobuf:"varint,2,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// The free pod slots in the cluster's summary at the time. While the summary
+	// still says the same, it cannot have counted the new pods.
+	SummaryPods   int64 `protobuf:"varint,3,opt,name=summary_pods,json=summaryPods,proto3" json:"summary_pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *AllottedRoom) Reset() {
+	*x = AllottedRoom{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AllottedRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AllottedRoom) ProtoMessage() {}
+
+func (x *AllottedRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AllottedRoom.ProtoReflect.Descriptor instead.
+func (*AllottedRoom) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AllottedRoom) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *AllottedRoom) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *AllottedRoom) GetSummaryPods() int64 {
+	if x != nil {
+		return x.SummaryPods
+	}
+	return 0
+}
+
+// FleetSettings says which Karmada bindings Isoline schedules, and how.
+type FleetSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The spec.schedulerName of those bindings; "isoline" if empty.
+	SchedulerName string `protobuf:"bytes,1,opt,name=scheduler_name,json=schedulerName,proto3" json:"scheduler_name,omitempty"`
+	// Leaves divided replicas in a cluster that no longer matches their placement,
+	// until the binding is scheduled for another reason.
+	KeepUnmatched bool `protobuf:"varint,2,opt,name=keep_unmatched,json=keepUnmatched,proto3" json:"keep_unmatched,omitempty"`
+	// Lists selected clusters even if they get no replicas.
+	PropagateEmpty bool `protobuf:"varint,3,opt,name=propagate_empty,json=propagateEmpty,proto3" json:"propagate_empty,omitempty"`
+	// How long room is kept for pods that do not appear; five minutes if absent.
+	AllotmentTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=allotment_timeout,json=allotmentTimeout,proto3" json:"allotment_timeout,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
 func (x *FleetSettings) Reset() {
 	*x = FleetSettings{}
-	mi := &file_isoline_v1_fleet_proto_msgTypes[3]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -154,7 +1163,7 @@ func (x *FleetSettings) String() string {
 func (*FleetSettings) ProtoMessage() {}
 
 func (x *FleetSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_fleet_proto_msgTypes[3]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -167,19 +1176,52 @@ func (x *FleetSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetSettings.ProtoReflect.Descriptor instead.
 func (*FleetSettings) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *FleetSettings) GetSchedulerName() string {
+	if x != nil {
+		return x.SchedulerName
+	}
+	return ""
+}
+
+func (x *FleetSettings) GetKeepUnmatched() bool {
+	if x != nil {
+		return x.KeepUnmatched
+	}
+	return false
+}
+
+func (x *FleetSettings) GetPropagateEmpty() bool {
+	if x != nil {
+		return x.PropagateEmpty
+	}
+	return false
+}
+
+func (x *FleetSettings) GetAllotmentTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.AllotmentTimeout
+	}
+	return nil
 }
 
 // BindingWrite is a write to a Karmada binding.
 type BindingWrite struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Write:
+	//
+	//	*BindingWrite_Spec
+	//	*BindingWrite_Status
+	Write         isBindingWrite_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BindingWrite) Reset() {
 	*x = BindingWrite{}
-	mi := &file_isoline_v1_fleet_proto_msgTypes[4]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +1233,7 @@ func (x *BindingWrite) String() string {
 func (*BindingWrite) ProtoMessage() {}
 
 func (x *BindingWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_fleet_proto_msgTypes[4]
+	mi := &file_isoline_v1_fleet_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +1246,101 @@ func (x *BindingWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BindingWrite.ProtoReflect.Descriptor instead.
 func (*BindingWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{4}
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BindingWrite) GetWrite() isBindingWrite_Write {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *BindingWrite) GetSpec() *BindingSpecWrite {
+	if x != nil {
+		if x, ok := x.Write.(*BindingWrite_Spec); ok {
+			return x.Spec
+		}
+	}
+	return nil
+}
+
+func (x *BindingWrite) GetStatus() *BindingStatus {
+	if x != nil {
+		if x, ok := x.Write.(*BindingWrite_Status); ok {
+			return x.Status
+		}
+	}
+	return nil
+}
+
+type isBindingWrite_Write interface {
+	isBindingWrite_Write()
+}
+
+type BindingWrite_Spec struct {
+	Spec *BindingSpecWrite `protobuf:"bytes,1,opt,name=spec,proto3,oneof"`
+}
+
+type BindingWrite_Status struct {
+	Status *BindingStatus `protobuf:"bytes,2,opt,name=status,proto3,oneof"`
+}
+
+func (*BindingWrite_Spec) isBindingWrite_Write() {}
+
+func (*BindingWrite_Status) isBindingWrite_Write() {}
+
+// BindingSpecWrite replaces spec.clusters and the applied-placement annotation.
+type BindingSpecWrite struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Clusters      []*ClusterShare        `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	PlacementJson string                 `protobuf:"bytes,2,opt,name=placement_json,json=placementJson,proto3" json:"placement_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BindingSpecWrite) Reset() {
+	*x = BindingSpecWrite{}
+	mi := &file_isoline_v1_fleet_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindingSpecWrite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindingSpecWrite) ProtoMessage() {}
+
+func (x *BindingSpecWrite) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fleet_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindingSpecWrite.ProtoReflect.Descriptor instead.
+func (*BindingSpecWrite) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fleet_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BindingSpecWrite) GetClusters() []*ClusterShare {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+func (x *BindingSpecWrite) GetPlacementJson() string {
+	if x != nil {
+		return x.PlacementJson
+	}
+	return ""
 }
 
 var File_isoline_v1_fleet_proto protoreflect.FileDescriptor
@@ -212,12 +1348,119 @@ var File_isoline_v1_fleet_proto protoreflect.FileDescriptor
 const file_isoline_v1_fleet_proto_rawDesc = "" +
 	"\n" +
 	"\x16isoline/v1/fleet.proto\x12\n" +
-	"isoline.v1\"\x0f\n" +
-	"\rMemberCluster\"\t\n" +
-	"\aBinding\"\v\n" +
-	"\tAllotment\"\x0f\n" +
-	"\rFleetSettings\"\x0e\n" +
-	"\fBindingWriteB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/selector.proto\"\x8a\x02\n" +
+	"\rMemberCluster\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x16\n" +
+	"\x06region\x18\x02 \x01(\tR\x06region\x12\x14\n" +
+	"\x05zones\x18\x03 \x03(\tR\x05zones\x12)\n" +
+	"\x06taints\x18\x04 \x03(\v2\x11.isoline.v1.TaintR\x06taints\x12\x12\n" +
+	"\x04apis\x18\x05 \x03(\tR\x04apis\x127\n" +
+	"\x04free\x18\x06 \x03(\v2#.isoline.v1.MemberCluster.FreeEntryR\x04free\x1a7\n" +
+	"\tFreeEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xfc\x06\n" +
+	"\aBinding\x12%\n" +
+	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x125\n" +
+	"\bresource\x18\x02 \x01(\v2\x19.isoline.v1.BoundResourceR\bresource\x12\x1a\n" +
+	"\breplicas\x18\x03 \x01(\x05R\breplicas\x12-\n" +
+	"\areplica\x18\x04 \x01(\v2\x13.isoline.v1.PodSpecR\areplica\x12\x1e\n" +
+	"\n" +
+	"components\x18\x05 \x01(\rR\n" +
+	"components\x124\n" +
+	"\bclusters\x18\x06 \x03(\v2\x18.isoline.v1.ClusterShareR\bclusters\x12:\n" +
+	"\tplacement\x18\a \x01(\v2\x1c.isoline.v1.BindingPlacementR\tplacement\x12%\n" +
+	"\x0eplacement_json\x18\b \x01(\tR\rplacementJson\x12I\n" +
+	"\x11applied_placement\x18\t \x01(\v2\x1c.isoline.v1.BindingPlacementR\x10appliedPlacement\x12@\n" +
+	"\x1capplied_placement_unreadable\x18\n" +
+	" \x01(\bR\x1aappliedPlacementUnreadable\x12)\n" +
+	"\x10evicted_clusters\x18\v \x03(\tR\x0fevictedClusters\x12C\n" +
+	"\x0freschedule_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x0erescheduleTime\x12\x1c\n" +
+	"\tsuspended\x18\r \x01(\bR\tsuspended\x12\x1a\n" +
+	"\bpriority\x18\x0e \x01(\x05R\bpriority\x121\n" +
+	"\x06status\x18\x0f \x01(\v2\x19.isoline.v1.BindingStatusR\x06status\x12M\n" +
+	"\x0eready_replicas\x18\x10 \x03(\v2&.isoline.v1.Binding.ReadyReplicasEntryR\rreadyReplicas\x12\x14\n" +
+	"\x05fault\x18\x11 \x01(\tR\x05fault\x1a@\n" +
+	"\x12ReadyReplicasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x88\x01\n" +
+	"\rBoundResource\x12\x1f\n" +
+	"\vapi_version\x18\x01 \x01(\tR\n" +
+	"apiVersion\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x04 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x05 \x01(\tR\x03uid\"D\n" +
+	"\fClusterShare\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
+	"\breplicas\x18\x02 \x01(\x05R\breplicas\"\xdf\x02\n" +
+	"\x10BindingPlacement\x127\n" +
+	"\baffinity\x18\x01 \x01(\v2\x1b.isoline.v1.ClusterAffinityR\baffinity\x125\n" +
+	"\x05terms\x18\x02 \x03(\v2\x1f.isoline.v1.ClusterAffinityTermR\x05terms\x128\n" +
+	"\vtolerations\x18\x03 \x03(\v2\x16.isoline.v1.TolerationR\vtolerations\x123\n" +
+	"\aspreads\x18\x04 \x03(\v2\x19.isoline.v1.ClusterSpreadR\aspreads\x127\n" +
+	"\bstrategy\x18\x05 \x01(\x0e2\x1b.isoline.v1.ReplicaStrategyR\bstrategy\x123\n" +
+	"\aweights\x18\x06 \x03(\v2\x19.isoline.v1.ClusterWeightR\aweights\"\xb2\x01\n" +
+	"\x0fClusterAffinity\x121\n" +
+	"\x06labels\x18\x01 \x01(\v2\x19.isoline.v1.LabelSelectorR\x06labels\x12/\n" +
+	"\x06fields\x18\x02 \x03(\v2\x17.isoline.v1.RequirementR\x06fields\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\tR\x05names\x12%\n" +
+	"\x0eexcluded_names\x18\x04 \x03(\tR\rexcludedNames\"\x9b\x01\n" +
+	"\x13ClusterAffinityTerm\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
+	"\baffinity\x18\x02 \x01(\v2\x1b.isoline.v1.ClusterAffinityR\baffinity\x127\n" +
+	"\boverflow\x18\x03 \x03(\v2\x1b.isoline.v1.ClusterAffinityR\boverflow\"y\n" +
+	"\rClusterSpread\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x14\n" +
+	"\x05label\x18\x02 \x01(\tR\x05label\x12\x1d\n" +
+	"\n" +
+	"min_groups\x18\x03 \x01(\x03R\tminGroups\x12\x1d\n" +
+	"\n" +
+	"max_groups\x18\x04 \x01(\x03R\tmaxGroups\"`\n" +
+	"\rClusterWeight\x127\n" +
+	"\baffinity\x18\x01 \x01(\v2\x1b.isoline.v1.ClusterAffinityR\baffinity\x12\x16\n" +
+	"\x06weight\x18\x02 \x01(\x03R\x06weight\"\xd3\x01\n" +
+	"\rBindingStatus\x12<\n" +
+	"\n" +
+	"conditions\x18\x01 \x03(\v2\x1c.isoline.v1.BindingConditionR\n" +
+	"conditions\x12/\n" +
+	"\x13observed_generation\x18\x02 \x01(\x03R\x12observedGeneration\x12\x12\n" +
+	"\x04term\x18\x03 \x01(\tR\x04term\x12?\n" +
+	"\rschedule_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fscheduleTime\"\xe6\x01\n" +
+	"\x10BindingCondition\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
+	"\x06status\x18\x02 \x01(\tR\x06status\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12/\n" +
+	"\x13observed_generation\x18\x05 \x01(\x03R\x12observedGeneration\x12C\n" +
+	"\x0ftransition_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0etransitionTime\"\xed\x01\n" +
+	"\tAllotment\x124\n" +
+	"\bclusters\x18\x01 \x03(\v2\x18.isoline.v1.ClusterShareR\bclusters\x12\x12\n" +
+	"\x04term\x18\x02 \x01(\tR\x04term\x12C\n" +
+	"\x0freschedule_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x0erescheduleTime\x12!\n" +
+	"\ffleet_digest\x18\x04 \x01(\x06R\vfleetDigest\x12.\n" +
+	"\x05rooms\x18\x05 \x03(\v2\x18.isoline.v1.AllottedRoomR\x05rooms\"g\n" +
+	"\fAllottedRoom\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
+	"\breplicas\x18\x02 \x01(\x05R\breplicas\x12!\n" +
+	"\fsummary_pods\x18\x03 \x01(\x03R\vsummaryPods\"\xce\x01\n" +
+	"\rFleetSettings\x12%\n" +
+	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12%\n" +
+	"\x0ekeep_unmatched\x18\x02 \x01(\bR\rkeepUnmatched\x12'\n" +
+	"\x0fpropagate_empty\x18\x03 \x01(\bR\x0epropagateEmpty\x12F\n" +
+	"\x11allotment_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x10allotmentTimeout\"\x80\x01\n" +
+	"\fBindingWrite\x122\n" +
+	"\x04spec\x18\x01 \x01(\v2\x1c.isoline.v1.BindingSpecWriteH\x00R\x04spec\x123\n" +
+	"\x06status\x18\x02 \x01(\v2\x19.isoline.v1.BindingStatusH\x00R\x06statusB\a\n" +
+	"\x05write\"o\n" +
+	"\x10BindingSpecWrite\x124\n" +
+	"\bclusters\x18\x01 \x03(\v2\x18.isoline.v1.ClusterShareR\bclusters\x12%\n" +
+	"\x0eplacement_json\x18\x02 \x01(\tR\rplacementJson*\xb0\x01\n" +
+	"\x0fReplicaStrategy\x12 \n" +
+	"\x1cREPLICA_STRATEGY_UNSPECIFIED\x10\x00\x12\x1f\n" +
+	"\x1bREPLICA_STRATEGY_DUPLICATED\x10\x01\x12\x1f\n" +
+	"\x1bREPLICA_STRATEGY_AGGREGATED\x10\x02\x12\x1b\n" +
+	"\x17REPLICA_STRATEGY_STATIC\x10\x03\x12\x1c\n" +
+	"\x18REPLICA_STRATEGY_DYNAMIC\x10\x04B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_fleet_proto_rawDescOnce sync.Once
@@ -231,20 +1474,73 @@ func file_isoline_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_fleet_proto_rawDescData
 }
 
-var file_isoline_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_isoline_v1_fleet_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_isoline_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_isoline_v1_fleet_proto_goTypes = []any{
-	(*MemberCluster)(nil), // 0: isoline.v1.MemberCluster
-	(*Binding)(nil),       // 1: isoline.v1.Binding
-	(*Allotment)(nil),     // 2: isoline.v1.Allotment
-	(*FleetSettings)(nil), // 3: isoline.v1.FleetSettings
-	(*BindingWrite)(nil),  // 4: isoline.v1.BindingWrite
+	(ReplicaStrategy)(0),          // 0: isoline.v1.ReplicaStrategy
+	(*MemberCluster)(nil),         // 1: isoline.v1.MemberCluster
+	(*Binding)(nil),               // 2: isoline.v1.Binding
+	(*BoundResource)(nil),         // 3: isoline.v1.BoundResource
+	(*ClusterShare)(nil),          // 4: isoline.v1.ClusterShare
+	(*BindingPlacement)(nil),      // 5: isoline.v1.BindingPlacement
+	(*ClusterAffinity)(nil),       // 6: isoline.v1.ClusterAffinity
+	(*ClusterAffinityTerm)(nil),   // 7: isoline.v1.ClusterAffinityTerm
+	(*ClusterSpread)(nil),         // 8: isoline.v1.ClusterSpread
+	(*ClusterWeight)(nil),         // 9: isoline.v1.ClusterWeight
+	(*BindingStatus)(nil),         // 10: isoline.v1.BindingStatus
+	(*BindingCondition)(nil),      // 11: isoline.v1.BindingCondition
+	(*Allotment)(nil),             // 12: isoline.v1.Allotment
+	(*AllottedRoom)(nil),          // 13: isoline.v1.AllottedRoom
+	(*FleetSettings)(nil),         // 14: isoline.v1.FleetSettings
+	(*BindingWrite)(nil),          // 15: isoline.v1.BindingWrite
+	(*BindingSpecWrite)(nil),      // 16: isoline.v1.BindingSpecWrite
+	nil,                           // 17: isoline.v1.MemberCluster.FreeEntry
+	nil,                           // 18: isoline.v1.Binding.ReadyReplicasEntry
+	(*Taint)(nil),                 // 19: isoline.v1.Taint
+	(*PodSpec)(nil),               // 20: isoline.v1.PodSpec
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Toleration)(nil),            // 22: isoline.v1.Toleration
+	(*LabelSelector)(nil),         // 23: isoline.v1.LabelSelector
+	(*Requirement)(nil),           // 24: isoline.v1.Requirement
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
 }
 var file_isoline_v1_fleet_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	19, // 0: isoline.v1.MemberCluster.taints:type_name -> isoline.v1.Taint
+	17, // 1: isoline.v1.MemberCluster.free:type_name -> isoline.v1.MemberCluster.FreeEntry
+	3,  // 2: isoline.v1.Binding.resource:type_name -> isoline.v1.BoundResource
+	20, // 3: isoline.v1.Binding.replica:type_name -> isoline.v1.PodSpec
+	4,  // 4: isoline.v1.Binding.clusters:type_name -> isoline.v1.ClusterShare
+	5,  // 5: isoline.v1.Binding.placement:type_name -> isoline.v1.BindingPlacement
+	5,  // 6: isoline.v1.Binding.applied_placement:type_name -> isoline.v1.BindingPlacement
+	21, // 7: isoline.v1.Binding.reschedule_time:type_name -> google.protobuf.Timestamp
+	10, // 8: isoline.v1.Binding.status:type_name -> isoline.v1.BindingStatus
+	18, // 9: isoline.v1.Binding.ready_replicas:type_name -> isoline.v1.Binding.ReadyReplicasEntry
+	6,  // 10: isoline.v1.BindingPlacement.affinity:type_name -> isoline.v1.ClusterAffinity
+	7,  // 11: isoline.v1.BindingPlacement.terms:type_name -> isoline.v1.ClusterAffinityTerm
+	22, // 12: isoline.v1.BindingPlacement.tolerations:type_name -> isoline.v1.Toleration
+	8,  // 13: isoline.v1.BindingPlacement.spreads:type_name -> isoline.v1.ClusterSpread
+	0,  // 14: isoline.v1.BindingPlacement.strategy:type_name -> isoline.v1.ReplicaStrategy
+	9,  // 15: isoline.v1.BindingPlacement.weights:type_name -> isoline.v1.ClusterWeight
+	23, // 16: isoline.v1.ClusterAffinity.labels:type_name -> isoline.v1.LabelSelector
+	24, // 17: isoline.v1.ClusterAffinity.fields:type_name -> isoline.v1.Requirement
+	6,  // 18: isoline.v1.ClusterAffinityTerm.affinity:type_name -> isoline.v1.ClusterAffinity
+	6,  // 19: isoline.v1.ClusterAffinityTerm.overflow:type_name -> isoline.v1.ClusterAffinity
+	6,  // 20: isoline.v1.ClusterWeight.affinity:type_name -> isoline.v1.ClusterAffinity
+	11, // 21: isoline.v1.BindingStatus.conditions:type_name -> isoline.v1.BindingCondition
+	21, // 22: isoline.v1.BindingStatus.schedule_time:type_name -> google.protobuf.Timestamp
+	21, // 23: isoline.v1.BindingCondition.transition_time:type_name -> google.protobuf.Timestamp
+	4,  // 24: isoline.v1.Allotment.clusters:type_name -> isoline.v1.ClusterShare
+	21, // 25: isoline.v1.Allotment.reschedule_time:type_name -> google.protobuf.Timestamp
+	13, // 26: isoline.v1.Allotment.rooms:type_name -> isoline.v1.AllottedRoom
+	25, // 27: isoline.v1.FleetSettings.allotment_timeout:type_name -> google.protobuf.Duration
+	16, // 28: isoline.v1.BindingWrite.spec:type_name -> isoline.v1.BindingSpecWrite
+	10, // 29: isoline.v1.BindingWrite.status:type_name -> isoline.v1.BindingStatus
+	4,  // 30: isoline.v1.BindingSpecWrite.clusters:type_name -> isoline.v1.ClusterShare
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fleet_proto_init() }
@@ -252,18 +1548,26 @@ func file_isoline_v1_fleet_proto_init() {
 	if File_isoline_v1_fleet_proto != nil {
 		return
 	}
+	file_isoline_v1_node_proto_init()
+	file_isoline_v1_pod_proto_init()
+	file_isoline_v1_selector_proto_init()
+	file_isoline_v1_fleet_proto_msgTypes[14].OneofWrappers = []any{
+		(*BindingWrite_Spec)(nil),
+		(*BindingWrite_Status)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_fleet_proto_rawDesc), len(file_isoline_v1_fleet_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   5,
+			NumEnums:      1,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_isoline_v1_fleet_proto_goTypes,
 		DependencyIndexes: file_isoline_v1_fleet_proto_depIdxs,
+		EnumInfos:         file_isoline_v1_fleet_proto_enumTypes,
 		MessageInfos:      file_isoline_v1_fleet_proto_msgTypes,
 	}.Build()
 	File_isoline_v1_fleet_proto = out.File
