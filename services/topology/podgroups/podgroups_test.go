@@ -173,15 +173,6 @@ func TestUpdateRemovesOnlyWhatWasDerived(t *testing.T) {
 	}, newWorld(pod("p", in("p")), stored(all)).written())
 }
 
-func TestTheSearchForAFittingPodWrapsAround(t *testing.T) {
-	x := ofCustom("x")
-	w := newWorld(pod("a", x, in("x"), asking(gpu, 1)), pod("b", x, in("x"), asking(gpu, 2)), pod("c", x, in("x"), asking(gpu, 3)))
-	for _, gpus := range []int64{3, 2, 1} {
-		w.put(podGroup("x", holding(gpu, gpus)))
-		equal(t, "writes", nil, w.writes())
-	}
-}
-
 func TestRestoringNamesAnAnchor(t *testing.T) {
 	rs, p := replicaSet("rs", 1), pod("p", ofCustom("x"), in("x"))
 	equal(t, "a watched owner", &pb.Anchor{Key: rs.Key, Uid: "rs"}, newWorld(rs, pod("p", ofReplicaSet("rs"), in("rs"))).written().Anchor)

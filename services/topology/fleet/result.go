@@ -1,0 +1,207 @@
+// Package fleet schedules Karmada's bindings, as a result of the cluster that is
+// Karmada's API server.
+//
+// A choice of clusters takes three steps, each derived once the one before is
+// observed: it is recorded as an allotment, written to the binding's spec, and
+// reported in its status. The status comes last so that it can name the
+// generation that the spec write raised. The allotment stays until the pods
+// appear, and its room counts as spent for every other binding.
+package fleet
+
+import (
+	"cmp"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+const (
+	defaultSchedulerName    = "isoline"
+	defaultAllotmentTimeout = 5 * time.Minute
+	// reviewInterval is the least time between two reviews of the room in the
+	// members, whose pods may change many times a second.
+	reviewInterval = 500 * time.Millisecond
+)
+
+var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING}
+
+// Result is the [plan.Result] for bindings. A binding that is placed is looked at
+// again only if it changes, or a Cluster does in more than its summary.
+type Result struct {
+	// clusters is the member clusters by name, and digest covers all of them but their room.
+	clusters []*pb.Fact
+	digest   uint64
+	// peers is the watched members as last seen.
+	peers map[string]plan.Peer
+
+	// proposed is the bindings whose allotment is asked for but not recorded.
+	proposed sets.Set[fact.Key]
+	waiting  waitingList
+
+	// roomChanged is true if room may have changed since the last review.
+	roomChanged bool
+	lastReview  time.Time
+	// expiry is when the next allotment times out, or earlier; zero if none will.
+	expiry time.Time
+}
+
+// New returns the result for a cluster with no facts.
+func New() *Result {
+	return &Result{proposed: sets.New[fact.Key](), waiting: newWaitingList()}
+}
+
+// Needs implements [plan.Result]. A stale member holds up nothing: it has no room.
+func (*Result) Needs() []pb.Kind {
+	return append([]pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_MEMBER_CLUSTER}, bindingKinds...)
+}
+
+// Update implements [plan.Result].
+func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+	dirty, contested := r.absorb(in)
+	p := newPass(r, in)
+	if !r.expiry.IsZero() && !in.Now.Before(r.expiry) {
+		r.roomChanged, contested = true, true
+	}
+	// A binding that may want room must not get it ahead of those that wait.
+	review := r.roomChanged && (contested || !in.Now.Before(r.lastReview.Add(reviewInterval)))
+	if review {
+		r.review(p, dirty)
+	}
+	// Proposals stand on one another, so they are made again together.
+	if review || len(dirty) > 0 {
+		maps.Copy(dirty, r.proposed)
+	}
+	for _, key := range inTurn(in.State, dirty) {
+		r.waiting.remove(key)
+		r.proposed.Delete(key)
+		out.File(key.String(), p.derive(key))
+	}
+
+	busy := len(r.proposed)+len(r.waiting.shapes)+in.State.Count(pb.Kind_KIND_ALLOTMENT) > 0
+	if r.roomChanged && busy {
+		return earliest(r.expiry, r.lastReview.Add(reviewInterval))
+	}
+	return r.expiry
+}
+
+// absorb takes note of what has changed, and returns the bindings that it bears
+// on directly. Contested is true if one of them may now want room.
+func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested bool) {
+	dirty = sets.New[fact.Key]()
+	fleetChanged := false
+	for _, change := range in.Changes {
+		switch key := change.Key; key.Kind {
+		case pb.Kind_KIND_MEMBER_CLUSTER, pb.Kind_KIND_SETTINGS:
+			fleetChanged = true
+		case pb.Kind_KIND_FRESHNESS:
+			fleetChanged = fleetChanged || key == fact.FreshnessKey(pb.Kind_KIND_MEMBER_CLUSTER)
+		case pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING:
+			dirty.Insert(key)
+			contested = contested || change.New.GetGeneration() != change.Old.GetGeneration()
+			r.roomChanged = r.roomChanged || r.proposed.Has(key) || in.State.Get(allotmentKey(key)) != nil
+		case pb.Kind_KIND_ALLOTMENT:
+			dirty.Insert(bindingKey(key))
+			r.roomChanged = true
+		case pb.Kind_KIND_FAILURE:
+			if target := fact.FromProto(cmp.Or(change.New, change.Old).GetFailure().GetTarget()); slices.Contains(bindingKinds, target.Kind) {
+				dirty.Insert(target)
+			}
+		}
+	}
+
+	if fleetChanged {
+		r.clusters, r.roomChanged = slices.Collect(in.State.All(pb.Kind_KIND_MEMBER_CLUSTER)), true
+		if digest := fleetDigest(in.State); digest != r.digest {
+			r.digest, contested = digest, true
+			for _, kind := range bindingKinds {
+				for binding := range in.State.All(kind) {
+					dirty.Insert(fact.KeyOf(binding))
+				}
+			}
+		}
+	}
+
+	peers := map[string]plan.Peer{}
+	for _, peer := range in.Peers {
+		if in.State.Get(memberKey(peer.State.Cluster)) != nil {
+			peers[peer.State.Cluster] = peer
+		}
+	}
+	same := func(a, b plan.Peer) bool { return a.State == b.State && a.Watched == b.Watched }
+	r.roomChanged = r.roomChanged || !maps.EqualFunc(peers, r.peers, same)
+	r.peers = peers
+	return dirty, contested
+}
+
+// review adds the bindings whose allotments have run out, and those that wait
+// for room of which there is now more.
+func (r *Result) review(p *pass, dirty sets.Set[fact.Key]) {
+	r.roomChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
+	for record := range p.state.All(pb.Kind_KIND_ALLOTMENT) {
+		key := bindingKey(fact.KeyOf(record))
+		if a := p.allotment(key); a.expired || len(p.outstanding(a)) == 0 {
+			dirty.Insert(key)
+		}
+		if expiry := p.expiry(record); expiry.After(p.now) {
+			r.expiry = earliest(r.expiry, expiry)
+		}
+	}
+	r.waiting.wake(p.room, dirty)
+}
+
+// fleetDigest covers all that bears on every binding.
+func fleetDigest(state *model.State) uint64 {
+	hash := xxhash.New()
+	add := func(f *pb.Fact) {
+		_, digest, _ := fact.Encode(f)                                // a fact that was decoded can be encoded
+		_, _ = hash.Write(binary.BigEndian.AppendUint64(nil, digest)) // never fails
+	}
+	add(&pb.Fact{Body: &pb.Fact_Settings{Settings: &pb.Settings{Fleet: state.Settings().GetFleet()}}})
+	if state.Absent(pb.Kind_KIND_MEMBER_CLUSTER) {
+		return ^hash.Sum64()
+	}
+	for f := range state.All(pb.Kind_KIND_MEMBER_CLUSTER) {
+		c := f.GetMemberCluster()
+		add(&pb.Fact{
+			Key: f.Key, Labels: f.Labels, DeleteTime: f.DeleteTime, Malformed: f.Malformed,
+			Body: &pb.Fact_MemberCluster{MemberCluster: &pb.MemberCluster{
+				Provider: c.GetProvider(), Region: c.GetRegion(), Zones: c.GetZones(), Taints: c.GetTaints(), Apis: c.GetApis(),
+			}},
+		})
+	}
+	return hash.Sum64()
+}
+
+// inTurn orders bindings by priority, then by age.
+func inTurn(state *model.State, keys sets.Set[fact.Key]) []fact.Key {
+	bindings := make(map[fact.Key]*pb.Fact, len(keys))
+	for key := range keys {
+		bindings[key] = state.Get(key)
+	}
+	return slices.SortedFunc(maps.Keys(keys), func(a, b fact.Key) int {
+		x, y := bindings[a], bindings[b]
+		return cmp.Or(
+			cmp.Compare(y.GetBinding().GetPriority(), x.GetBinding().GetPriority()),
+			cmp.Compare(x.GetCreateTime().GetSeconds(), y.GetCreateTime().GetSeconds()),
+			a.Compare(b),
+		)
+	})
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func memberKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_MEMBER_CLUSTER, Name: name} }
