@@ -50,7 +50,7 @@ var _ = addScene(scene{
 	},
 	hints: func(*demo) []hint {
 		return []hint{
-			{"Delete the PodGroup of a Deployment for Volcano: it comes back", "kubectl delete podgroups --all\nkubectl get podgroups"},
+			{"Delete the PodGroup of a Deployment for Volcano: it comes back", "kubectl delete podgroups --all\nkubectl get podgroups --watch"},
 			{
 				"Ask for a gang larger than the Deployment: the group follows, with a warning",
 				"kubectl annotate deployment finetune --overwrite scheduling.volcano.sh/group-min-member=6\nkubectl get podgroups\nisoline status",

@@ -487,10 +487,7 @@ type PutPodGroup struct {
 	Annotations map[string]string `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Spec        *PodGroupSpec     `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Set only on creation.
-	Owners []*PodGroupOwner `protobuf:"bytes,4,rep,name=owners,proto3" json:"owners,omitempty"`
-	// Set when a deleted group is restored. The writer first checks that this
-	// object is not being deleted too, which its watch may not have shown yet.
-	Anchor        *Anchor `protobuf:"bytes,5,opt,name=anchor,proto3" json:"anchor,omitempty"`
+	Owners        []*PodGroupOwner `protobuf:"bytes,4,rep,name=owners,proto3" json:"owners,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -549,13 +546,6 @@ func (x *PutPodGroup) GetSpec() *PodGroupSpec {
 func (x *PutPodGroup) GetOwners() []*PodGroupOwner {
 	if x != nil {
 		return x.Owners
-	}
-	return nil
-}
-
-func (x *PutPodGroup) GetAnchor() *Anchor {
-	if x != nil {
-		return x.Anchor
 	}
 	return nil
 }
@@ -645,65 +635,12 @@ func (x *PodGroupOwner) GetBlockOwnerDeletion() bool {
 	return false
 }
 
-// Anchor is the object for whose sake a PodGroup is restored.
-type Anchor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Uid           string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Anchor) Reset() {
-	*x = Anchor{}
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[8]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Anchor) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Anchor) ProtoMessage() {}
-
-func (x *Anchor) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_podgroup_proto_msgTypes[8]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Anchor.ProtoReflect.Descriptor instead.
-func (*Anchor) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_podgroup_proto_rawDescGZIP(), []int{8}
-}
-
-func (x *Anchor) GetKey() *Key {
-	if x != nil {
-		return x.Key
-	}
-	return nil
-}
-
-func (x *Anchor) GetUid() string {
-	if x != nil {
-		return x.Uid
-	}
-	return ""
-}
-
 var File_isoline_v1_podgroup_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_podgroup_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/podgroup.proto\x12\n" +
-	"isoline.v1\x1a\x14isoline/v1/key.proto\"n\n" +
+	"isoline.v1\"n\n" +
 	"\bPodGroup\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.isoline.v1.PodGroupSpecR\x04spec\x124\n" +
 	"\aderived\x18\x02 \x01(\v2\x1a.isoline.v1.PodGroupFieldsR\aderived\"\xcd\x02\n" +
@@ -741,13 +678,12 @@ const file_isoline_v1_podgroup_proto_rawDesc = "" +
 	"\rPodGroupWrite\x12+\n" +
 	"\x03put\x18\x01 \x01(\v2\x17.isoline.v1.PutPodGroupH\x00R\x03put\x12\x14\n" +
 	"\x04join\x18\x02 \x01(\tH\x00R\x04joinB\a\n" +
-	"\x05write\"\x9e\x03\n" +
+	"\x05write\"\xf2\x02\n" +
 	"\vPutPodGroup\x12;\n" +
 	"\x06labels\x18\x01 \x03(\v2#.isoline.v1.PutPodGroup.LabelsEntryR\x06labels\x12J\n" +
 	"\vannotations\x18\x02 \x03(\v2(.isoline.v1.PutPodGroup.AnnotationsEntryR\vannotations\x12,\n" +
 	"\x04spec\x18\x03 \x01(\v2\x18.isoline.v1.PodGroupSpecR\x04spec\x121\n" +
-	"\x06owners\x18\x04 \x03(\v2\x19.isoline.v1.PodGroupOwnerR\x06owners\x12*\n" +
-	"\x06anchor\x18\x05 \x01(\v2\x12.isoline.v1.AnchorR\x06anchor\x1a9\n" +
+	"\x06owners\x18\x04 \x03(\v2\x19.isoline.v1.PodGroupOwnerR\x06owners\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -765,10 +701,7 @@ const file_isoline_v1_podgroup_proto_rawDesc = "" +
 	"controller\x88\x01\x01\x125\n" +
 	"\x14block_owner_deletion\x18\x06 \x01(\bH\x01R\x12blockOwnerDeletion\x88\x01\x01B\r\n" +
 	"\v_controllerB\x17\n" +
-	"\x15_block_owner_deletion\"=\n" +
-	"\x06Anchor\x12!\n" +
-	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyR\x03key\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\tR\x03uidB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\x15_block_owner_deletionB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_podgroup_proto_rawDescOnce sync.Once
@@ -782,7 +715,7 @@ func file_isoline_v1_podgroup_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_podgroup_proto_rawDescData
 }
 
-var file_isoline_v1_podgroup_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_isoline_v1_podgroup_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_isoline_v1_podgroup_proto_goTypes = []any{
 	(*PodGroup)(nil),         // 0: isoline.v1.PodGroup
 	(*PodGroupSpec)(nil),     // 1: isoline.v1.PodGroupSpec
@@ -792,29 +725,25 @@ var file_isoline_v1_podgroup_proto_goTypes = []any{
 	(*PodGroupWrite)(nil),    // 5: isoline.v1.PodGroupWrite
 	(*PutPodGroup)(nil),      // 6: isoline.v1.PutPodGroup
 	(*PodGroupOwner)(nil),    // 7: isoline.v1.PodGroupOwner
-	(*Anchor)(nil),           // 8: isoline.v1.Anchor
-	nil,                      // 9: isoline.v1.PodGroupSpec.MinResourcesEntry
-	nil,                      // 10: isoline.v1.PutPodGroup.LabelsEntry
-	nil,                      // 11: isoline.v1.PutPodGroup.AnnotationsEntry
-	(*Key)(nil),              // 12: isoline.v1.Key
+	nil,                      // 8: isoline.v1.PodGroupSpec.MinResourcesEntry
+	nil,                      // 9: isoline.v1.PutPodGroup.LabelsEntry
+	nil,                      // 10: isoline.v1.PutPodGroup.AnnotationsEntry
 }
 var file_isoline_v1_podgroup_proto_depIdxs = []int32{
 	1,  // 0: isoline.v1.PodGroup.spec:type_name -> isoline.v1.PodGroupSpec
 	3,  // 1: isoline.v1.PodGroup.derived:type_name -> isoline.v1.PodGroupFields
-	9,  // 2: isoline.v1.PodGroupSpec.min_resources:type_name -> isoline.v1.PodGroupSpec.MinResourcesEntry
+	8,  // 2: isoline.v1.PodGroupSpec.min_resources:type_name -> isoline.v1.PodGroupSpec.MinResourcesEntry
 	2,  // 3: isoline.v1.PodGroupSpec.network_topology:type_name -> isoline.v1.NetworkTopology
 	6,  // 4: isoline.v1.PodGroupWrite.put:type_name -> isoline.v1.PutPodGroup
-	10, // 5: isoline.v1.PutPodGroup.labels:type_name -> isoline.v1.PutPodGroup.LabelsEntry
-	11, // 6: isoline.v1.PutPodGroup.annotations:type_name -> isoline.v1.PutPodGroup.AnnotationsEntry
+	9,  // 5: isoline.v1.PutPodGroup.labels:type_name -> isoline.v1.PutPodGroup.LabelsEntry
+	10, // 6: isoline.v1.PutPodGroup.annotations:type_name -> isoline.v1.PutPodGroup.AnnotationsEntry
 	1,  // 7: isoline.v1.PutPodGroup.spec:type_name -> isoline.v1.PodGroupSpec
 	7,  // 8: isoline.v1.PutPodGroup.owners:type_name -> isoline.v1.PodGroupOwner
-	8,  // 9: isoline.v1.PutPodGroup.anchor:type_name -> isoline.v1.Anchor
-	12, // 10: isoline.v1.Anchor.key:type_name -> isoline.v1.Key
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_podgroup_proto_init() }
@@ -822,7 +751,6 @@ func file_isoline_v1_podgroup_proto_init() {
 	if File_isoline_v1_podgroup_proto != nil {
 		return
 	}
-	file_isoline_v1_key_proto_init()
 	file_isoline_v1_podgroup_proto_msgTypes[2].OneofWrappers = []any{}
 	file_isoline_v1_podgroup_proto_msgTypes[5].OneofWrappers = []any{
 		(*PodGroupWrite_Put)(nil),
@@ -835,7 +763,7 @@ func file_isoline_v1_podgroup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_podgroup_proto_rawDesc), len(file_isoline_v1_podgroup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

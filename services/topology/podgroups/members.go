@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -117,6 +118,8 @@ type group struct {
 	outside map[string]*pb.Fact // by name
 	unbound int
 	door    door
+	// due is when the group may be restored; zero unless it is missed.
+	due time.Time
 	// witness is the pod that the group last fitted. The search for one that fits
 	// resumes there, which saves time and decides nothing.
 	witness member

@@ -27,10 +27,17 @@ type result struct {
 	groups map[groupID]*group // those that have members
 	// dependents counts, by an owner's UID, the members of each group that refer to it.
 	dependents map[string]map[groupID]int
+	// alarms is the restorations that were not yet due at the last update, earliest first.
+	alarms []alarm
 
 	// What the current update must file again. A pod that needs no write maps to nil.
 	dirtyGroups map[groupID]struct{}
 	dirtyPods   map[fact.Key]*pb.Fact
+}
+
+type alarm struct {
+	id  groupID
+	due time.Time
 }
 
 // New returns the result that keeps PodGroups.
@@ -56,9 +63,13 @@ func (r *result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	}
 	r.settings, r.absent = settings, absent
 
+	for ; len(r.alarms) > 0 && !in.Now.Before(r.alarms[0].due); r.alarms = r.alarms[1:] {
+		r.dirtyGroups[r.alarms[0].id] = struct{}{}
+	}
+
 	c := cluster{in.State, settings}
 	for id := range r.dirtyGroups {
-		r.fileGroup(c, id, out)
+		r.fileGroup(c, id, in.Now, out)
 	}
 	for key, pod := range r.dirtyPods {
 		var output plan.Output
@@ -69,6 +80,9 @@ func (r *result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 		out.File(key.String(), output)
 	}
 	out.File(crdSubject, c.checkCRD(len(r.groups) > 0))
+	if len(r.alarms) > 0 {
+		return r.alarms[0].due
+	}
 	return time.Time{}
 }
 
@@ -160,7 +174,7 @@ func (r *result) restart(state *model.State, settings *pb.PodGroupSettings) {
 	}
 }
 
-func (r *result) fileGroup(c cluster, id groupID, out *plan.Sheet) {
+func (r *result) fileGroup(c cluster, id groupID, now time.Time, out *plan.Sheet) {
 	g := r.groups[id]
 	if g == nil || g.members.Len() == 0 {
 		delete(r.groups, id)
@@ -168,6 +182,13 @@ func (r *result) fileGroup(c cluster, id groupID, out *plan.Sheet) {
 		return
 	}
 	v := c.judge(id, g.roster(c))
+	if !v.restores {
+		g.due = time.Time{}
+	} else if g.due.IsZero() {
+		g.due = now.Add(restoreDelay)
+		r.alarms = append(r.alarms, alarm{id, g.due})
+	}
+	v.delay(now, g.due)
 	out.File(id.key().String(), v.Output)
 	_, g.witness = place(c.settings, v.witness)
 	if g.door != v.door {

@@ -145,6 +145,7 @@ func TestWrites(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(c.facts...)
+			w.sleep()
 			equal(t, "writes", c.want, w.writes())
 			equal(t, "risks", nil, slices.Collect(w.sheet.Page().Risks()))
 		})
@@ -173,11 +174,21 @@ func TestUpdateRemovesOnlyWhatWasDerived(t *testing.T) {
 	}, newWorld(pod("p", in("p")), stored(all)).written())
 }
 
-func TestRestoringNamesAnAnchor(t *testing.T) {
-	rs, p := replicaSet("rs", 1), pod("p", ofCustom("x"), in("x"))
-	equal(t, "a watched owner", &pb.Anchor{Key: rs.Key, Uid: "rs"}, newWorld(rs, pod("p", ofReplicaSet("rs"), in("rs"))).written().Anchor)
-	equal(t, "a custom owner", &pb.Anchor{Key: p.Key, Uid: "p"}, newWorld(p).written().Anchor)
-	equal(t, "a first creation", nil, newWorld(pod("p")).written().Anchor)
+func TestRestoringWaitsForTheOwnersWatch(t *testing.T) {
+	rs, group := replicaSet("rs", 1), podGroup("rs")
+	w := newWorld(rs, pod("p", ofReplicaSet("rs"), in("rs")), group)
+	for range 2 {
+		w.apply(fact.Remove(fact.KeyOf(group)))
+		equal(t, "writes at once", nil, w.ready())
+		equal(t, "delay", restoreDelay, w.wake.Sub(w.now))
+		w.sleep()
+		equal(t, "writes after the delay", 1, len(w.ready()))
+		w.settle()
+	}
+	w.apply(fact.Remove(fact.KeyOf(group)))
+	w.apply(fact.Remove(fact.KeyOf(rs)))
+	w.sleep()
+	equal(t, "writes once the owner has gone too", nil, w.writes())
 }
 
 // Only one watch's events keep their order, so the pod and the first observation of

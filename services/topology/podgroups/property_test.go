@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/proto"
@@ -28,8 +29,12 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// fromScratch is the result's plain twin: it keeps no index and reads every pod.
-func fromScratch(state *model.State) plan.Page {
+// twin is the result's plain twin: it keeps no index and reads every pod.
+type twin struct{ missedSince map[groupID]time.Time }
+
+func (w *twin) fromScratch(state *model.State, now time.Time) plan.Page {
+	earlier := w.missedSince
+	w.missedSince = map[groupID]time.Time{}
 	c := cluster{state, state.Settings().GetPodGroups()}
 	sheet := plan.NewSheet(pb.Feature_FEATURE_PODGROUPS)
 	groups := map[groupID][]member{}
@@ -74,6 +79,14 @@ func fromScratch(state *model.State) plan.Page {
 			r.sample = done[0]
 		}
 		v := c.judge(id, r)
+		if v.restores {
+			since, ok := earlier[id]
+			if !ok {
+				since = now
+			}
+			w.missedSince[id] = since
+			v.delay(now, since.Add(restoreDelay))
+		}
 		sheet.File(id.key().String(), v.Output)
 		for _, pod := range where(member.outside) {
 			sheet.File(fact.KeyOf(pod).String(), v.door.join(pod, id))
@@ -151,10 +164,11 @@ func drawDeltas(t *rapid.T, w *world) (deltas []*pb.Delta) {
 
 func TestIncrementalEqualsFromScratch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld()
+		w, plainly := newWorld(), &twin{}
 		for range 30 {
+			w.now = w.now.Add(pick(t, 0, time.Second, restoreDelay))
 			w.apply(drawDeltas(t, w)...)
-			want, got := fromScratch(w.state), w.sheet.Page()
+			want, got := plainly.fromScratch(w.state, w.now), w.sheet.Page()
 			wantSteps, gotSteps := slices.Collect(want.Steps()), slices.Collect(got.Steps())
 			if !slices.EqualFunc(wantSteps, gotSteps, func(a, b plan.Step) bool { return a.WaitsFor == b.WaitsFor && proto.Equal(a.Intent, b.Intent) }) {
 				t.Fatalf("steps (-scratch +incremental):\n%s", cmp.Diff(wantSteps, gotSteps, protocmp.Transform()))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -26,6 +27,19 @@ type verdict struct {
 	door door
 	// witness is a pod that the stored group fits, if there is one.
 	witness *pb.Fact
+	// restores is set if the first step brings back a deleted group.
+	restores bool
+}
+
+// restoreDelay is how long a group must be missed before it is restored. The garbage
+// collector may have deleted it with its owner, and the owner's watch may say so later.
+const restoreDelay = 3 * time.Second
+
+// delay holds a restoration back until it is due.
+func (v *verdict) delay(now, due time.Time) {
+	if v.restores && now.Before(due) {
+		v.Steps[0].WaitsFor = "a few seconds, in case its owner is being deleted"
+	}
 }
 
 // door says whether pods may join a group. The zero door lets them.
@@ -112,16 +126,12 @@ func (c cluster) create(v *verdict, id groupID, want *wish, controller *pb.Fact,
 	}
 	pod, summary := pods.sample, "create"
 	if pod.Annotations[groupNameKey] != "" {
-		anchor := controller
-		if anchor == nil {
-			anchor = pod
-			// An unwatched owner's deletion shows only in its pods. While some are
-			// leaving and none needs the scheduler, the group is not missed.
-			if fact.Controller(pod) != nil && pods.leaving && !pods.unbound && !pods.outside {
-				return
-			}
+		// An unwatched owner's deletion shows only in its pods. While some are
+		// leaving and none needs the scheduler, the group is not missed.
+		if controller == nil && pods.leaving && !pods.unbound && !pods.outside {
+			return
 		}
-		want.Anchor, summary = &pb.Anchor{Key: anchor.Key, Uid: anchor.Uid}, "restore"
+		v.restores, summary = true, "restore"
 	}
 	want.Owners = groupOwners(pod)
 	summary += fmt.Sprintf(" for %s with minMember %d", strings.ToLower(namesake(want.Owners, id)), want.Spec.MinMember)

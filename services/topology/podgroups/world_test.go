@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -107,6 +108,8 @@ type world struct {
 	state   *model.State
 	result  plan.Result
 	sheet   *plan.Sheet
+
+	now, wake time.Time
 }
 
 func newWorld(facts ...*pb.Fact) *world {
@@ -127,7 +130,15 @@ func (w *world) apply(deltas ...*pb.Delta) {
 	w.builder.Apply(deltas...)
 	state, changes := w.builder.Publish(model.Position{})
 	w.state = state
-	w.result.Update(&plan.Input{State: state, Changes: changes}, w.sheet)
+	w.wake = w.result.Update(&plan.Input{State: state, Changes: changes, Now: w.now}, w.sheet)
+}
+
+// sleep lets time pass for as long as the result asks.
+func (w *world) sleep() {
+	for !w.wake.IsZero() {
+		w.now = w.wake
+		w.apply()
+	}
 }
 
 // writes describes each step that writes an object.
@@ -179,6 +190,7 @@ func (w *world) ready() (intents []*pb.Intent) {
 // settle lets every write succeed, until none is left. It reports whether that happened.
 func (w *world) settle() bool {
 	for range 5 {
+		w.sleep()
 		intents := w.ready()
 		if len(intents) == 0 {
 			return true
