@@ -2,6 +2,7 @@ package fact
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -15,8 +16,15 @@ var versionField = (*pb.Fact)(nil).ProtoReflect().Descriptor().Fields().ByName("
 // Encode returns f's wire form and a digest of everything but its resource
 // version. Equal digests mean equal facts. Digests may differ between releases,
 // which costs one rewrite and nothing else.
+//
+// Kubernetes admits text that is not UTF-8 in some fields, and protobuf does not.
+// Encode mends such text in f itself.
 func Encode(f *pb.Fact) (wire []byte, digest uint64, err error) {
-	wire, err = proto.MarshalOptions{Deterministic: true}.Marshal(f)
+	options := proto.MarshalOptions{Deterministic: true}
+	if wire, err = options.Marshal(f); err != nil {
+		mendText(f.ProtoReflect())
+		wire, err = options.Marshal(f)
+	}
 	if err != nil {
 		return nil, 0, fmt.Errorf("encode %s: %w", KeyOf(f), err)
 	}
@@ -70,4 +78,11 @@ func Controller(f *pb.Fact) *pb.Owner {
 // Finished reports whether a pod has stopped for good, and so uses no room.
 func Finished(pod *pb.Pod) bool {
 	return pod.GetPhase() == pb.PodPhase_POD_PHASE_SUCCEEDED || pod.GetPhase() == pb.PodPhase_POD_PHASE_FAILED
+}
+
+// Ready reports whether a node's Ready condition is True.
+func Ready(node *pb.Node) bool {
+	return slices.ContainsFunc(node.GetConditions(), func(c *pb.NodeCondition) bool {
+		return c.Type == "Ready" && c.Status == "True"
+	})
 }

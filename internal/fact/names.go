@@ -13,7 +13,9 @@ import (
 const firstRecord = pb.Kind_KIND_FRESHNESS
 
 // Watched reports whether facts of kind k come from a watcher.
-func Watched(k pb.Kind) bool { return k > pb.Kind_KIND_UNSPECIFIED && k < firstRecord }
+func Watched(k pb.Kind) bool {
+	return k > pb.Kind_KIND_UNSPECIFIED && k < firstRecord && kindNames[k] != ""
+}
 
 // Kinds returns every kind, in order.
 func Kinds() []pb.Kind { return values[pb.Kind](pb.Kind_name) }
@@ -22,10 +24,29 @@ func Kinds() []pb.Kind { return values[pb.Kind](pb.Kind_name) }
 func Features() []pb.Feature { return values[pb.Feature](pb.Feature_name) }
 
 // KindName gives a kind's name as kubectl would: "node", "replicaset".
-func KindName(k pb.Kind) string { return word(k.String(), "KIND_") }
+func KindName(k pb.Kind) string {
+	if name, ok := kindNames[k]; ok {
+		return name
+	}
+	return k.String()
+}
+
+var kindNames = func() map[pb.Kind]string {
+	names := map[pb.Kind]string{}
+	for number, name := range pb.Kind_name {
+		names[pb.Kind(number)] = word(name, "KIND_")
+	}
+	return names
+}()
 
 // FeatureName gives a feature's name as --write takes it.
 func FeatureName(f pb.Feature) string { return word(f.String(), "FEATURE_") }
+
+// ResultName gives an outcome's result in one word, such as "applied".
+func ResultName(r pb.OutcomeResult) string { return word(r.String(), "OUTCOME_RESULT_") }
+
+// StateName gives a state of freshness in one word, such as "listing".
+func StateName(s pb.FreshnessState) string { return word(s.String(), "FRESHNESS_STATE_") }
 
 // ParseKind is the inverse of [KindName]. It also takes any case and a plural s.
 func ParseKind(name string) (pb.Kind, error) { return parse("kind", name, Kinds(), KindName) }

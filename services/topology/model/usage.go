@@ -6,6 +6,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -23,11 +24,7 @@ func (n *Node) Held() bool {
 }
 
 // Ready reports whether the node's Ready condition is True.
-func (n *Node) Ready() bool {
-	return slices.ContainsFunc(n.Fact.GetNode().GetConditions(), func(c *pb.NodeCondition) bool {
-		return c.Type == "Ready" && c.Status == "True"
-	})
-}
+func (n *Node) Ready() bool { return fact.Ready(n.Fact.GetNode()) }
 
 // Usage sums the room on a set of nodes. An overcommitted node has none free,
 // and takes none from the others.

@@ -1,0 +1,41 @@
+package fact
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Text returns s as valid UTF-8, which a protobuf string must be.
+func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// mendText passes every string in a message through [Text].
+func mendText(m protoreflect.Message) {
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap():
+			mended := m.NewField(field)
+			for key, item := range value.Map().Range {
+				mended.Map().Set(mendValue(field.MapKey(), key.Value()).MapKey(), mendValue(field.MapValue(), item))
+			}
+			m.Set(field, mended)
+		case field.IsList():
+			for i, list := 0, value.List(); i < list.Len(); i++ {
+				list.Set(i, mendValue(field, list.Get(i)))
+			}
+		default:
+			m.Set(field, mendValue(field, value))
+		}
+		return true
+	})
+}
+
+func mendValue(field protoreflect.FieldDescriptor, value protoreflect.Value) protoreflect.Value {
+	if field.Kind() == protoreflect.StringKind {
+		return protoreflect.ValueOfString(Text(value.String()))
+	}
+	if field.Message() != nil {
+		mendText(value.Message())
+	}
+	return value
+}

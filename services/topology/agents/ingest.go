@@ -1,0 +1,137 @@
+package agents
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/rpc"
+	"github.com/isoline-project/isoline/internal/telemetry"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/store"
+)
+
+// commitTimeout ends a commit on a database connection that has gone silent.
+const commitTimeout = 90 * time.Second
+
+// Ingest implements the AgentService.
+func (s *Server) Ingest(stream pb.AgentService_IngestServer) error {
+	send := rpc.Serialized(stream.Send)
+	session := &session[*pb.IngestRequest]{
+		Server: s, role: store.Watcher, recv: stream.Recv, work: make(chan *pb.IngestRequest, 1),
+		sendLease: func(l *pb.Lease) error {
+			return send(&pb.IngestResponse{Message: &pb.IngestResponse_Lease{Lease: l}})
+		},
+	}
+	return session.run(stream.Context(), func(ctx context.Context) error {
+		open := snapshots{}
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case request := <-session.work:
+				ack, err := s.ingest(ctx, session.grant.Lease, open, request.GetBatch())
+				if err != nil {
+					return err
+				}
+				if err := send(&pb.IngestResponse{Message: &pb.IngestResponse_Ack{Ack: ack}}); err != nil {
+					return err
+				}
+			}
+		}
+	})
+}
+
+func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots, batch *pb.Batch) (ack *pb.Ack, err error) {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	ctx, span := s.tel.Tracer().Start(telemetry.Continue(ctx, batch.Traceparent), "ingest", trace.WithSpanKind(trace.SpanKindConsumer),
+		trace.WithAttributes(telemetry.Cluster(lease.Cluster), attribute.Int("isoline.items", len(batch.Items))))
+	defer func() { telemetry.End(span, err) }()
+
+	commit := store.Commit{Cluster: lease.Cluster, Lease: lease, Cursor: batch.Cursor, Traceparent: telemetry.Traceparent(ctx)}
+	for _, item := range batch.Items {
+		if err := open.add(&commit, item); err != nil {
+			return nil, err
+		}
+	}
+
+	start := time.Now()
+	ctx, committing := s.tel.Tracer().Start(ctx, "commit")
+	entries, err := s.replica.Commit(ctx, commit)
+	telemetry.End(committing, err)
+	if err != nil {
+		return nil, err
+	}
+	s.commitSeconds.Observe(time.Since(start).Seconds())
+	s.deltas.WithLabelValues(lease.Cluster).Add(float64(len(entries[0].Deltas)))
+	return &pb.Ack{Sequence: batch.Cursor.Sequence, Revision: entries[0].Revision}, nil
+}
+
+// snapshots is a stream's open snapshots. They die with it, so one that is cut
+// short removes nothing.
+type snapshots map[pb.Kind]snapshot
+
+type snapshot struct {
+	id   uint64
+	seen sets.Set[fact.Key]
+}
+
+// add enters one item in a commit.
+func (open snapshots) add(c *store.Commit, item *pb.Item) error {
+	var kind pb.Kind
+	mark := func(state pb.FreshnessState, cause string) {
+		c.Deltas = append(c.Deltas, fact.Put(fact.Freshness(kind, state, cause)))
+	}
+	switch item := item.Item.(type) {
+	case *pb.Item_Delta:
+		key := fact.Target(item.Delta)
+		if strings.ContainsRune(key.Namespace+key.Name, 0) {
+			return status.Errorf(codes.InvalidArgument, "the key %q holds a NUL character", key)
+		}
+		kind, c.Deltas = key.Kind, append(c.Deltas, item.Delta)
+		if s, ok := open[kind]; ok {
+			s.seen.Insert(key)
+		}
+
+	case *pb.Item_SnapshotBegin:
+		kind = item.SnapshotBegin.Kind
+		open[kind] = snapshot{item.SnapshotBegin.Id, sets.New[fact.Key]()}
+		mark(pb.FreshnessState_FRESHNESS_STATE_LISTING, "")
+
+	case *pb.Item_SnapshotEnd:
+		kind = item.SnapshotEnd.Kind
+		s, ok := open[kind]
+		if !ok || s.id != item.SnapshotEnd.Id {
+			return status.Errorf(codes.InvalidArgument, "snapshot %d of %s ends, but is not open", item.SnapshotEnd.Id, fact.KindName(kind))
+		}
+		delete(open, kind)
+		for i, earlier := range c.Deltas { // these are not stored yet, so the sweep would miss them
+			if key := fact.Target(earlier); key.Kind == kind && !s.seen.Has(key) {
+				c.Deltas[i] = fact.Remove(key)
+			}
+		}
+		c.Sweeps = append(c.Sweeps, store.Sweep{Kind: kind, Keep: s.seen})
+		if item.SnapshotEnd.Absent {
+			mark(pb.FreshnessState_FRESHNESS_STATE_ABSENT, "")
+		} else {
+			mark(pb.FreshnessState_FRESHNESS_STATE_FRESH, "")
+		}
+
+	case *pb.Item_Interruption:
+		kind = item.Interruption.Kind
+		delete(open, kind)
+		mark(pb.FreshnessState_FRESHNESS_STATE_RETRYING, item.Interruption.Error)
+	}
+	if !fact.Watched(kind) {
+		return status.Errorf(codes.InvalidArgument, "a watcher may not send the kind %s; if the watcher is newer than the service, upgrade the service first", fact.KindName(kind))
+	}
+	return nil
+}

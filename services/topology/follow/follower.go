@@ -1,0 +1,217 @@
+package follow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/telemetry"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+const (
+	// callTimeout ends a read or a decision on a connection that has gone silent.
+	callTimeout = 15 * time.Second
+	loadTimeout = 5 * time.Minute
+	maxLinks    = 32
+)
+
+// follower is the state of the one goroutine that makes a cluster's views.
+type follower struct {
+	*Cluster
+	deriver *view.Deriver // nil until loaded
+	at      model.Position
+	// unsure is set when the log may hold more than was applied, or something else.
+	unsure bool
+	// underived is set when the deriver has deltas that no view reflects, and causes
+	// holds the traceparents of their entries, the one to continue first.
+	underived bool
+	causes    []string
+	factCause bool
+	// cause is the traceparent of the latest derivation.
+	cause string
+}
+
+func (c *Cluster) run(ctx context.Context) {
+	f := &follower{Cluster: c}
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.wake:
+		case <-timer.C:
+		}
+		err := f.step(ctx)
+		v, _ := c.View()
+		switch {
+		case errors.Is(err, store.ErrConflict):
+			f.unsure = true
+			timer.Reset(pollInterval)
+		case err != nil:
+			if ctx.Err() == nil && !errors.Is(err, store.ErrNoCluster) {
+				c.replica.tel.Log.Warn("cannot follow the cluster; retrying", "cluster", c.name, "error", err)
+			}
+			f.unsure = true
+			timer.Reset(retryDelay)
+		case v.Wake.IsZero():
+			timer.Stop()
+		default:
+			timer.Reset(max(time.Until(v.Wake), time.Millisecond))
+		}
+	}
+}
+
+func (f *follower) step(ctx context.Context) (err error) {
+	// A fault that one cluster's facts bring out must not stop the others. This one
+	// goes stale, as its view is no longer renewed, and is loaded afresh.
+	defer func() {
+		if p := recover(); p != nil {
+			f.deriver, err = nil, fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+	}()
+
+	in := f.take()
+	f.underived = f.underived || in.peersChanged
+	if err := f.catchUp(ctx, in); err != nil {
+		return err
+	}
+
+	now := time.Now()
+	latest, _ := f.View()
+	v := *latest
+	if f.underived || !v.Wake.IsZero() && !now.Before(v.Wake) {
+		v = *f.derive(ctx, now)
+	}
+	// The head is no newer than the view, so a new watcher vouches only for its own facts.
+	v.Presence = view.Presence{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent}
+	if v.Watcher != nil {
+		v.WatchedUntil = in.asked.Add(in.head.Watcher.Remaining)
+	}
+	f.publish(&v)
+	return f.decide(ctx, &v, in.writer)
+}
+
+func (f *follower) catchUp(ctx context.Context, in inbox) error {
+	for _, entry := range in.entries {
+		if f.deriver != nil && entry.Parent == f.at.Entry {
+			f.apply(entry)
+		} else if entry.Entry != f.at.Entry {
+			f.unsure = true
+		}
+	}
+	if in.newHead && in.head.Entry != f.at.Entry {
+		f.unsure = true
+	}
+	for f.unsure && f.deriver != nil {
+		limited, cancel := context.WithTimeout(ctx, callTimeout)
+		entries, err := f.replica.store.Read(limited, f.name, f.at)
+		cancel()
+		if errors.Is(err, store.ErrDiverged) {
+			f.replica.tel.Log.Warn("the log was trimmed or restored; loading the cluster again", "cluster", f.name, "error", err)
+			f.deriver = nil
+		} else if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			f.apply(entry)
+		}
+		f.unsure = len(entries) == store.ReadLimit
+	}
+	if f.deriver == nil {
+		return f.load(ctx)
+	}
+	return nil
+}
+
+func (f *follower) load(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	deriver := view.NewDeriver(f.name)
+	at, err := f.replica.store.Load(ctx, f.name, func(stored *pb.Fact) { deriver.Apply(fact.Put(stored)) })
+	if err != nil {
+		return err
+	}
+	f.replica.loads.Inc()
+	*f = follower{Cluster: f.Cluster, deriver: deriver, at: at, underived: true}
+	return nil
+}
+
+func (f *follower) apply(entry store.Entry) {
+	f.deriver.Apply(entry.Deltas...)
+	f.at, f.underived = entry.Position, true
+	if entry.Traceparent == "" || len(entry.Deltas) == 0 {
+		return
+	}
+	// News from the cluster is a likelier cause of what follows than a record is.
+	if !f.factCause && fact.Watched(fact.Target(entry.Deltas[0]).Kind) {
+		f.causes, f.factCause = slices.Insert(f.causes, 0, entry.Traceparent), true
+	} else if len(f.causes) < maxLinks {
+		f.causes = append(f.causes, entry.Traceparent)
+	}
+}
+
+func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
+	if f.cause = ""; len(f.causes) > 0 {
+		var links []trace.Link
+		for _, other := range f.causes[1:] {
+			links = append(links, trace.Link{SpanContext: telemetry.SpanContext(other)})
+		}
+		ctx, span := f.replica.tel.Tracer().Start(telemetry.Continue(ctx, f.causes[0]), "derive", trace.WithLinks(links...),
+			trace.WithAttributes(telemetry.Cluster(f.name), attribute.Int64("isoline.revision", int64(f.at.Revision))))
+		defer span.End()
+		f.cause = telemetry.Traceparent(ctx)
+	}
+	v := f.deriver.Derive(view.Moment{Position: f.at, Now: now, Traceparent: f.cause, Peers: func() []plan.Peer {
+		f.readsPeers.Store(true) // first, so that no change to a peer goes unnoticed
+		return f.replica.peers(f.name, now)
+	}})
+	f.readsPeers.Store(v.ReadsPeers())
+	f.underived, f.causes, f.factCause = false, nil, false
+	f.replica.deriveSeconds.Observe(time.Since(now).Seconds())
+	return v
+}
+
+// decide records what the view's results ask for, in one transaction.
+func (f *follower) decide(ctx context.Context, v *view.View, writer *Writer) error {
+	decisions := v.Decisions(time.Now(), writer.allows)
+	if len(decisions) == 0 {
+		return nil
+	}
+	own := store.Commit{Cluster: f.name, DecidedAt: &v.Position, Traceparent: f.cause}
+	commits := []store.Commit{own}
+	for _, d := range decisions {
+		if !d.ReadOnly {
+			commits[0].Lease = writer.Lease
+		}
+		i := slices.IndexFunc(commits, func(c store.Commit) bool { return d.Cluster == "" || c.Cluster == d.Cluster })
+		if i < 0 {
+			peer := slices.IndexFunc(v.Peers, func(p plan.Peer) bool { return p.State.Cluster == d.Cluster })
+			if peer < 0 {
+				return fmt.Errorf("a decision names the unknown cluster %s", d.Cluster)
+			}
+			i, commits = len(commits), append(commits, store.Commit{Cluster: d.Cluster, DecidedAt: &v.Peers[peer].State.Position, Traceparent: f.cause})
+		}
+		commits[i].Deltas = append(commits[i].Deltas, d.Delta)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	ctx, span := f.replica.tel.Tracer().Start(telemetry.Continue(ctx, f.cause), "decide",
+		trace.WithAttributes(telemetry.Cluster(f.name), attribute.Int("isoline.decisions", len(decisions))))
+	_, err := f.replica.Commit(ctx, commits...)
+	telemetry.End(span, err)
+	return err
+}

@@ -1,0 +1,111 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+)
+
+type clusterRow struct {
+	id  int32
+	uid string
+	model.Position
+	earliest uint64
+	run      string
+	sequence uint64
+}
+
+const selectCluster = `SELECT id, uid, revision, entry, decisions, committed_at, earliest, run, sequence FROM clusters WHERE name = $1`
+
+func (c *clusterRow) scan(row pgx.Row) error {
+	err := row.Scan(&c.id, &c.uid, &c.Revision, &c.Entry, &c.Decisions, &c.Time, &c.earliest, &c.run, &c.sequence)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return ErrNoCluster
+	}
+	return err
+}
+
+func readCluster(ctx context.Context, tx pgx.Tx, name string) (c clusterRow, err error) {
+	err = c.scan(tx.QueryRow(ctx, selectCluster, name))
+	return c, err
+}
+
+func lockCluster(ctx context.Context, tx pgx.Tx, name string) (c clusterRow, err error) {
+	err = c.scan(tx.QueryRow(ctx, selectCluster+` FOR NO KEY UPDATE`, name))
+	return c, err
+}
+
+// holds reports whether a position is in the cluster's log. A zero Entry matches any id.
+func (c *clusterRow) holds(ctx context.Context, tx pgx.Tx, p model.Position) (bool, error) {
+	switch {
+	case p.Revision < c.earliest || p.Revision > c.Revision:
+		return false, nil
+	case p.Entry == 0 || p.Revision == c.Revision:
+		return p.Entry == 0 || p.Entry == c.Entry, nil
+	}
+	var found bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM entries WHERE cluster_id = $1 AND revision = $2 AND id = $3)`,
+		c.id, p.Revision, p.Entry).Scan(&found)
+	return found, err
+}
+
+// Head is the end of a cluster's log, and who holds its leases.
+type Head struct {
+	Cluster string
+	UID     string
+	model.Position
+	Watcher, Writer Holder
+}
+
+// Holder is the holder of a lease; the zero value is nobody.
+type Holder struct {
+	Agent *pb.Agent
+	// Expiry is on the database's clock, and only good for noticing a renewal.
+	Expiry time.Time
+	// Remaining is how long the lease had left when it was read.
+	Remaining time.Duration
+}
+
+// Heads returns every cluster's head, by name.
+func (s *Store) Heads(ctx context.Context) ([]Head, error) {
+	rows, _ := s.pool.Query(ctx, `
+		SELECT c.name, c.uid, c.revision, c.entry, c.decisions, c.committed_at, now(),
+		       coalesce(l.role, ''), coalesce(l.instance, ''), coalesce(l.version, ''), l.features, coalesce(l.expires_at, now())
+		FROM clusters c LEFT JOIN leases l ON l.cluster_id = c.id AND l.expires_at > now()
+		ORDER BY c.name`)
+	var (
+		heads             []Head
+		h                 Head
+		now, expiry       time.Time
+		role              Role
+		instance, version string
+		features          []int32
+	)
+	columns := []any{&h.Cluster, &h.UID, &h.Revision, &h.Entry, &h.Decisions, &h.Time, &now, &role, &instance, &version, &features, &expiry}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
+		if len(heads) == 0 || heads[len(heads)-1].Cluster != h.Cluster {
+			heads = append(heads, h)
+		}
+		holder := Holder{Agent: &pb.Agent{Instance: instance, Version: version}, Expiry: expiry, Remaining: expiry.Sub(now)}
+		for _, f := range features {
+			holder.Agent.Features = append(holder.Agent.Features, pb.Feature(f))
+		}
+		switch head := &heads[len(heads)-1]; role {
+		case Watcher:
+			head.Watcher = holder
+		case Writer:
+			head.Writer = holder
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the clusters' heads: %w", err)
+	}
+	return heads, nil
+}

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// LeaseTerm is how long a lease lasts after it is taken or renewed.
+const LeaseTerm = 6 * time.Second
+
+// Role is the part that an agent plays for a cluster.
+type Role string
+
+// Each cluster has one lease per role.
+const (
+	Watcher Role = "watcher"
+	Writer  Role = "writer"
+)
+
+// Lease is one session's right to act in a role. It outlives its term for as long
+// as nobody else takes it.
+type Lease struct {
+	Cluster string
+	Role    Role
+	token   int64
+}
+
+// Grant is the answer to a request for a lease.
+type Grant struct {
+	// Lease is nil if Holder has it.
+	Lease  *Lease
+	Holder string
+	// Resumed is true if the watcher's cursor is where the log ends.
+	Resumed bool
+	// Revision is the cluster's revision once the lease was taken.
+	Revision uint64
+}
+
+// Acquire takes a lease if it is free, has run out, or belongs to the same instance.
+//
+// A watcher's first request ties the cluster's name to its UID; a writer gets
+// [ErrNoCluster] until then. Unless a watcher resumes, every kind stops being
+// fresh in the same transaction.
+func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant Grant, err error) {
+	err = pgx.BeginTxFunc(ctx, s.pool, readWrite, func(tx pgx.Tx) error {
+		row, err := lockCluster(ctx, tx, hello.Cluster)
+		if errors.Is(err, ErrNoCluster) && role == Watcher {
+			if _, err := tx.Exec(ctx, `INSERT INTO clusters (name, uid) VALUES ($1, $2) ON CONFLICT DO NOTHING`, hello.Cluster, hello.ClusterUid); err != nil {
+				return err
+			}
+			row, err = lockCluster(ctx, tx, hello.Cluster)
+		}
+		if err != nil {
+			return err
+		}
+		if row.uid != hello.ClusterUid {
+			return fmt.Errorf("%w: the name is tied to the kube-system UID %s, but this kubeconfig leads to %s; if the cluster was rebuilt, run `isoline cluster forget %s`",
+				ErrWrongCluster, row.uid, hello.ClusterUid, hello.Cluster)
+		}
+
+		lease := &Lease{Cluster: hello.Cluster, Role: role, token: randomID()}
+		features := make([]int32, len(hello.Features))
+		for i, f := range hello.Features {
+			features[i] = int32(f)
+		}
+		taken, err := tx.Exec(ctx, `
+			INSERT INTO leases AS l (cluster_id, role, token, instance, version, features, expires_at)
+			VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp() + $7::interval)
+			ON CONFLICT (cluster_id, role) DO UPDATE
+			SET (token, instance, version, features, expires_at) = (excluded.token, excluded.instance, excluded.version, excluded.features, excluded.expires_at)
+			WHERE l.expires_at <= clock_timestamp() OR l.instance = excluded.instance`,
+			row.id, role, lease.token, hello.Instance, hello.Version, features, LeaseTerm)
+		if err != nil {
+			return err
+		}
+		if taken.RowsAffected() == 0 {
+			return tx.QueryRow(ctx, `SELECT instance FROM leases WHERE cluster_id = $1 AND role = $2`, row.id, role).Scan(&grant.Holder)
+		}
+
+		grant = Grant{Lease: lease, Revision: row.Revision}
+		if role != Watcher {
+			return nil
+		}
+		// The batch after the cursor may have been stored and its acknowledgement lost.
+		at := hello.Resume
+		if grant.Resumed = at != nil && at.Run == row.run && (at.Sequence == row.sequence || at.Sequence+1 == row.sequence); grant.Resumed {
+			return nil
+		}
+		entry, err := appendEntry(ctx, tx, row, Commit{Cursor: &pb.Cursor{}, Sweeps: []Sweep{{Kind: pb.Kind_KIND_FRESHNESS}}})
+		grant.Revision = entry.Revision
+		return err
+	})
+	if err != nil {
+		return Grant{}, fmt.Errorf("open a %s session for cluster %s: %w", role, hello.Cluster, err)
+	}
+	return grant, nil
+}
+
+const whereLease = ` WHERE cluster_id = (SELECT id FROM clusters WHERE name = $1) AND role = $2 AND token = $3`
+
+// Renew makes a lease last for another term. It does not wait for commits.
+func (s *Store) Renew(ctx context.Context, l *Lease) error {
+	tag, err := s.pool.Exec(ctx, `UPDATE leases SET expires_at = clock_timestamp() + $4::interval`+whereLease, l.Cluster, l.Role, l.token, LeaseTerm)
+	if err == nil && tag.RowsAffected() == 0 {
+		err = ErrLeaseLost
+	}
+	if err != nil {
+		return fmt.Errorf("renew the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
+	}
+	return nil
+}
+
+// Release frees a lease, unless it has already passed on.
+func (s *Store) Release(ctx context.Context, l *Lease) error {
+	if _, err := s.pool.Exec(ctx, `DELETE FROM leases`+whereLease, l.Cluster, l.Role, l.token); err != nil {
+		return fmt.Errorf("release the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
+	}
+	return nil
+}
+
+// randomID is never zero.
+func randomID() int64 { return rand.Int64() | 1 }
