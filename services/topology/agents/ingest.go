@@ -72,6 +72,12 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 	}
 	s.commitSeconds.Observe(time.Since(start).Seconds())
 	s.deltas.WithLabelValues(lease.Cluster).Add(float64(len(entries[0].Deltas)))
+	if len(commit.Sweeps) > 0 {
+		// A watcher turns ready on this acknowledgement, and a query that follows should see the snapshot.
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_, _ = s.replica.Await(ctx, lease.Cluster, entries[0].Revision)
+	}
 	return &pb.Ack{Sequence: batch.Cursor.Sequence, Revision: entries[0].Revision}, nil
 }
 

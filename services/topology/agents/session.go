@@ -105,6 +105,9 @@ func (s *session[R]) run(ctx context.Context, serve func(context.Context) error)
 	case <-ctx.Done():
 		return ended(ctx)
 	}
+	if err := s.replica.Ready(); err != nil {
+		return err
+	}
 	log := s.tel.Log.With("cluster", s.hello.Cluster, "role", s.role, "instance", s.hello.Instance)
 	if err := s.acquire(ctx); err != nil {
 		if errors.Is(err, store.ErrWrongCluster) {

@@ -84,7 +84,7 @@ func (s *Store) read(ctx context.Context, cluster string, after model.Position, 
 				SELECT fact FROM changes p
 				WHERE (p.cluster_id, p.kind, p.namespace, p.name) = (c.cluster_id, c.kind, c.namespace, c.name) AND p.revision < c.revision
 				ORDER BY p.revision DESC LIMIT 1) END
-			FROM changes c`+inRange, row.id, first, last, detailed).
+			FROM changes c`+inRange+` ORDER BY revision, kind, namespace, name`, row.id, first, last, detailed).
 			Query(func(rows pgx.Rows) error { return scanChanges(rows, at) })
 		if detailed {
 			batch.Queue(`SELECT revision, write FROM writes`+inRange+` ORDER BY revision, ordinal`, row.id, first, last).

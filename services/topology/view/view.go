@@ -106,6 +106,9 @@ func (v *View) Halted(p *Plan, now time.Time) string {
 	return ""
 }
 
+// AwaitingPermit is what [View.Held] says of a destructive step that is within the brake's limits.
+const AwaitingPermit = "the brake to permit it"
+
 // Held says why one step of a plan that is not halted may not be sent, or returns "".
 func (v *View) Held(p *Plan, step plan.Step) string {
 	target := step.Target()
@@ -120,7 +123,7 @@ func (v *View) Held(p *Plan, step plan.Step) string {
 			return "`isoline cluster approve`"
 		}
 		if step.WaitsFor == "" {
-			return "the brake to permit it"
+			return AwaitingPermit
 		}
 	}
 	if step.WaitsFor == "" && !step.Announces() && !fact.Same(step.Intent.Observed, v.Get(target)) {

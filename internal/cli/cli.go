@@ -1,0 +1,113 @@
+// Package cli is the isoline command line.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc/status"
+
+	"github.com/isoline-project/isoline/internal/version"
+)
+
+// errNo ends a command that has printed an answer of "no", such as a pending diff.
+var errNo = errors.New("no")
+
+// Main runs a command and returns its exit status: 0 for yes, 1 for no, 2 for an error.
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return 1
+	}
+	var lines []string
+	for line := range strings.Lines(status.Convert(err).Message()) {
+		lines = append(lines, printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+	}
+	_, _ = fmt.Fprintln(stderr, "isoline:", strings.Join(lines, "\n  "))
+	return 2
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "isoline",
+		Short: "A topology service for fleets of Kubernetes clusters",
+		Long: `Isoline keeps a live model of Kubernetes clusters, answers questions from it,
+and keeps what follows from it true in the clusters.
+
+Every flag has a variable: --data-dir is ISOLINE_DATA_DIR.
+Exit status: 0 for yes, 1 for no, 2 for an error.`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	group := func(id, title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: id, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = id
+			root.AddCommand(cmd)
+		}
+	}
+	group("ask", "Ask:", slices.Concat(
+		[]*cobra.Command{statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand()},
+		placementCommands(), readinessCommands(), gangCommands())...)
+	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), clusterCommand())
+	root.AddCommand(versionCommand())
+	return root
+}
+
+// readEnvironment sets each flag that was not given from its variable, if that is set.
+func readEnvironment(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(f *pflag.Flag) {
+		name := "ISOLINE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		if value := os.Getenv(name); value != "" && !f.Changed && f.Name != "help" && f.Name != "version" {
+			if setErr := f.Value.Set(value); setErr != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
+			}
+		}
+	})
+	return err
+}
+
+// complete offers fixed words for a flag in the shell.
+func complete(cmd *cobra.Command, flag string, words ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)) // fails only for an unknown flag
+}
+
+func mapped[From, To any](all []From, convert func(From) To) []To {
+	out := make([]To, len(all))
+	for i, each := range all {
+		out[i] = convert(each)
+	}
+	return out
+}
+
+func parseAll[T any](flag string, words []string, parse func(string) (T, error)) ([]T, error) {
+	var all []T
+	for _, word := range words {
+		each, err := parse(strings.TrimSpace(word))
+		if err != nil {
+			return nil, fmt.Errorf("--%s: %w", flag, err)
+		}
+		all = append(all, each)
+	}
+	return all, nil
+}

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+func clusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "cluster", Short: "List, pause, resume, approve or forget clusters", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(clusterListCommand(),
+		clusterAction("pause", "Stop writing to a cluster; queries go on",
+			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
+				reply, err := api.PauseCluster(ctx, &pb.PauseClusterRequest{Cluster: name})
+				return reply, "writes are paused", err
+			}),
+		clusterAction("resume", "Write to a paused cluster again",
+			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
+				reply, err := api.ResumeCluster(ctx, &pb.ResumeClusterRequest{Cluster: name})
+				return reply, "writes are resumed", err
+			}),
+		clusterAction("approve", "Let the writes that the brake holds go ahead",
+			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
+				reply, err := api.ApproveCluster(ctx, &pb.ApproveClusterRequest{Cluster: name})
+				if len(reply.GetApproved()) == 0 {
+					return reply, "the brake holds nothing", err
+				}
+				return reply, "approved for " + plural(len(reply.Approved), "object"), err
+			}),
+		clusterAction("forget", "Delete what is stored about a cluster, and free its name",
+			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
+				reply, err := api.ForgetCluster(ctx, &pb.ForgetClusterRequest{Cluster: name})
+				return reply, "forgotten", err
+			}))
+	return cmd
+}
+
+// clusterAction makes a command that acts on one cluster, named by its argument or by --cluster.
+func clusterAction(verb, short string, act func(context.Context, pb.ClusterServiceClient, string) (reply proto.Message, done string, err error)) *cobra.Command {
+	var c client
+	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeClusters}
+	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+		if len(args) == 1 {
+			c.cluster = args[0]
+		}
+		if c.cluster == "" {
+			return fmt.Errorf("name the cluster to %s; `isoline cluster list` shows them", verb)
+		}
+		reply, done, err := act(ctx, pb.NewClusterServiceClient(conn), c.cluster)
+		if err != nil {
+			return err
+		}
+		return c.print(cmd, reply, func(p *page) { p.line("Cluster %s: %s.", c.cluster, done) })
+	})
+}
+
+func clusterListCommand() *cobra.Command {
+	var c client
+	cmd := &cobra.Command{Use: "list", Short: "List clusters, one line each"}
+	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+		reply, err := pb.NewTopologyServiceClient(conn).GetStatus(ctx, &pb.GetStatusRequest{Cluster: c.cluster})
+		if err != nil {
+			return err
+		}
+		return c.print(cmd, reply, func(p *page) {
+			p.row("CLUSTER", "STATE", "REVISION", "WRITES", "PENDING", "PROBLEMS", "LABELS")
+			for _, s := range reply.Clusters {
+				state := "fresh"
+				if s.Basis.Stale {
+					state = "stale"
+				}
+				p.row(s.Basis.Cluster, state, count(s.Basis.Revision), writeMode(s), count(s.PendingWrites),
+					count(s.ProblemCount+s.FailingWriteCount), orDash(labels.Set(s.Labels).String()))
+			}
+		})
+	})
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+func treeCommand() *cobra.Command {
+	var c client
+	cmd := &cobra.Command{
+		Use:   "tree",
+		Short: "Show the network's domains, with the nodes, GPUs and CPUs of each",
+		Example: `  isoline tree
+  kubectl get nodes,pods -A -o json | isoline tree --from - --levels example.com/block,example.com/rack`,
+	}
+	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name")
+	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster})
+		if err != nil {
+			return err
+		}
+		return c.print(cmd, reply, func(p *page) {
+			if len(reply.Clusters) == 0 {
+				p.line(noClusters)
+			}
+			for i, tree := range reply.Clusters {
+				p.heading(i, tree.Basis)
+				printTree(p, tree, *withNodes)
+			}
+		})
+	})
+}
+
+func printTree(p *page, tree *pb.Tree, withNodes bool) {
+	if len(tree.Levels.GetHierarchies()) > 0 || len(tree.Domains) == 0 {
+		p.line("Levels: %s", describeLevels(tree.Levels))
+	}
+	p.row()
+	add := func(cells []string, members string) {
+		if withNodes {
+			cells = append(cells, members)
+		}
+		p.row(cells...)
+	}
+	domain := func(title, tier string, u *pb.Usage, name string, nodes []string) {
+		add([]string{title, tier, count(u.GetNodes()), gpus(u), cpus(u), held(u), name}, orDash(strings.Join(nodes, ",")))
+	}
+	add([]string{"DOMAIN", "TIER", "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "HYPERNODE"}, "MEMBERS")
+
+	lastChild := map[string]string{}
+	for _, d := range tree.Domains {
+		lastChild[d.Parent] = d.Name
+	}
+	indents := map[string]string{} // what comes before the branches of a domain's children
+	for _, d := range tree.Domains {
+		branch := indents[d.Parent]
+		switch {
+		case d.Parent == "":
+		case lastChild[d.Parent] == d.Name:
+			branch, indents[d.Name] = branch+"└─ ", branch+"   "
+		default:
+			branch, indents[d.Name] = branch+"├─ ", branch+"│  "
+		}
+		domain(branch+cmp.Or(d.Value, `""`), count(d.Tier), d.Usage, d.Name, d.Nodes)
+	}
+	if tree.Unplaced.GetNodes() > 0 {
+		domain("(no domain)", "-", tree.Unplaced, "-", tree.UnplacedNodes)
+	}
+	domain("(total)", "-", tree.Total, "-", nil)
+}

@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/isoline-project/isoline/internal/localpg"
+	"github.com/isoline-project/isoline/internal/session"
+	"github.com/isoline-project/isoline/services/topology"
+)
+
+// up runs every part of Isoline in one process.
+type up struct {
+	process
+	topology topologyFlags
+	watcher  watcherFlags
+	writer   writerFlags
+
+	kubeconfig, dataDir string
+	contexts, clusters  []string
+}
+
+func upCommand() *cobra.Command {
+	var u up
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Run the service, a watcher and a writer in one process, on a Postgres of its own",
+		Long: `Run the topology service, and a watcher and a writer for each context, in one process.
+Nothing is written to a cluster unless --write says so.`,
+		Example: `  isoline up
+  isoline up --context east --context west --write hypernodes`,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&u.kubeconfig, "kubeconfig", "", kubeconfigUsage)
+	flags.StringSliceVar(&u.contexts, "context", nil, "a kubeconfig context to watch; repeatable (default: the current one)")
+	flags.StringSliceVar(&u.clusters, "cluster", nil, "the `NAME` in Isoline of each context's cluster, in order (default: from the context's name)")
+	flags.StringVar(&u.dataDir, "data-dir", defaultDataDir(), "where Postgres keeps its data, unless --database-url is given")
+	u.topology.bind(flags)
+	u.watcher.bind(cmd)
+	u.writer.bind(cmd)
+	return u.command(cmd, asServer, defaultTopologyHTTP, u.run)
+}
+
+func defaultDataDir() string {
+	home, _ := os.UserHomeDir()
+	return filepath.Join(cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(home, ".local", "share")), "isoline")
+}
+
+func (u *up) run(ctx context.Context) (err error) {
+	listener, err := u.topology.listener(&u.process)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	agents, err := u.agents(ctx, ownAddress(listener))
+	if err != nil {
+		return err
+	}
+
+	if u.topology.config.DatabaseURL == "" {
+		postgres, startErr := localpg.Start(ctx, localpg.Options{Dir: filepath.Join(u.dataDir, "postgres"), Log: u.Log})
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, postgres.Stop()) }() // which says why it died, if it did
+		u.topology.config.DatabaseURL = postgres.URL()
+		var stop context.CancelFunc
+		ctx, stop = context.WithCancel(ctx)
+		defer stop()
+		go func() {
+			<-postgres.Done()
+			stop()
+		}()
+	}
+	service, err := u.topology.service(ctx, &u.process)
+	if err != nil {
+		return err
+	}
+	ready := func() error {
+		return cmp.Or(service.Ready(), errors.Join(mapped(agents, runner.Ready)...))
+	}
+	return u.serve(ctx, ready, nil, func(ctx context.Context) error { return u.runAll(ctx, service, listener, agents, ready) })
+}
+
+// runAll starts the service first and stops it last, so that the agents can release their leases.
+func (u *up) runAll(ctx context.Context, service *topology.Service, listener net.Listener, agents []runner, ready func() error) error {
+	serving, stopService := context.WithCancel(context.WithoutCancel(ctx))
+	all, ctx := errgroup.WithContext(ctx)
+	all.Go(func() error { return service.Run(serving, listener) })
+	all.Go(func() error {
+		defer stopService()
+		await(ctx, service.Ready)
+		group, ctx := errgroup.WithContext(ctx)
+		for _, agent := range agents {
+			group.Go(func() error { return agent.Run(ctx) })
+		}
+		if await(ctx, ready) {
+			u.Log.Info("ready; try `isoline status` and `isoline tree`", "server", listener.Addr(), "http", u.http, "write", cmp.Or(strings.Join(u.writer.write, ","), "nothing"))
+		}
+		return group.Wait()
+	})
+	return all.Wait()
+}
+
+// await reports whether ready returned nil before ctx ended.
+func await(ctx context.Context, ready func() error) bool {
+	return wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return ready() == nil, nil }) == nil
+}
+
+func (u *up) agents(ctx context.Context, server string) (agents []runner, err error) {
+	contexts := u.contexts
+	if len(contexts) == 0 {
+		contexts = []string{""}
+	}
+	if len(u.clusters) > 0 && len(u.clusters) != len(contexts) {
+		return nil, fmt.Errorf("--cluster gives %s for %s", plural(len(u.clusters), "name"), plural(len(contexts), "context"))
+	}
+	watching, err := u.Service(ctx, "watcher")
+	if err != nil {
+		return nil, err
+	}
+	writing, err := u.Service(ctx, "writer")
+	if err != nil {
+		return nil, err
+	}
+
+	var taken []string
+	for i, kubeContext := range contexts {
+		api, kubeContext, err := loadKubeconfig(u.kubeconfig, kubeContext)
+		if err != nil {
+			return nil, err
+		}
+		config := session.Config{Servers: []string{server}, Transport: u.transport, Cluster: clusterNameOf(kubeContext)}
+		if len(u.clusters) > 0 {
+			config.Cluster = u.clusters[i]
+		}
+		if err := checkClusterName(config.Cluster); err != nil {
+			return nil, fmt.Errorf("--cluster: %w", err)
+		}
+		if slices.Contains(taken, config.Cluster) {
+			return nil, fmt.Errorf("two contexts would both be the cluster %s; name each with --cluster", config.Cluster)
+		}
+		taken = append(taken, config.Cluster)
+
+		watcher, err := u.watcher.build(config, api, watching)
+		if err != nil {
+			return nil, err
+		}
+		writer, err := u.writer.build(config, api, writing)
+		if err != nil {
+			return nil, err
+		}
+		agents = append(agents, watcher, writer)
+	}
+	return agents, nil
+}
+
+var notInClusterName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// clusterNameOf makes a cluster's name from a context's. Those of EKS are ARNs that end in /NAME.
+func clusterNameOf(kubeContext string) string {
+	name := kubeContext[strings.LastIndex(kubeContext, "/")+1:]
+	if checkClusterName(name) == nil {
+		return name
+	}
+	name = notInClusterName.ReplaceAllString(strings.ToLower(name), "-")
+	return cmp.Or(strings.Trim(name[max(len(name)-63, 0):], "-"), defaultCluster)
+}
+
+// ownAddress returns where this process reaches its own listener.
+func ownAddress(listener net.Listener) string {
+	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
+		return net.JoinHostPort("127.0.0.1", strconv.Itoa(tcp.Port))
+	}
+	return listener.Addr().String()
+}

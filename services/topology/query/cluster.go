@@ -1,0 +1,105 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/telemetry"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+const (
+	decisionTimeout = 10 * time.Second
+	decisionRetry   = 20 * time.Millisecond
+)
+
+type clusterServer struct {
+	pb.UnimplementedClusterServiceServer
+	*Server
+}
+
+// decide records what choose returns for a cluster's latest view, and chooses again
+// if another decision comes first. When it returns, this replica's view shows it.
+func (s *Server) decide(ctx context.Context, cluster string, choose func(*view.View) ([]*pb.Delta, error)) (revision uint64, err error) {
+	if err := s.live(); err != nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, decisionTimeout)
+	defer cancel()
+	for {
+		views, err := s.views(cluster)
+		if err != nil {
+			return 0, err
+		}
+		v := views[0]
+		deltas, err := choose(v)
+		if err != nil {
+			return 0, err
+		}
+		entries, err := s.replica.Commit(ctx, store.Commit{Cluster: v.Cluster, DecidedAt: &v.Position, Deltas: deltas, Traceparent: telemetry.Traceparent(ctx)})
+		if errors.Is(err, store.ErrConflict) {
+			time.Sleep(decisionRetry)
+			continue
+		} else if err != nil {
+			return 0, err
+		}
+		_, err = s.replica.Await(ctx, v.Cluster, entries[0].Revision)
+		return entries[0].Revision, err
+	}
+}
+
+func always(delta *pb.Delta) func(*view.View) ([]*pb.Delta, error) {
+	return func(*view.View) ([]*pb.Delta, error) { return []*pb.Delta{delta}, nil }
+}
+
+func (s clusterServer) PauseCluster(ctx context.Context, req *pb.PauseClusterRequest) (*pb.PauseClusterResponse, error) {
+	revision, err := s.decide(ctx, req.Cluster, always(fact.Put(&pb.Fact{Key: fact.PauseKey.Proto()})))
+	return &pb.PauseClusterResponse{Revision: revision}, err
+}
+
+func (s clusterServer) ResumeCluster(ctx context.Context, req *pb.ResumeClusterRequest) (*pb.ResumeClusterResponse, error) {
+	revision, err := s.decide(ctx, req.Cluster, always(fact.Remove(fact.PauseKey)))
+	return &pb.ResumeClusterResponse{Revision: revision}, err
+}
+
+func (s clusterServer) ApproveCluster(ctx context.Context, req *pb.ApproveClusterRequest) (_ *pb.ApproveClusterResponse, err error) {
+	reply := &pb.ApproveClusterResponse{}
+	reply.Revision, err = s.decide(ctx, req.Cluster, func(v *view.View) (records []*pb.Delta, _ error) {
+		now := time.Now()
+		for _, p := range v.Plans {
+			if reason := v.Staleness(now, p.Needs...); reason != "" && p.Braked() {
+				return nil, status.Errorf(codes.FailedPrecondition, "cluster %s is stale, so what would be approved is not certain: %s", v.Cluster, reason)
+			}
+		}
+		records, reply.Approved = v.Approval(now)
+		return records, nil
+	})
+	return reply, err
+}
+
+func (s clusterServer) ForgetCluster(ctx context.Context, req *pb.ForgetClusterRequest) (*pb.ForgetClusterResponse, error) {
+	if err := s.live(); err != nil {
+		return nil, err
+	}
+	if _, err := s.views(req.Cluster); err != nil {
+		return nil, err
+	}
+	followed := s.replica.Cluster(req.Cluster)
+	if err := s.store.Forget(ctx, req.Cluster); err != nil {
+		return nil, err
+	}
+	if followed != nil {
+		select {
+		case <-followed.Done():
+		case <-time.After(time.Second): // a watcher has already taken the name again
+		}
+	}
+	return &pb.ForgetClusterResponse{}, nil
+}

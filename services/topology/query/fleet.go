@@ -1,0 +1,5 @@
+package query
+
+import "google.golang.org/grpc"
+
+func (*Server) registerFleet(grpc.ServiceRegistrar) {}

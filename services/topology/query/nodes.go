@@ -1,0 +1,93 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/labels"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+const defaultPageSize = 500
+
+func (s topologyServer) ListNodes(_ context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
+	selector, err := labels.Parse(req.Selector)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "selector: %v", err)
+	}
+	// A token is the cluster and name of the last node returned.
+	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
+	lastCluster, lastNode, whole := strings.Cut(string(token), "/")
+	if err != nil || !whole && req.PageToken != "" {
+		return nil, status.Error(codes.InvalidArgument, "page_token is not one that ListNodes returned")
+	}
+	views, err := s.views(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+
+	reply, domainFound := &pb.ListNodesResponse{}, req.Domain == ""
+	for _, v := range views {
+		if v.Cluster < lastCluster {
+			continue
+		}
+		reply.Bases = append(reply.Bases, treeBasis(v))
+		ids := v.Select(selector)
+		if req.Domain != "" {
+			under, found := nodesUnder(v, req.Domain)
+			ids.And(under)
+			domainFound = domainFound || found
+		}
+		for _, node := range v.SortedNodes(ids) {
+			if v.Cluster == lastCluster && node.Name <= lastNode {
+				continue
+			}
+			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) {
+				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(reply.Nodes[n-1].Cluster + "/" + reply.Nodes[n-1].Name))
+				return reply, nil
+			}
+			reply.Nodes = append(reply.Nodes, summarize(v, node))
+		}
+	}
+	if !domainFound {
+		return nil, status.Errorf(codes.NotFound, "no domain has the name or value %q; `isoline tree` lists them", req.Domain)
+	}
+	return reply, nil
+}
+
+func nodesUnder(v *view.View, domain string) (ids *roaring.Bitmap, found bool) {
+	ids = roaring.New()
+	for d := range v.Tree().All() {
+		if d.Name == domain || d.Value == domain {
+			ids.Or(d.Nodes)
+			found = true
+		}
+	}
+	return ids, found
+}
+
+func summarize(v *view.View, node *model.Node) *pb.NodeSummary {
+	body := node.Fact.GetNode()
+	summary := &pb.NodeSummary{
+		Cluster: v.Cluster, Name: node.Name, Labels: node.Fact.Labels,
+		Ready: node.Ready(), Unschedulable: body.GetUnschedulable(), Taints: body.GetTaints(),
+		Usage: v.Usage(roaring.BitmapOf(node.ID)), Pods: uint32(node.Pods),
+	}
+	for _, leaf := range v.Tree().Leaves(node.ID) {
+		for _, d := range leaf.Path() {
+			if !slices.ContainsFunc(summary.Domains, func(r *pb.DomainReference) bool { return r.Name == d.Name }) {
+				summary.Domains = append(summary.Domains, d.Reference())
+			}
+		}
+	}
+	return summary
+}

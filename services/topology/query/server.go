@@ -1,0 +1,115 @@
+// Package query answers the RPCs of people and tools from views.
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/isoline-project/isoline/internal/telemetry"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/follow"
+	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+// Server holds what the services' handlers share.
+type Server struct {
+	tel telemetry.Telemetry
+	// all returns every cluster's view, by name.
+	all func() ([]*view.View, error)
+	// replica and store are nil when answering from dumps; see live.
+	replica *follow.Replica
+	store   *store.Store
+	// observers are told of each outcome that this replica receives.
+	observers []func(cluster string, intent *pb.Intent, outcome *pb.Outcome)
+}
+
+// NewLive returns a server that answers from a replica.
+func NewLive(replica *follow.Replica, s *store.Store, tel telemetry.Telemetry) *Server {
+	return &Server{tel: tel, all: replica.Views, replica: replica, store: s}
+}
+
+// NewDetached returns a server that answers from fixed views, given by name.
+func NewDetached(views []*view.View) *Server {
+	return &Server{tel: telemetry.Discard(), all: func() ([]*view.View, error) { return views, nil }}
+}
+
+// Register adds every service to r, and their metrics to the server's telemetry.
+func (s *Server) Register(r grpc.ServiceRegistrar) {
+	pb.RegisterTopologyServiceServer(r, topologyServer{Server: s})
+	pb.RegisterClusterServiceServer(r, clusterServer{Server: s})
+	s.tel.Metrics.MustRegister(collector{s})
+	s.registerReadiness(r)
+	s.registerPlacement(r)
+	s.registerGangs(r)
+	s.registerFleet(r)
+}
+
+// Observe takes note of an intent's outcome.
+func (s *Server) Observe(cluster string, intent *pb.Intent, outcome *pb.Outcome) {
+	for _, observe := range s.observers {
+		observe(cluster, intent, outcome)
+	}
+}
+
+type topologyServer struct {
+	pb.UnimplementedTopologyServiceServer
+	*Server
+}
+
+// views returns the named cluster's view, or all if the name is empty.
+func (s *Server) views(cluster string) ([]*view.View, error) {
+	all, err := s.all()
+	if err != nil || cluster == "" {
+		return all, err
+	}
+	var names []string
+	for i, v := range all {
+		if v.Cluster == cluster {
+			return all[i : i+1], nil
+		}
+		names = append(names, v.Cluster)
+	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%w %q: no watcher has connected yet", store.ErrNoCluster, cluster)
+	}
+	return nil, fmt.Errorf("%w %q: there is %s", store.ErrNoCluster, cluster, plan.List(names))
+}
+
+// live fails if there is no database behind the server.
+func (s *Server) live() error {
+	if s.replica == nil {
+		return status.Error(codes.FailedPrecondition, "this needs a running service, not a dump")
+	}
+	return nil
+}
+
+// Status gives any handler's error its gRPC code.
+func Status(err error) error {
+	if _, ok := status.FromError(err); ok {
+		return err
+	}
+	code := codes.Unavailable // what is left comes from the database
+	switch {
+	case errors.Is(err, context.Canceled):
+		code = codes.Canceled
+	case errors.Is(err, context.DeadlineExceeded):
+		code = codes.DeadlineExceeded
+	case errors.Is(err, store.ErrNoCluster):
+		code = codes.NotFound
+	case errors.Is(err, store.ErrWrongCluster), errors.Is(err, store.ErrInUse):
+		code = codes.FailedPrecondition
+	case errors.Is(err, store.ErrLeaseLost), errors.Is(err, store.ErrConflict):
+		code = codes.Aborted
+	case errors.Is(err, store.ErrDiverged):
+		code = codes.OutOfRange
+	}
+	return status.Error(code, strings.ToValidUTF8(err.Error(), "?"))
+}

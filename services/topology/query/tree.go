@@ -1,0 +1,55 @@
+package query
+
+import (
+	"context"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+// treeBasis covers the domains and the room in them.
+func treeBasis(v *view.View) *pb.Basis {
+	return v.Basis(time.Now(), append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)...)
+}
+
+func (s topologyServer) GetTree(_ context.Context, req *pb.GetTreeRequest) (*pb.GetTreeResponse, error) {
+	views, err := s.views(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.GetTreeResponse{}
+	for _, v := range views {
+		reply.Clusters = append(reply.Clusters, tree(v))
+	}
+	return reply, nil
+}
+
+func tree(v *view.View) *pb.Tree {
+	forest := v.Tree()
+	unplaced := roaring.AndNot(v.AllNodes(), forest.Placed)
+	t := &pb.Tree{
+		Basis: treeBasis(v), Levels: v.Levels,
+		Total: v.Usage(v.AllNodes()), Unplaced: v.Usage(unplaced), UnplacedNodes: nodeNames(v, unplaced),
+	}
+	for d := range forest.All() {
+		domain := &pb.Domain{
+			Name: d.Name, Level: d.Level, Value: d.Value, Tier: uint32(d.Tier), Source: d.Source,
+			Nodes: nodeNames(v, d.Direct), Usage: v.Usage(d.Nodes),
+		}
+		if d.Parent != nil {
+			domain.Parent = d.Parent.Name
+		}
+		t.Domains = append(t.Domains, domain)
+	}
+	return t
+}
+
+func nodeNames(v *view.View, ids *roaring.Bitmap) (names []string) {
+	for _, node := range v.SortedNodes(ids) {
+		names = append(names, node.Name)
+	}
+	return names
+}

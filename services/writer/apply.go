@@ -1,0 +1,215 @@
+package writer
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kube"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// maxConflicts bounds the tries at an object whose version keeps moving while its fact does not.
+const maxConflicts = 5
+
+var (
+	errSuperseded = errors.New("the object is not as the intent assumed")
+	errExpired    = errors.New("the writer's lease has run out")
+)
+
+// features says what each feature can write. The writer holds the service to this,
+// so an intent cannot reach further than --write allows.
+var features = map[pb.Feature]struct {
+	// deletes is the kind whose objects the feature may delete, if any.
+	deletes pb.Kind
+	// render returns [errUnknown] for an action or a target's kind that is not the feature's.
+	render func(*pb.Intent) (write, error)
+}{
+	pb.Feature_FEATURE_HYPERNODES: {pb.Kind_KIND_HYPER_NODE, renderHyperNode},
+	pb.Feature_FEATURE_READINESS:  {render: renderReadiness},
+	pb.Feature_FEATURE_PODGROUPS:  {pb.Kind_KIND_POD_GROUP, renderPodGroup},
+	pb.Feature_FEATURE_GANGS:      {pb.Kind_KIND_POD, renderGang},
+	pb.Feature_FEATURE_BINDINGS:   {render: renderBinding},
+}
+
+var errUnknown = errors.New("this writer does not know how to make this write; is it older than the topology service?")
+
+// write is a request body. It is sent as a create if the intent observed no object,
+// and otherwise as a JSON merge patch, which touches only the fields that it has.
+type write struct {
+	// body is a pointer to a struct that embeds head.
+	body        interface{ header() *head }
+	subresource string
+}
+
+// head begins every body. The writer fills in the identity and preconditions.
+type head struct {
+	APIVersion string   `json:"apiVersion,omitempty"`
+	Kind       string   `json:"kind,omitempty"`
+	Metadata   metadata `json:"metadata"`
+}
+
+func (h *head) header() *head { return h }
+
+type metadata struct {
+	Name            string `json:"name,omitempty"`
+	Namespace       string `json:"namespace,omitempty"`
+	UID             string `json:"uid,omitempty"`
+	ResourceVersion string `json:"resourceVersion,omitempty"`
+
+	// A nil value removes a label or annotation. The lists replace the object's whole.
+	Labels          map[string]*string      `json:"labels,omitempty"`
+	Annotations     map[string]*string      `json:"annotations,omitempty"`
+	Finalizers      *[]string               `json:"finalizers,omitempty"`
+	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
+}
+
+// merge returns the labels or annotations that set some keys and remove others.
+func merge(set map[string]string, remove ...string) map[string]*string {
+	out := make(map[string]*string, len(set)+len(remove))
+	for _, key := range remove {
+		out[key] = nil
+	}
+	for key, value := range set {
+		out[key] = &value
+	}
+	return out
+}
+
+// apply carries out an intent, making each request only while held says that the lease is.
+func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent) error {
+	feature, known := features[intent.GetFeature()]
+	resource := w.resources[intent.GetTarget().GetKind()]
+	switch {
+	case !known || resource == nil || len(intent.ProtoReflect().GetUnknown()) > 0:
+		return errUnknown
+	case !slices.Contains(w.config.Features, intent.Feature):
+		return fmt.Errorf("--write does not list %s", fact.FeatureName(intent.Feature))
+	case !held():
+		return errExpired
+	case intent.Action == nil:
+		return w.events.announce(ctx, resource, intent)
+	}
+
+	var (
+		change write
+		err    error
+	)
+	if intent.GetDelete() == nil {
+		change, err = feature.render(intent)
+	} else if resource.ID != feature.deletes || intent.Observed == nil {
+		err = errUnknown
+	}
+	if err != nil {
+		return err
+	}
+	if intent.Observed == nil {
+		err = create(ctx, resource, intent.Target, change)
+	} else {
+		err = update(ctx, held, resource, intent.Observed, change)
+	}
+	if err == nil {
+		w.events.enqueue(resource, intent)
+	}
+	return err
+}
+
+func create(ctx context.Context, resource *kube.Resource, key *pb.Key, change write) error {
+	h := change.body.header()
+	h.APIVersion, h.Kind = resource.GVK.ToAPIVersionAndKind()
+	h.Metadata.Namespace, h.Metadata.Name = key.Namespace, key.Name
+	err := send(ctx, resource, request{method: http.MethodPost, namespace: key.Namespace}, change.body)
+	if apierrors.IsAlreadyExists(err) {
+		return errSuperseded
+	}
+	return err
+}
+
+// update patches an object, or deletes it if change has no body, provided that it is
+// still what was observed. The observed version may be old, since the watcher drops
+// updates that change no fact. So a conflict is checked against the object itself.
+func update(ctx context.Context, held func() bool, resource *kube.Resource, observed *pb.Fact, change write) error {
+	key, version := observed.Key, observed.ResourceVersion
+	if observed.Uid == "" || version == "" {
+		return errors.New("the intent has no UID and resource version to make the write conditional on")
+	}
+	for conflicts := 1; ; conflicts++ {
+		var err error
+		to := request{http.MethodPatch, key.Namespace, key.Name, change.subresource}
+		if change.body == nil {
+			to.method = http.MethodDelete
+			err = send(ctx, resource, to, metav1.DeleteOptions{
+				Preconditions: &metav1.Preconditions{UID: new(types.UID(observed.Uid)), ResourceVersion: &version},
+			})
+		} else {
+			m := &change.body.header().Metadata
+			m.UID, m.ResourceVersion = observed.Uid, version
+			err = send(ctx, resource, to, change.body)
+		}
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+
+		object, readErr := resource.Get(ctx, key.Namespace, key.Name)
+		if apierrors.IsNotFound(readErr) {
+			return errSuperseded
+		} else if readErr != nil {
+			return readErr
+		}
+		current := resource.Normalize(object)
+		switch {
+		case !fact.Same(current, timeless(observed)):
+			return errSuperseded
+		case conflicts == maxConflicts || apierrors.IsNotFound(err): // the object is there, so the subresource is not
+			return err
+		case !held():
+			return errExpired
+		}
+		version = current.ResourceVersion
+	}
+}
+
+// timeless returns a fact without what the watcher adds from its clock.
+func timeless(f *pb.Fact) *pb.Fact {
+	if f.GetNode() != nil {
+		f = proto.CloneOf(f)
+		for _, condition := range f.GetNode().Conditions {
+			condition.Silent = false
+		}
+	}
+	return f
+}
+
+type request struct{ method, namespace, name, subresource string }
+
+// send makes one request, with no retry: that is for the service to time.
+func send[B any](ctx context.Context, resource *kube.Resource, to request, body B) error {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	r := resource.Request(to.method, to.namespace).MaxRetries(0).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data)
+	if to.name != "" {
+		r.Name(to.name)
+	}
+	if to.subresource != "" {
+		r.SubResource(to.subresource)
+	}
+	if to.method == http.MethodPatch {
+		r.SetHeader("Content-Type", string(types.MergePatchType))
+	}
+	if to.method != http.MethodDelete {
+		r.Param("fieldManager", "isoline")
+	}
+	return r.Do(ctx).Error()
+}

@@ -1,0 +1,5 @@
+package writer
+
+import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+
+func renderGang(*pb.Intent) (write, error) { return write{}, errUnknown }

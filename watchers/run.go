@@ -1,0 +1,143 @@
+package watchers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/session"
+	"github.com/isoline-project/isoline/internal/telemetry"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// maxAbsence is how long a run stays worth resuming without a session. Its
+// watches stand still meanwhile, and the backlog would pass for fresh.
+const maxAbsence = 30 * time.Second
+
+// run is one pass over the cluster: a snapshot of every kind, then its changes.
+// Only the goroutine that serves sessions may call its methods.
+type run struct {
+	*Watcher
+	id      string
+	queue   *queue
+	cancel  context.CancelFunc
+	sources *errgroup.Group
+	// running ends if a source fails for good.
+	running context.Context
+
+	acked uint64
+	// unacked is the batch in flight. It is sent again after a resume.
+	unacked *pb.Batch
+	span    trace.Span
+	// listing is the kinds with a snapshot open as of acked, and unreported those
+	// whose first snapshot has neither ended nor failed.
+	listing, unreported sets.Set[pb.Kind]
+	parted              time.Time
+}
+
+func (w *Watcher) start(ctx context.Context) *run {
+	r := &run{Watcher: w, id: rand.Text(), queue: newQueue(), listing: sets.New[pb.Kind](), unreported: sets.New(pb.Kind_KIND_SETTINGS)}
+	ctx, r.cancel = context.WithCancel(ctx)
+	r.sources, r.running = errgroup.WithContext(ctx)
+
+	r.sources.Go(func() error {
+		settings := &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: w.config.Settings}}
+		newFeed(r.queue, pb.Kind_KIND_SETTINGS).replace(r.running, settings)
+		return nil
+	})
+	for _, resource := range w.resources {
+		r.unreported.Insert(resource.ID)
+		r.sources.Go(func() error { return w.newListWatch(resource, newFeed(r.queue, resource.ID)).run(r.running) })
+	}
+	return r
+}
+
+func (r *run) stop() {
+	if r == nil {
+		return
+	}
+	r.cancel()
+	_ = r.sources.Wait() // pump has reported it
+	if r.unacked != nil {
+		telemetry.End(r.span, errors.New("the watcher started again from snapshots"))
+	}
+}
+
+// cursor returns where the run could go on from, or nil. The service forgets an
+// open snapshot with its stream, so one of those rules it out.
+func (r *run) cursor() *pb.Cursor {
+	if r == nil || r.acked == 0 || r.listing.Len() > 0 || time.Since(r.parted) > maxAbsence {
+		return nil
+	}
+	return &pb.Cursor{Run: r.id, Sequence: r.acked}
+}
+
+// pump sends batches until the session ends. A batch is whatever queued up while
+// the one before was committed, so no timer adds latency.
+func (r *run) pump(ctx context.Context, s *ingestSession) error {
+	defer func() { r.parted = time.Now() }()
+	for {
+		if r.unacked == nil {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-r.running.Done():
+				return session.Fatal(r.sources.Wait())
+			case first := <-r.queue.items:
+				r.form(ctx, first)
+			}
+		}
+		s.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: r.unacked}})
+		select {
+		case <-ctx.Done():
+			return nil
+		case message := <-s.Messages:
+			if got, want := message.GetAck().GetSequence(), r.unacked.Cursor.Sequence; got != want {
+				return fmt.Errorf("the service acknowledged batch %d in place of %d", got, want)
+			}
+			r.acknowledge(message.GetAck())
+		}
+	}
+}
+
+func (r *run) form(ctx context.Context, first queued) {
+	items := r.queue.batch(first)
+	var keys []string
+	for _, item := range items[:min(len(items), 10)] {
+		if delta := item.GetDelta(); delta != nil {
+			keys = append(keys, fact.Target(delta).String())
+		}
+	}
+	ctx, r.span = r.tel.Tracer().Start(ctx, "watch", trace.WithNewRoot(), trace.WithTimestamp(first.at), trace.WithSpanKind(trace.SpanKindProducer),
+		trace.WithAttributes(telemetry.Cluster(r.config.Cluster), attribute.Int("isoline.items", len(items)), attribute.StringSlice("isoline.keys", keys)))
+	r.unacked = &pb.Batch{Cursor: &pb.Cursor{Run: r.id, Sequence: r.acked + 1}, Traceparent: telemetry.Traceparent(ctx), Items: items}
+}
+
+func (r *run) acknowledge(ack *pb.Ack) {
+	for _, item := range r.unacked.Items {
+		switch item := item.Item.(type) {
+		case *pb.Item_SnapshotBegin:
+			r.listing.Insert(item.SnapshotBegin.Kind)
+		case *pb.Item_SnapshotEnd:
+			r.listing.Delete(item.SnapshotEnd.Kind)
+			r.unreported.Delete(item.SnapshotEnd.Kind)
+		case *pb.Item_Interruption:
+			r.listing.Delete(item.Interruption.Kind)
+			r.unreported.Delete(item.Interruption.Kind)
+		}
+	}
+	r.span.SetAttributes(attribute.Int64("isoline.revision", int64(ack.Revision)))
+	r.span.End()
+	r.acked, r.unacked = ack.Sequence, nil
+	if r.unreported.Len() == 0 && !r.listed.Swap(true) {
+		r.tel.Log.Info("the cluster is listed; following changes", "revision", ack.Revision)
+	}
+}
