@@ -191,6 +191,15 @@ func TestRestoringWaitsForTheOwnersWatch(t *testing.T) {
 	equal(t, "writes once the owner has gone too", nil, w.writes())
 }
 
+func TestTheSearchForAFittingPodWrapsAround(t *testing.T) {
+	x := ofCustom("x")
+	w := newWorld(pod("a", x, in("x"), asking(gpu, 1)), pod("b", x, in("x"), asking(gpu, 2)), pod("c", x, in("x"), asking(gpu, 3)))
+	for _, gpus := range []int64{3, 2, 1} {
+		w.put(podGroup("x", holding(gpu, gpus)))
+		equal(t, "writes", nil, w.writes())
+	}
+}
+
 // Only one watch's events keep their order, so the pod and the first observation of
 // the group may fall anywhere among the owner's.
 func TestEveryOrderOfScalingEndsWithTheGroup(t *testing.T) {

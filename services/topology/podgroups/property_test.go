@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -136,7 +137,6 @@ func drawFact(t *rapid.T) *pb.Fact {
 	return pick(t,
 		settings(nil), settings(&pb.PodGroupSettings{SchedulerNames: []string{"other"}}),
 		settings(&pb.PodGroupSettings{OwnerQueue: true, PodMinMember: true}), settings(&pb.PodGroupSettings{IgnoreOwnerAnnotations: true}),
-		refusal(pick(t, "rs", "x"), pick(t, partCreate, partUpdate)),
 		fact.Freshness(pb.Kind_KIND_POD_GROUP, pick(t, pb.FreshnessState_FRESHNESS_STATE_FRESH, pb.FreshnessState_FRESHNESS_STATE_ABSENT), ""),
 	)
 }
@@ -144,7 +144,7 @@ func drawFact(t *rapid.T) *pb.Fact {
 // drawDeltas gives one batch. A long one acts as a snapshot: the result sees only its net effect.
 func drawDeltas(t *rapid.T, w *world) (deltas []*pb.Delta) {
 	for range pick(t, 1, 1, 2, 12) {
-		switch f, ready := drawFact(t), w.ready(); pick(t, "put", "put", "put", "remove", "write", "repeat") {
+		switch f, ready := drawFact(t), w.ready(); pick(t, "put", "put", "put", "remove", "write", "refuse", "repeat") {
 		case "put":
 			deltas = append(deltas, fact.Put(f))
 		case "remove":
@@ -152,6 +152,12 @@ func drawDeltas(t *rapid.T, w *world) (deltas []*pb.Delta) {
 		case "write":
 			if len(ready) > 0 {
 				deltas = append(deltas, effect(pick(t, ready...)))
+			}
+		case "refuse":
+			if len(ready) > 0 {
+				intent := pick(t, ready...)
+				failure := refusal(strings.TrimPrefix(intent.Target.Name, "podgroup-"), intent.Part)
+				deltas = append(deltas, pick(t, fact.Put(failure), fact.Remove(fact.KeyOf(failure))))
 			}
 		case "repeat":
 			if same := w.state.Get(fact.KeyOf(f)); same != nil {
