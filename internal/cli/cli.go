@@ -68,9 +68,9 @@ Exit status: 0 for yes, 1 for no, 2 for an error.`,
 	}
 	group("ask", "Ask:", slices.Concat(
 		[]*cobra.Command{statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand()},
-		placementCommands(), readinessCommands(), gangCommands())...)
+		historyCommands(), placementCommands(), readinessCommands(), gangCommands())...)
 	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), clusterCommand())
-	root.AddCommand(versionCommand())
+	root.AddCommand(append(certsCommands(), versionCommand())...)
 	return root
 }
 

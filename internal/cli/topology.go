@@ -67,6 +67,6 @@ func topologyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return p.serve(ctx, service.Ready, nil, func(ctx context.Context) error { return service.Run(ctx, listener) })
+		return p.serve(ctx, service.Ready, service.Site(), func(ctx context.Context) error { return service.Run(ctx, listener) })
 	})
 }

@@ -93,7 +93,7 @@ func (u *up) run(ctx context.Context) (err error) {
 	ready := func() error {
 		return cmp.Or(service.Ready(), errors.Join(mapped(agents, runner.Ready)...))
 	}
-	return u.serve(ctx, ready, nil, func(ctx context.Context) error { return u.runAll(ctx, service, listener, agents, ready) })
+	return u.serve(ctx, ready, service.Site(), func(ctx context.Context) error { return u.runAll(ctx, service, listener, agents, ready) })
 }
 
 // runAll starts the service first and stops it last, so that the agents can release their leases.

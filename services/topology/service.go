@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,6 +22,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/follow"
 	"github.com/isoline-project/isoline/services/topology/query"
 	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/web"
 )
 
 const (
@@ -43,6 +45,7 @@ type Service struct {
 	store    *store.Store
 	replica  *follow.Replica
 	server   *grpc.Server
+	site     http.Handler
 	health   *health.Server
 	stopping chan struct{}
 }
@@ -64,8 +67,15 @@ func New(ctx context.Context, config Config, tel telemetry.Telemetry) (*Service,
 	pb.RegisterAgentServiceServer(s.server, sessions)
 	healthpb.RegisterHealthServer(s.server, s.health)
 	s.reportHealth(ctx)
+	if s.site, err = web.New(s.server); err != nil {
+		db.Close()
+		return nil, err
+	}
 	return s, nil
 }
+
+// Site returns what the replica serves over HTTP.
+func (s *Service) Site() http.Handler { return s.site }
 
 // Run serves until ctx ends. It outlasts any outage of the database.
 func (s *Service) Run(ctx context.Context, listener net.Listener) error {
