@@ -151,7 +151,15 @@ func (p *parser) read(object dump.Object) error {
 		w.adjust(gang)
 	}
 	p.parts = append(p.parts, part{w.name, gang})
-	return gang.Check()
+	if err := gang.Check(); err != nil {
+		return err
+	}
+	for _, role := range gang.Roles {
+		if len(role.Slices) > 0 && len(role.Members)%role.Slices[0].Size != 0 {
+			return fmt.Errorf("role %q: slice size %d does not divide its %d pods", role.Name, role.Slices[0].Size, len(role.Members))
+		}
+	}
+	return nil
 }
 
 func (p *parser) finish() error {

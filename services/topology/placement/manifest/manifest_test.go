@@ -1,0 +1,185 @@
+package manifest_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+)
+
+const (
+	containers = `containers: [{name: c, image: i}]`
+	template   = `template: {spec: {` + containers + `}}`
+)
+
+func pod(name, meta, spec string) string {
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, %s}, spec: {%s}}\n", name, meta, spec)
+}
+
+func annotated(name, annotations string) string {
+	return pod(name, "annotations: {"+annotations+"}", containers)
+}
+
+func object(apiVersion, kind, meta, spec string) string {
+	return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {%s}, spec: {%s}}\n", apiVersion, kind, meta, spec)
+}
+
+func job(name, annotations, spec string) string {
+	return object("batch/v1", "Job", "name: "+name+", annotations: {"+annotations+"}", spec+", "+template)
+}
+
+func example(t *testing.T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile("../../../../deploy/examples/" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.NewReplacer("fabric.topograph.run/tier-1", "block", "fabric.topograph.run/tier-0", "rack").Replace(string(data))
+}
+
+// describe gives levels as [required preferred], and members as rank=name.
+func describe(m *manifest.Manifest) string {
+	levels := func(l placement.Levels) string {
+		if l == (placement.Levels{}) {
+			return ""
+		}
+		return strings.ReplaceAll(fmt.Sprintf("[%s %s]", l.Required, l.Preferred), "tier 0", "-")
+	}
+	words := []string{levels(m.Gang.Levels)}
+	for _, role := range m.Gang.Roles {
+		words = append(words, role.Name+levels(role.Levels)+role.Group)
+		for _, slice := range role.Slices {
+			words = append(words, fmt.Sprintf("/%d%s", slice.Size, levels(slice.Levels)))
+		}
+		for i, member := range role.Members {
+			if i == 0 || i == len(role.Members)-1 {
+				words = append(words, fmt.Sprintf("%d=%s", member.Rank, member.Name))
+			}
+		}
+	}
+	words = append(append(words, m.NotEvaluated...), m.Warnings...)
+	return strings.TrimSpace(strings.Join(words, " "))
+}
+
+func TestRead(t *testing.T) {
+	for name, c := range map[string]struct{ text, want string }{
+		"a Job":         {example(t, "job.yaml"), "[block rack] train 0=train-0 7=train-7"},
+		"a StatefulSet": {example(t, "statefulset.yaml"), "store 0=store-0 2=store-2"},
+		"a JobSet is sliced by Job": {example(t, "jobset.yaml"),
+			"[block -] coordinator 0=pretrain-coordinator-0-0 workers /4[rack -] 0=pretrain-workers-0-0 11=pretrain-workers-2-3"},
+		"a LeaderWorkerSet's level is for each group": {example(t, "leaderworkerset.yaml"),
+			"leader[rack -]group 0=serve-0 1=serve-1 worker[rack -]group 0=serve-0-1 5=serve-1-3"},
+		"a Volcano Job":                {example(t, "volcano-job.yaml"), "[tier 2 -] worker /4[tier 1 -] 0=finetune-worker-0 7=finetune-worker-7"},
+		"completions cap a Job":        {job("j", "", "parallelism: 9, completions: 2"), "j 0=j-0 1=j-1"},
+		"a Job runs one pod at a time": {job("j", "", "completions: 9"), "j 0=j-0"},
+		"a Deployment":                 {object("apps/v1", "Deployment", "name: d", "replicas: 12, "+template), "d 0=d-0 11=d-11"},
+		"a ReplicaSet":                 {object("apps/v1", "ReplicaSet", "generateName: r-", template), "r-1 0=r-1-0"},
+		"ordinals need not start at 0": {object("apps/v1", "StatefulSet", "name: s", "replicas: 2, ordinals: {start: 5}, "+template), "s 0=s-5 1=s-6"},
+		"CRLF and a byte order mark":   {"\ufeff" + strings.ReplaceAll(example(t, "job.yaml"), "\n", "\r\n"), "[block rack] train 0=train-0 7=train-7"},
+
+		"Kueue's levels are the role's": {job("j", "kueue.x-k8s.io/podset-preferred-topology: rack", "parallelism: 2"), "j[- rack] 0=j-0 1=j-1"},
+		"Kueue's nested slices": {
+			job("j", `kueue.x-k8s.io/podset-slice-required-topology-constraints: '[{"topology":"block","size":4},{"topology":"rack","size":2}]'`, "parallelism: 8"),
+			"j /4[block -] /2[rack -] 0=j-0 7=j-7"},
+		"Kueue's index label and offset": {
+			pod("a", "labels: {i: '2'}, annotations: {kueue.x-k8s.io/pod-group-pod-index-label: i, kueue.x-k8s.io/pod-index-offset: '1'}", containers) +
+				pod("b", "labels: {i: '1'}", containers),
+			"main 0=b 1=a"},
+		"KAI's levels and segments": {
+			job("j", "kai.scheduler/topology-required-placement: block, kai.scheduler/segment-size: '2', kai.scheduler/segment-topology-preferred-placement: rack", "parallelism: 4"),
+			"[block -] j /2[- rack] 0=j-0 3=j-3"},
+		"Volcano's hard tier": {annotated("p", "volcano.sh/network-topology-highest-tier: '2'"), "[tier 2 -] main 0=p"},
+		"Volcano's soft tier": {annotated("p", "volcano.sh/network-topology-highest-tier: '2', volcano.sh/network-topology-mode: soft"), "main 0=p"},
+		"Isoline's roles, ranks and slices": {
+			annotated("a", "isoline.dev/role: w, isoline.dev/rank: '1', isoline.dev/slice-size: '2', isoline.dev/slice-level: rack") +
+				annotated("b", "isoline.dev/role: w, isoline.dev/rank: '0'"),
+			"w /2[rack -] 0=b 1=a"},
+		"a repeated rank drops them all": {annotated("b", "isoline.dev/rank: '7'") + annotated("a", "isoline.dev/rank: '7'"), "main 0=a 1=b"},
+		"roles that differ keep their own levels": {
+			annotated("a", "isoline.dev/role: a, isoline.dev/required-level: rack") + annotated("b", "isoline.dev/role: b"), "a[rack -] 0=a b 0=b"},
+		"workloads that agree share a domain": {
+			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: rack", "parallelism: 1"), "[rack -] a 0=a-0 b 0=b-0"},
+		"workloads that differ do not": {
+			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: block", "parallelism: 1"),
+			"a[rack -]group 0=a-0 b[block -]group 2 0=b-0"},
+
+		"unknown kinds are named": {
+			annotated("p", "") + object("v1", "Service", "name: s", "") + object("ray.io/v1", "RayJob", "name: r", ""),
+			"main 0=p passed over in the manifest: RayJob (ray.io/v1)"},
+		"a runtime class is not evaluated": {pod("p", "", "runtimeClassName: kata, "+containers), `main 0=p the overhead and node selector of RuntimeClass "kata"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, err := manifest.Read("f.yaml", strings.NewReader(c.text), "")
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got := describe(m); got != c.want {
+				t.Errorf("got  %s\nwant %s", got, c.want)
+			}
+			if again, err := manifest.Read("text", strings.NewReader(m.Text()), ""); err != nil || describe(again) != c.want {
+				t.Errorf("its text reads differently: %v", err)
+			}
+		})
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	m, err := manifest.Read("f.yaml", strings.NewReader(pod("p", "", `hostNetwork: true, resources: {limits: {cpu: 9, memory: 5}},
+  containers: [{name: c, ports: [{containerPort: 80}], resources: {requests: {cpu: 1}, limits: {cpu: 2, nvidia.com/gpu: 8}}}]`)), "team")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, _ := m.Pod()
+	if got, want := fmt.Sprintf("%s %v %d", p.Namespace, p.Spec.Requests, p.Spec.HostPorts[0].Port), "team map[cpu:1000 memory:5 nvidia.com/gpu:8] 80"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestErrors(t *testing.T) {
+	requests := func(list string) string {
+		return pod("p", "", "containers: [{name: c, resources: {requests: {"+list+"}}}]")
+	}
+	for _, c := range []struct{ text, want string }{
+		{"", "f.yaml: the file is empty"},
+		{object("v1", "Service", "name: s", ""), "f.yaml: it holds no Pod, Job,"},
+		{object("apps/v1", "DaemonSet", "name: d", ""), "f.yaml: field kind: DaemonSet (apps/v1) is not a Pod, Job,"},
+		{object("batch/v2", "Job", "name: j", ""), "field apiVersion: only batch/v1 is read"},
+		{object("batch/v1", "Job", "", template), "field metadata.name is missing"},
+		{annotated("p", "") + pod("q", "", "nodeSelecter: {a: b}, "+containers), `f.yaml: document 2 (Pod "q"): field spec.nodeSelecter is unknown`},
+		{annotated("p", "") + annotated("p", ""), "there is already a pod named p"},
+		{pod("p", "", ""), "field spec.containers is missing"},
+		{requests("cpu: lots"), `field spec.containers[0].resources.requests.cpu: "lots" is not a quantity`},
+		{requests("cpu: -1"), `requests.cpu: "-1" is not a quantity`},
+		{requests("cpu: '1e999999999'"), `requests.cpu: "1e999999999" is not a quantity`},
+		{requests("cpu: 1E"), "the request for cpu is too large to count"},
+		{job("j", "", "parallelism: many"), "field spec.parallelism: expected int32, found string"},
+		{job("j", "", "parallelism: -1"), "field spec.parallelism: -1 is negative"},
+		{job("j", "", "parallelism: 0"), "it asks for no pods"},
+		{job("j", "", "parallelism: 2000000000"), "field spec.parallelism: 2000000000 is more than the limit of 20000 pods"},
+		{object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: a, replicas: 20000, template: {spec: {parallelism: 20000, "+template+"}}}]"),
+			"more than the limit of 20000 pods"},
+		{object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: a, template: {spec: {paralelism: 2}}}]"),
+			"field spec.replicatedJobs[0].template.spec.paralelism is unknown"},
+		{object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "name: l", ""), "field spec.leaderWorkerTemplate.workerTemplate is missing"},
+		{object("batch.volcano.sh/v1alpha1", "Job", "name: v", "networkTopology: {mode: firm}"), `field spec.networkTopology.mode: "firm" is not hard or soft`},
+		{pod("p", "", containers+", affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Like}]}]}}}"),
+			"field spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].matchExpressions[0].operator"},
+		{pod("p", "", containers+", affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}"), "Execution[0].topologyKey is missing"},
+		{pod("p", "", containers+", topologySpreadConstraints: [{topologyKey: z}]"), "field spec.topologySpreadConstraints[0].maxSkew must be 1 or more"},
+		{annotated("p", "isoline.dev/required-level: 'a b'"), `annotation isoline.dev/required-level: "a b" is not a label key`},
+		{annotated("p", "isoline.dev/rank: first"), `annotation isoline.dev/rank: "first" is not a whole number`},
+		{annotated("p", "isoline.dev/slice-level: rack"), "annotation isoline.dev/slice-level: it needs isoline.dev/slice-size"},
+		{annotated("p", "volcano.sh/network-topology-highest-tier: high"), `"high" is not a positive whole number`},
+		{job("j", "isoline.dev/slice-level: rack, isoline.dev/slice-size: '2'", "parallelism: 3"), `role "j": slice size 2 does not divide its 3 pods`},
+		{annotated("a", "isoline.dev/required-level: rack") + annotated("b", "isoline.dev/required-level: block"), `pods say both "rack" and "block"`},
+		{annotated("p", "") + "#" + strings.Repeat("x", manifest.MaxBytes), "larger than the limit of 3 MiB"},
+		{object("batch.volcano.sh/v1alpha1", "Job", "name: v", "x: "+strings.Repeat("[", 99)+strings.Repeat("]", 99)), "nested more than 64 deep"},
+	} {
+		if _, err := manifest.Read("f.yaml", strings.NewReader(c.text), ""); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.200s\ngot  %v\nwant %s", c.text, err, c.want)
+		}
+	}
+}
