@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"maps"
 	"slices"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -66,6 +67,8 @@ type attraction struct {
 	// those that may never come.
 	near            []map[string]int
 	total, doubtful int
+	// roomy is, by term, the domains that the first pod may open; nil for any.
+	roomy []map[string]int
 }
 
 func newAttraction(terms []*term) *attraction {
@@ -99,7 +102,29 @@ func (t *attraction) observe(r *resident) {
 
 func (t *attraction) add(r role, s *slot)    { t.mark(r, s.Node, +1) }
 func (t *attraction) remove(r role, s *slot) { t.mark(r, s.Node, -1) }
-func (t *attraction) prepare(*spot) bool     { return true }
+
+// prepare finds the domains with room for all of the pods, if they can only follow
+// the first of them.
+func (t *attraction) prepare(top *spot) bool {
+	need := left(t.mutual)
+	if t.roomy = nil; t.total > 0 || need == 0 || left(t.picked) > need {
+		return true
+	}
+	roomy := make([]map[string]int, len(t.terms))
+	for i, term := range t.terms {
+		roomy[i] = map[string]int{}
+		for node := range top.nodes() {
+			if value, ok := node.slot.Fact.Labels[term.key]; ok {
+				roomy[i][value] += node.roomFor(t.mutual)
+			}
+		}
+		if maps.DeleteFunc(roomy[i], func(_ string, room int) bool { return room < need }); len(roomy[i]) == 0 {
+			return false
+		}
+	}
+	t.roomy = roomy
+	return true
+}
 
 // first reports whether a pod may go where no picked pod is, as the first of its kind.
 func (t *attraction) first(r role) bool { return r.picked && t.total+t.doubtful == 0 }
@@ -112,7 +137,8 @@ func (t *attraction) check(r role, s *slot, v *verdict) bool {
 	excused := t.first(r) || left(t.picked) > left(t.mutual)
 	for i, term := range t.terms {
 		value, ok := s.Fact.Labels[term.key]
-		if (!ok || t.near[i][value] == 0 && !excused) && v.fail(pb.CauseType_CAUSE_TYPE_POD_AFFINITY, term.key) {
+		cramped := t.roomy != nil && t.roomy[i][value] == 0
+		if (!ok || t.near[i][value] == 0 && (!excused || cramped)) && v.fail(pb.CauseType_CAUSE_TYPE_POD_AFFINITY, term.key) {
 			return false
 		}
 	}

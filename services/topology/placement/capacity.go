@@ -22,12 +22,19 @@ func Capacity(c Cluster, g *Gang) (*pb.ClusterCapacity, error) {
 
 	root := q.groups(false)
 	counts, bound := make([]int, len(q.spots)), min(root.across(q.root), q.inSum(root, q.root))
-	if q.countable(root) {
+	countable := q.countable(root)
+	if countable {
 		for _, p := range q.spots {
 			counts[p.index] = root.across(p)
 		}
-	} else {
-		certain := q.stack(root, q.root, counts)
+	}
+	// Where hierarchies overlap, the sum over them is only a bound.
+	if !countable || slices.ContainsFunc(q.spots, func(p *spot) bool { return p.also != nil }) {
+		stacked := make([]int, len(q.spots))
+		certain := q.stack(root, q.root, stacked)
+		if counts[0] = stacked[0]; !countable {
+			counts = stacked
+		}
 		report.AtLeast = counts[0] < bound && (counts[0] > 0 || !certain)
 	}
 	report.Gangs = uint32(counts[0])
@@ -56,8 +63,7 @@ func (q *question) countable(g *group) bool {
 		return q.countable(g.families[0][0])
 	}
 	d := q.demands[g.pods[0]]
-	return g.runs[0].uniform && len(d.uses)+len(d.pending)+len(d.disks)+len(d.attachments) == 0 &&
-		!slices.ContainsFunc(q.spots, func(p *spot) bool { return p.also != nil })
+	return g.runs[0].uniform && len(d.uses)+len(d.pending)+len(d.disks)+len(d.attachments) == 0
 }
 
 // stack places copies of a group until no more fit, in the narrowest spots

@@ -238,10 +238,10 @@ func (st *storage) claim(key string, f *pb.Fact, body *pb.PersistentVolumeClaim)
 
 // reach returns the nodes of a volume's affinity, with one bitmap for equal affinities.
 func (st *storage) reach(affinity *pb.NodeSelector, fields bool) *roaring.Bitmap {
-	key := strconv.FormatBool(fields) + contentKey(affinity)
 	if affinity == nil {
 		return st.state.AllNodes()
 	}
+	key := strconv.FormatBool(fields) + contentKey(affinity)
 	if st.reaches[key] == nil {
 		st.reaches[key] = selectNodes(st.state, affinity, fields)
 	}

@@ -12,8 +12,8 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// MaxShapes is how many pods of a gang may differ in more than their bound volumes.
-const MaxShapes = 256
+// maxShapes is how many pods of a gang may differ in more than their bound volumes.
+const maxShapes = 256
 
 // limit is a rule that the label index settles: only nodes pass it.
 type limit struct {
@@ -87,16 +87,19 @@ type demandKey struct {
 
 func (b *board) compile(pods []*Pod, avoid []string) error {
 	c := compiler{b, avoid, map[*pb.PodSpec]*base{}, map[string]*base{}, map[shapeKey]*shape{}, map[demandKey]*demand{}}
-	carried := b.ties.gather(b, pods, c.base)
+	carried, err := b.ties.gather(b, pods, c.base)
+	if err != nil {
+		return err
+	}
 	b.demands = make([]*demand, len(pods))
 	for i, pod := range pods {
-		if i > 0 && carried == nil && pod.Spec == pods[i-1].Spec && pod.OnlyNode == pods[i-1].OnlyNode && len(pod.Spec.GetVolumes()) == 0 {
+		if i > 0 && len(b.ties.all) == 0 && pod.Spec == pods[i-1].Spec && pod.OnlyNode == pods[i-1].OnlyNode && len(pod.Spec.GetVolumes()) == 0 {
 			b.demands[i] = b.demands[i-1]
 		} else {
-			b.demands[i] = c.demand(pod, carried[pod])
+			b.demands[i] = c.demand(pod, carried[i])
 		}
-		if len(b.shapes) > MaxShapes {
-			return fmt.Errorf("the pods have more than the limit of %d different shapes", MaxShapes)
+		if len(b.shapes) > maxShapes {
+			return fmt.Errorf("the pods have more than the limit of %d different shapes", maxShapes)
 		}
 		b.demands[i].count++
 		b.demands[i].left++

@@ -115,8 +115,8 @@ func (b *board) most(d *demand, s *slot) int {
 	if !d.holds() {
 		return limit
 	}
-	const patience = 256
-	tries, n := min(limit, d.copies(s), patience), 0
+	const mostTries = 256
+	tries, n := min(limit, d.copies(s), mostTries), 0
 	for ; n < tries && b.checkHoldings(d, s, nil); n++ {
 		b.add(d, s)
 	}

@@ -8,12 +8,13 @@ import (
 
 // Work is counted in nodes considered, never in time, so that giving up is repeatable.
 const (
-	// domainWork is how much backtracking one domain may cost, until a question has
-	// cost questionWork. From then on each domain gets one try.
-	domainWork   = 300_000
-	questionWork = 4_000_000
-	// workLimit ends even the tries.
-	workLimit = 50_000_000
+	// A domain is given up after this much work that places no more pods than before.
+	patience = 300_000
+	// Once a question has cost questionWork, the remaining domains get less.
+	questionWork  = 4_000_000
+	shortPatience = 2_000
+	// workLimit ends the question.
+	workLimit = 30_000_000
 )
 
 // search places groups by backtracking. Its first choices pack tightly and its
@@ -31,13 +32,16 @@ type search struct {
 	// simple is true if nodes differ only in their room; nested if groups have inner groups.
 	simple, nested bool
 
-	work, stop int
-	gaveUp     bool
+	// deepest is the most moves that the board has had in this domain, and
+	// advanced the work that had been done by then.
+	work, deepest, advanced int
+	gaveUp                  bool
 }
 
 // retry is asked before each second choice.
 func (s *search) retry() bool {
-	s.gaveUp = s.gaveUp || s.work > s.stop
+	wasted := s.work - s.advanced
+	s.gaveUp = s.gaveUp || wasted > patience || wasted > shortPatience && s.work > questionWork
 	return !s.gaveUp
 }
 
@@ -75,10 +79,7 @@ func (s *search) place(g *group) (top *spot, certain bool) {
 
 // try places a group inside one spot.
 func (s *search) try(g *group, top *spot) bool {
-	s.top, s.stop, s.gaveUp = top, s.work, s.work > workLimit
-	if s.work < questionWork {
-		s.stop += domainWork
-	}
+	s.top, s.deepest, s.advanced, s.gaveUp = top, len(s.moves), s.work, s.work > workLimit
 	s.nested = len(g.families) > 0
 	s.simple = len(g.visits) == 0 && len(s.ties.all) == 0 &&
 		!slices.ContainsFunc(g.pods, func(pod int) bool { return s.demands[pod].holds() })
@@ -201,15 +202,15 @@ func (s *search) seat(r *run, p *spot, next func() bool) bool {
 		return s.seatEach(r, order, next)
 	}
 	d := s.demands[r.pods[0]]
-	if d.within != nil {
-		order = slices.DeleteFunc(order, func(q *spot) bool { return !q.meets(d.within) })
+	// A node that refuses the first of these pods would refuse the others too.
+	if d.within != nil || len(d.ties) > 0 {
+		order = slices.DeleteFunc(order, func(q *spot) bool { return !s.admits(d, q) })
 	}
-	beyond := roomBeyond(order, func(q *spot) int { return r.room[q.index] })
 	// One node must hold them all if they share a claim that only one node can mount.
 	if slices.ContainsFunc(d.uses, func(c *claim) bool { return c.oneNode }) {
 		order = slices.DeleteFunc(order, func(q *spot) bool { return r.room[q.index] < len(r.pods) })
-		beyond = roomBeyond(order, func(q *spot) int { return r.room[q.index] })
 	}
+	beyond := roomBeyond(order, func(q *spot) int { return r.room[q.index] })
 
 	// Interchangeable pods take nodes in one order.
 	return s.backtrack(len(r.pods), next, func(pod int, chosen []int, again bool) int {
@@ -287,7 +288,9 @@ func (s *search) offer(pod int, p *spot) bool {
 			return false
 		}
 	}
-	s.at[pod] = p
+	if s.at[pod] = p; len(s.moves) > s.deepest {
+		s.deepest, s.advanced = len(s.moves), s.work
+	}
 	return true
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -90,34 +91,26 @@ type termKey struct {
 	namespace, values string
 }
 
-// gather finds the ties that could bear on pods, and returns those that each
-// carries. It returns nil if there is no tie at all.
-func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) map[*Pod][]tie {
+// maxTies is how many different ties the pods of a gang may carry.
+const maxTies = 1024
+
+// gather finds the ties that could bear on pods, and returns those that each carries.
+func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) ([][]tie, error) {
 	*ts = tieSet{state: b.state, byID: map[string]tie{}, terms: map[termKey]*term{}, watched: map[string][]tie{}, namespaces: map[string]bool{}}
 	for i, pod := range pods {
 		if i == 0 || pod.Namespace != pods[i-1].Namespace {
 			ts.namespaces[pod.Namespace] = true
 		}
 	}
-	carried := map[*Pod][]tie{}
-	for _, pod := range pods {
-		for _, t := range pod.Spec.GetPodAntiAffinity() {
-			t := ts.term(t, pod)
-			carried[pod] = append(carried[pod], ts.watch(ts.repulsion(t), t))
+	carried := make([][]tie, len(pods))
+	for i, pod := range pods {
+		if i > 0 && pod.Spec == pods[i-1].Spec && pod.Namespace == pods[i-1].Namespace && !readsOwnLabels(pod.Spec) {
+			carried[i] = carried[i-1]
+		} else {
+			carried[i] = ts.carriedBy(pod, baseOf(pod.Spec))
 		}
-		if specs := pod.Spec.GetPodAffinity(); len(specs) > 0 {
-			id, terms := "affinity", make([]*term, len(specs))
-			for i, t := range specs {
-				terms[i] = ts.term(t, pod)
-				id = joinKey(id, terms[i].id)
-			}
-			carried[pod] = append(carried[pod], ts.watch(intern(ts, id, func() tie { return newAttraction(terms) }), terms[0]))
-		}
-		for _, c := range pod.Spec.GetSpread() {
-			t, of := spreadTerm(c, pod), baseOf(pod.Spec)
-			id := fmt.Sprintf("spread %p %s %s", of, t.id, contentKey(&pb.PodSpec{Spread: pod.Spec.Spread}))
-			id = joinKey(id, contentKey(c))
-			carried[pod] = append(carried[pod], ts.watch(intern(ts, id, func() tie { return newSpread(b.state, t, c, pod.Spec, of) }), t))
+		if i > 0 && len(ts.all) > maxTies {
+			return nil, fmt.Errorf("the pods have more than the limit of %d different rules of affinity and spread", maxTies)
 		}
 	}
 	for r := range b.residents(maps.Keys(ts.repellers(pods)), b.guests) {
@@ -125,10 +118,38 @@ func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) 
 			ts.repulsion(ts.term(t, &r.Pod)).mark(role{carries: true}, r.node, +1)
 		}
 	}
-	if len(ts.all) == 0 {
-		return nil
+	return carried, nil
+}
+
+func readsOwnLabels(spec *pb.PodSpec) bool {
+	keyed := func(t *pb.PodAffinityTerm) bool { return len(t.MatchLabelKeys)+len(t.MismatchLabelKeys) > 0 }
+	return slices.ContainsFunc(spec.GetPodAffinity(), keyed) || slices.ContainsFunc(spec.GetPodAntiAffinity(), keyed) ||
+		slices.ContainsFunc(spec.GetSpread(), func(c *pb.SpreadConstraint) bool { return len(c.MatchLabelKeys) > 0 })
+}
+
+func (ts *tieSet) carriedBy(pod *Pod, of *base) (ties []tie) {
+	for _, spec := range pod.Spec.GetPodAntiAffinity() {
+		t := ts.term(spec, pod)
+		ties = append(ties, ts.watch(ts.repulsion(t), t))
 	}
-	return carried
+	if specs := pod.Spec.GetPodAffinity(); len(specs) > 0 {
+		id, terms := "affinity", make([]*term, len(specs))
+		for i, spec := range specs {
+			terms[i] = ts.term(spec, pod)
+			id = joinKey(id, terms[i].id)
+		}
+		ties = append(ties, ts.watch(intern(ts, id, func() tie { return newAttraction(terms) }), terms[0]))
+	}
+	if constraints := pod.Spec.GetSpread(); len(constraints) > 0 {
+		// Which nodes count depends on the pod's base and on all its constraints.
+		scope := fmt.Sprintf("spread %p %s", of, contentKey(&pb.PodSpec{Spread: constraints}))
+		for i, c := range constraints {
+			t := spreadTerm(c, pod)
+			create := func() tie { return newSpread(ts.state, t, c, pod.Spec, of) }
+			ties = append(ties, ts.watch(intern(ts, joinKey(scope, strconv.Itoa(i), t.id), create), t))
+		}
+	}
+	return ties
 }
 
 // repellers returns the bound pods whose anti-affinity may pick one of pods.
@@ -249,13 +270,14 @@ func narrow(selector labels.Selector, op selection.Operator, keys []string, pod 
 
 // of returns a pod's ties, and a key that is equal where those are.
 func (ts *tieSet) of(pod *Pod, carried []tie) (ties []tied, key string) {
+	var id []byte
 	for i, t := range ts.all {
 		if r := (role{slices.Contains(carried, t), t.picks(pod)}); r.carries || r.picked {
 			ties = append(ties, tied{t, r})
-			key = fmt.Sprint(key, i, r)
+			id = strconv.AppendBool(strconv.AppendBool(strconv.AppendInt(id, int64(i), 10), r.carries), r.picked)
 		}
 	}
-	return ties, key
+	return ties, string(id)
 }
 
 // count shows each carried tie the residents that it picks.

@@ -25,7 +25,8 @@ var (
 	now    = time.Unix(1000, 0)
 )
 
-// build makes a cluster whose domains come from the labels block and rack.
+// build makes a cluster whose domains come from the labels block and rack, and from
+// mesh, which is a second hierarchy.
 func build(facts []*pb.Fact) placement.Cluster {
 	b := model.NewBuilder("test")
 	definitions := map[string]*domains.Definition{}
@@ -51,6 +52,12 @@ func build(facts []*pb.Fact) placement.Cluster {
 			parent = definitions[name]
 		}
 		addMember(parent, pb.MemberType_MEMBER_TYPE_NODE, f.Key.Name)
+		if mesh := f.Labels["mesh"]; mesh != "" {
+			if definitions[mesh] == nil {
+				definitions[mesh] = &domains.Definition{Name: mesh, Value: mesh, Spec: &pb.HyperNodeSpec{Tier: 1, TierName: "mesh"}}
+			}
+			addMember(definitions[mesh], pb.MemberType_MEMBER_TYPE_NODE, f.Key.Name)
+		}
 	}
 	state, _ := b.Publish(model.Position{})
 	var list []domains.Definition
@@ -180,7 +187,7 @@ func (l line) taint() *pb.Taint { return &pb.Taint{Key: l.options["taint"], Effe
 
 func (w *world) addNode(l line, name string) {
 	f := w.put(pb.Kind_KIND_NODE, "", name)
-	f.Labels = l.labels("block", "rack", "zone", "pool")
+	f.Labels = l.labels("block", "rack", "mesh", "zone", "pool")
 	f.Labels[hostname] = cmp.Or(l.options["host"], name)
 	node := &pb.Node{Allocatable: map[string]int64{
 		"pods": int64(l.number("pods", 110)), "gpu": int64(l.number("gpu", 8)), "cpu": int64(l.number("cpu", 64)), "memory": 1 << 40,

@@ -97,7 +97,8 @@ type parser struct {
 	*Manifest
 	namespace string
 	names     map[fact.Key]bool
-	labels    int
+	// labels and rules count those of all pods.
+	labels, rules int
 	// bare is the Pods, which form one part of the gang; parts has one for each other workload.
 	bare    []*pb.Fact
 	parts   []part

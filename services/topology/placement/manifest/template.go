@@ -98,6 +98,10 @@ func (w *workload) add(template *pb.Fact, name string, labels ...string) error {
 	}
 	w.names[key] = true
 
+	spec := template.GetPod().Spec
+	if w.rules += len(spec.Volumes) + len(spec.PodAffinity) + len(spec.PodAntiAffinity) + len(spec.Spread); w.rules > maxAllRules {
+		return fmt.Errorf("the pods have more than the limit of %d volumes and rules of affinity and spread in all", maxAllRules)
+	}
 	pod := &pb.Fact{Key: key.Proto(), Labels: template.Labels, Annotations: template.Annotations, Body: template.Body}
 	if len(labels) > 0 {
 		if w.labels += len(template.Labels); w.labels > maxLabels {
@@ -113,7 +117,11 @@ func (w *workload) add(template *pb.Fact, name string, labels ...string) error {
 	return nil
 }
 
-const maxLabels = 1_000_000
+// These bound what a small manifest can grow into.
+const (
+	maxLabels   = 1_000_000
+	maxAllRules = 100_000
+)
 
 // setDefaults does what the API server and its default admission do to a new pod.
 func setDefaults(spec *corev1.PodSpec) {
