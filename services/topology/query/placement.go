@@ -1,5 +1,178 @@
 package query
 
-import "google.golang.org/grpc"
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
 
-func (*Server) registerPlacement(grpc.ServiceRegistrar) {}
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/labels"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+func (s *Server) registerPlacement(r grpc.ServiceRegistrar) {
+	pb.RegisterPlacementServiceServer(r, placementServer{Server: s})
+}
+
+type placementServer struct {
+	pb.UnimplementedPlacementServiceServer
+	*Server
+}
+
+// placementRequest is what the requests of the service have in common.
+type placementRequest interface {
+	GetManifest() string
+	GetNamespace() string
+	GetCluster() string
+	GetClusterSelector() string
+}
+
+// inquiry is a manifest with the clusters to ask about it.
+type inquiry struct {
+	*manifest.Manifest
+	views []*view.View
+	now   time.Time
+}
+
+func (s placementServer) inquire(req placementRequest) (*inquiry, error) {
+	selector, err := labels.Parse(req.GetClusterSelector())
+	if err != nil {
+		return nil, invalid("cluster selector: ", err)
+	}
+	m, err := manifest.Read("manifest", strings.NewReader(req.GetManifest()), req.GetNamespace())
+	if err != nil {
+		return nil, invalid("", err)
+	}
+	views, err := s.views(req.GetCluster())
+	if err != nil {
+		return nil, err
+	}
+	views = slices.DeleteFunc(slices.Clone(views), func(v *view.View) bool {
+		return !selector.Matches(labels.Set(v.Settings().GetClusterLabels()))
+	})
+	return &inquiry{m, views, time.Now()}, nil
+}
+
+func invalid(prefix string, err error) error {
+	return status.Error(codes.InvalidArgument, strings.ToValidUTF8(prefix+err.Error(), "?"))
+}
+
+// cluster leaves out the tree, which Fit does without.
+func (q *inquiry) cluster(v *view.View) placement.Cluster {
+	return placement.Cluster{State: v.State, Assumed: placement.Held(v.State, q.now), Claims: q.Claims}
+}
+
+// gangBasis covers the domains as well.
+func (q *inquiry) gangBasis(v *view.View) *pb.Basis {
+	kinds := slices.Concat(placement.Needs(), needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}))
+	slices.Sort(kinds)
+	return v.Basis(q.now, slices.Compact(kinds)...)
+}
+
+func (q *inquiry) gangCluster(v *view.View) placement.Cluster {
+	c := q.cluster(v)
+	c.Tree = v.Tree()
+	return c
+}
+
+// remark puts the manifest's remarks before those of an answer.
+func (q *inquiry) remark(notEvaluated, warnings *[]string) {
+	*notEvaluated, *warnings = slices.Concat(q.NotEvaluated, *notEvaluated), slices.Concat(q.Warnings, *warnings)
+}
+
+func staleSummary(b *pb.Basis) string { return "a stale cluster gets no new pods: " + b.StaleReason }
+
+func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitResponse, error) {
+	q, err := s.inquire(req)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := q.Pod()
+	if err != nil {
+		return nil, invalid("manifest: ", err)
+	}
+	reply := &pb.FitResponse{}
+	for _, v := range q.views {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		var nodes []string
+		basis, report := v.Basis(q.now, placement.Needs()...), &pb.ClusterFit{NodeCount: uint32(v.Count(pb.Kind_KIND_NODE))}
+		if !basis.Stale {
+			nodes, report = placement.Fit(q.cluster(v), pod, req.Explain)
+		}
+		for _, name := range nodes {
+			reply.Nodes = append(reply.Nodes, &pb.FittingNode{Name: name, Cluster: v.Cluster})
+		}
+		report.Basis = basis
+		q.remark(&report.NotEvaluated, &report.Warnings)
+		reply.Clusters = append(reply.Clusters, report)
+	}
+	return reply, nil
+}
+
+func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.PlaceResponse, error) {
+	q, err := s.inquire(req)
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.PlaceResponse{}
+	var best *placement.Placement
+	for _, v := range q.views {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		basis := q.gangBasis(v)
+		offer := &placement.Placement{Report: &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
+		if !basis.Stale {
+			if offer, err = placement.Place(q.gangCluster(v), q.Gang); err != nil {
+				return nil, invalid("manifest: ", err)
+			}
+		}
+		if offer.Fits() && (best == nil || offer.Better(best)) {
+			best, reply.Cluster = offer, v.Cluster
+		}
+		offer.Report.Basis = basis
+		q.remark(&offer.Report.NotEvaluated, &offer.Report.Warnings)
+		reply.Clusters = append(reply.Clusters, offer.Report)
+	}
+	if reply.Placed = new(best != nil); best != nil {
+		for _, pin := range best.Pins {
+			m := pin.Member
+			reply.Pods = append(reply.Pods, &pb.PlacedPod{Role: pin.Role, Rank: new(uint32(m.Rank)), Node: pin.Node, Namespace: m.Namespace, Name: m.Name})
+		}
+	}
+	return reply, nil
+}
+
+func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) (*pb.CapacityResponse, error) {
+	q, err := s.inquire(req)
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.CapacityResponse{Gangs: new(uint32(0))}
+	for _, v := range q.views {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		basis := q.gangBasis(v)
+		report := &pb.ClusterCapacity{Summary: staleSummary(basis)}
+		if !basis.Stale {
+			if report, err = placement.Capacity(q.gangCluster(v), q.Gang); err != nil {
+				return nil, invalid("manifest: ", err)
+			}
+		}
+		*reply.Gangs += report.Gangs
+		report.Basis = basis
+		q.remark(&report.NotEvaluated, &report.Warnings)
+		reply.Clusters = append(reply.Clusters, report)
+	}
+	return reply, nil
+}
