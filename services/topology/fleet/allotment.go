@@ -82,7 +82,7 @@ func (p *pass) allotment(key fact.Key) allotment {
 }
 
 func (p *pass) expiry(record *pb.Fact) time.Time {
-	timeout := defaultAllotmentTimeout
+	timeout := DefaultAllotmentTimeout
 	if set := p.settings.GetAllotmentTimeout().AsDuration(); set > 0 {
 		timeout = set
 	}

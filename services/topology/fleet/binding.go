@@ -44,7 +44,7 @@ func (p *pass) derive(key fact.Key) (out plan.Output) {
 }
 
 func (p *pass) schedulerName() string {
-	return cmp.Or(p.settings.GetSchedulerName(), defaultSchedulerName)
+	return cmp.Or(p.settings.GetSchedulerName(), DefaultSchedulerName)
 }
 
 func (p *pass) schedules(binding *pb.Fact) bool {

@@ -24,13 +24,15 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
+// What empty settings stand for.
 const (
-	defaultSchedulerName    = "isoline"
-	defaultAllotmentTimeout = 5 * time.Minute
-	// reviewInterval is the least time between two reviews of the room in the
-	// members, whose pods may change many times a second.
-	reviewInterval = 500 * time.Millisecond
+	DefaultSchedulerName    = "isoline"
+	DefaultAllotmentTimeout = 5 * time.Minute
 )
+
+// reviewInterval is the least time between two reviews of the room in the
+// members, whose pods may change many times a second.
+const reviewInterval = 500 * time.Millisecond
 
 var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING}
 
