@@ -188,8 +188,10 @@ type ClusterStatus struct {
 	// At most 1,000.
 	FailingWrites     []*FailingWrite `protobuf:"bytes,12,rep,name=failing_writes,json=failingWrites,proto3" json:"failing_writes,omitempty"`
 	FailingWriteCount uint32          `protobuf:"varint,13,opt,name=failing_write_count,json=failingWriteCount,proto3" json:"failing_write_count,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The earliest time that can be asked about. Absent if nothing is recorded yet.
+	EarliestTime  *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=earliest_time,json=earliestTime,proto3" json:"earliest_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -311,6 +313,13 @@ func (x *ClusterStatus) GetFailingWriteCount() uint32 {
 		return x.FailingWriteCount
 	}
 	return 0
+}
+
+func (x *ClusterStatus) GetEarliestTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EarliestTime
+	}
+	return nil
 }
 
 // Agent is a watcher or writer that holds its lease.
@@ -499,8 +508,10 @@ func (x *FailingWrite) GetSince() *timestamppb.Timestamp {
 
 // GetTreeRequest is the input of GetTree.
 type GetTreeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Answer as of this time; now if absent.
+	At            *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +551,13 @@ func (x *GetTreeRequest) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *GetTreeRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // GetTreeResponse is the output of GetTree.
@@ -908,7 +926,9 @@ type ListNodesRequest struct {
 	// 500 if unset.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before. Pages may rest on different revisions.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Answer as of this time; now if absent.
+	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -976,6 +996,13 @@ func (x *ListNodesRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListNodesRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // ListNodesResponse is the output of ListNodes.
@@ -1737,7 +1764,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x10GetStatusRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\"J\n" +
 	"\x11GetStatusResponse\x125\n" +
-	"\bclusters\x18\x01 \x03(\v2\x19.isoline.v1.ClusterStatusR\bclusters\"\xfc\x04\n" +
+	"\bclusters\x18\x01 \x03(\v2\x19.isoline.v1.ClusterStatusR\bclusters\"\xbd\x05\n" +
 	"\rClusterStatus\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12=\n" +
@@ -1752,7 +1779,8 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	" \x03(\v2\x13.isoline.v1.ProblemR\bproblems\x12#\n" +
 	"\rproblem_count\x18\v \x01(\rR\fproblemCount\x12?\n" +
 	"\x0efailing_writes\x18\f \x03(\v2\x18.isoline.v1.FailingWriteR\rfailingWrites\x12.\n" +
-	"\x13failing_write_count\x18\r \x01(\rR\x11failingWriteCount\x1a9\n" +
+	"\x13failing_write_count\x18\r \x01(\rR\x11failingWriteCount\x12?\n" +
+	"\rearliest_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\fearliestTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
@@ -1768,9 +1796,10 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\aobjects\x18\x04 \x01(\rR\aobjects\"o\n" +
 	"\fFailingWrite\x12-\n" +
 	"\afailure\x18\x01 \x01(\v2\x13.isoline.v1.FailureR\afailure\x120\n" +
-	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"3\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"_\n" +
 	"\x0eGetTreeRequest\x12!\n" +
-	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\"?\n" +
+	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12*\n" +
+	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"?\n" +
 	"\x0fGetTreeResponse\x12,\n" +
 	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.TreeR\bclusters\"\x88\x02\n" +
 	"\x04Tree\x12'\n" +
@@ -1800,14 +1829,15 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x11free_memory_bytes\x18\a \x01(\x03R\x0ffreeMemoryBytes\x12\x1d\n" +
 	"\n" +
 	"held_nodes\x18\b \x01(\rR\theldNodes\x12\x1b\n" +
-	"\theld_gpus\x18\t \x01(\rR\bheldGpus\"\xcd\x01\n" +
+	"\theld_gpus\x18\t \x01(\rR\bheldGpus\"\xf9\x01\n" +
 	"\x10ListNodesRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12$\n" +
 	"\bselector\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\x12 \n" +
 	"\x06domain\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\x06domain\x12%\n" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\"\x93\x01\n" +
+	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x93\x01\n" +
 	"\x11ListNodesResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12-\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x17.isoline.v1.NodeSummaryR\x05nodes\x12&\n" +
@@ -1926,11 +1956,11 @@ var file_isoline_v1_topology_proto_goTypes = []any{
 	(*Basis)(nil),                 // 26: isoline.v1.Basis
 	(*Levels)(nil),                // 27: isoline.v1.Levels
 	(*Problem)(nil),               // 28: isoline.v1.Problem
-	(Feature)(0),                  // 29: isoline.v1.Feature
-	(Kind)(0),                     // 30: isoline.v1.Kind
-	(FreshnessState)(0),           // 31: isoline.v1.FreshnessState
-	(*Failure)(nil),               // 32: isoline.v1.Failure
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(Feature)(0),                  // 30: isoline.v1.Feature
+	(Kind)(0),                     // 31: isoline.v1.Kind
+	(FreshnessState)(0),           // 32: isoline.v1.FreshnessState
+	(*Failure)(nil),               // 33: isoline.v1.Failure
 	(*Taint)(nil),                 // 34: isoline.v1.Taint
 	(*Key)(nil),                   // 35: isoline.v1.Key
 	(*Write)(nil),                 // 36: isoline.v1.Write
@@ -1945,52 +1975,55 @@ var file_isoline_v1_topology_proto_depIdxs = []int32{
 	5,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
 	28, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
 	6,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
-	29, // 9: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
-	30, // 10: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
-	31, // 11: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
-	32, // 12: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
-	33, // 13: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
-	9,  // 14: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
-	26, // 15: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
-	27, // 16: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
-	10, // 17: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
-	11, // 18: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
-	11, // 19: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
-	11, // 20: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
-	26, // 21: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
-	14, // 22: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
-	25, // 23: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
-	34, // 24: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
-	15, // 25: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
-	11, // 26: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
-	29, // 27: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
-	18, // 28: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
-	26, // 29: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
-	19, // 30: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
-	29, // 31: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
-	35, // 32: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
-	30, // 33: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
-	33, // 34: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
-	22, // 35: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
-	36, // 36: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
-	35, // 37: isoline.v1.Change.key:type_name -> isoline.v1.Key
-	0,  // 38: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
-	23, // 39: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
-	1,  // 40: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
-	7,  // 41: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
-	12, // 42: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
-	16, // 43: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
-	20, // 44: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
-	2,  // 45: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
-	8,  // 46: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
-	13, // 47: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
-	17, // 48: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
-	21, // 49: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
-	45, // [45:50] is the sub-list for method output_type
-	40, // [40:45] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	29, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
+	30, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
+	31, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
+	32, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
+	33, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
+	29, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
+	29, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
+	9,  // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
+	26, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
+	27, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
+	10, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
+	11, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
+	11, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
+	11, // 22: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
+	29, // 23: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
+	26, // 24: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
+	14, // 25: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
+	25, // 26: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
+	34, // 27: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
+	15, // 28: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
+	11, // 29: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
+	30, // 30: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
+	18, // 31: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
+	26, // 32: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
+	19, // 33: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
+	30, // 34: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
+	35, // 35: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
+	31, // 36: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
+	29, // 37: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
+	22, // 38: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
+	36, // 39: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
+	35, // 40: isoline.v1.Change.key:type_name -> isoline.v1.Key
+	0,  // 41: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
+	23, // 42: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
+	1,  // 43: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
+	7,  // 44: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
+	12, // 45: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
+	16, // 46: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
+	20, // 47: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
+	2,  // 48: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
+	8,  // 49: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
+	13, // 50: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
+	17, // 51: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
+	21, // 52: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
+	48, // [48:53] is the sub-list for method output_type
+	43, // [43:48] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_topology_proto_init() }

@@ -35,6 +35,9 @@ const (
 //
 // A request with an empty cluster covers all clusters. An unknown cluster gives
 // NOT_FOUND.
+//
+// A request with a time in `at` is answered from the last revision committed by
+// then. A time that the log no longer reaches gives OUT_OF_RANGE.
 type TopologyServiceClient interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -125,6 +128,9 @@ type TopologyService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 //
 // A request with an empty cluster covers all clusters. An unknown cluster gives
 // NOT_FOUND.
+//
+// A request with a time in `at` is answered from the last revision committed by
+// then. A time that the log no longer reaches gives OUT_OF_RANGE.
 type TopologyServiceServer interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
