@@ -1,6 +1,72 @@
 package watchers
 
-import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// sightingLife outlasts the time between snapshots, which show every node again.
+const sightingLife = 24 * time.Hour
 
 // nodeAger returns nil unless the settings limit the age of heartbeats.
-func nodeAger(*pb.Settings) ager { return nil }
+func nodeAger(settings *pb.Settings) ager {
+	limits := settings.GetReadiness().GetHeartbeatLimits()
+	if len(limits) == 0 {
+		return nil
+	}
+	return (&heartbeats{limits: limits, seen: map[string]sighting{}}).age
+}
+
+// heartbeats marks conditions as silent.
+//
+// A watch that has fallen behind shows old heartbeats of agents that are alive. So a
+// condition falls silent only when the same version of its node is shown a second
+// time, which takes a fresh read. A node seen for the first time is believed at once,
+// or a restart of the watcher would release every silent node.
+type heartbeats struct {
+	limits map[string]*durationpb.Duration
+	seen   map[string]sighting // by node UID
+	pruned time.Time
+}
+
+type sighting struct {
+	at      time.Time
+	version string
+	silent  []string // condition types
+}
+
+func (h *heartbeats) age(object runtime.Object, f *pb.Fact, now time.Time) (again time.Time) {
+	node, ok := object.(*corev1.Node)
+	if !ok || f.GetNode() == nil {
+		return time.Time{}
+	}
+	last, known := h.seen[f.Uid]
+	next := sighting{at: now, version: f.ResourceVersion}
+	for i, c := range f.GetNode().Conditions {
+		limit, beat := h.limits[c.Type], node.Status.Conditions[i].LastHeartbeatTime
+		if limit == nil || beat.IsZero() {
+			continue
+		}
+		due := beat.Add(limit.AsDuration())
+		c.Silent = !due.After(now) && (!known || last.version == next.version || slices.Contains(last.silent, c.Type))
+		if c.Silent {
+			next.silent = append(next.silent, c.Type)
+		} else if again.IsZero() || due.Before(again) {
+			again = due
+		}
+	}
+	h.seen[f.Uid] = next
+
+	if now.Sub(h.pruned) > sightingLife {
+		maps.DeleteFunc(h.seen, func(_ string, s sighting) bool { return now.Sub(s.at) > sightingLife })
+		h.pruned = now
+	}
+	return again
+}

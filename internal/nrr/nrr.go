@@ -10,6 +10,9 @@ import (
 // Finalizer keeps a deleted rule until its taints are gone.
 const Finalizer = "readiness.node.x-k8s.io/cleanup-taints"
 
+// TaintPrefix begins the key of every rule's taint.
+const TaintPrefix = "readiness.k8s.io/"
+
 // The beginnings of annotation keys on a node. A rule's UID follows.
 const (
 	// CompletedPrefix says that the node has completed the rule's bootstrap. Early

@@ -1,5 +1,93 @@
 package query
 
-import "google.golang.org/grpc"
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"strings"
+	"time"
 
-func (*Server) registerReadiness(grpc.ServiceRegistrar) {}
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/readiness"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+// maxReadinessPageBytes keeps a page within what a gRPC client takes by default.
+const maxReadinessPageBytes = 2 << 20
+
+func (s *Server) registerReadiness(r grpc.ServiceRegistrar) {
+	pb.RegisterReadinessServiceServer(r, readinessServer{Server: s})
+	metrics := newReadinessMetrics(s.all)
+	s.tel.Metrics.MustRegister(metrics)
+	s.observers = append(s.observers, metrics.observe)
+}
+
+type readinessServer struct {
+	pb.UnimplementedReadinessServiceServer
+	*Server
+}
+
+func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessRequest) (*pb.GetReadinessResponse, error) {
+	// A token is the cluster and name of the last node returned.
+	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
+	lastCluster, lastNode, whole := strings.Cut(string(token), "/")
+	if err != nil || !whole && req.PageToken != "" {
+		return nil, status.Error(codes.InvalidArgument, "page_token is not one that GetReadiness returned")
+	}
+	views, err := s.views(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	if req.Node != "" {
+		return readinessOfNode(views, req.Node)
+	}
+
+	reply, bytes := &pb.GetReadinessResponse{}, 0
+	for _, v := range views {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		reply.Bases = append(reply.Bases, v.Basis(time.Now(), readiness.Kinds...))
+		report := readiness.NewReport(v.State)
+		if req.PageToken == "" {
+			reply.Rules = append(reply.Rules, report.Rules()...)
+		}
+		if v.Cluster < lastCluster || reply.NextPageToken != "" {
+			continue
+		}
+		for f := range v.All(pb.Kind_KIND_NODE) {
+			if v.Cluster == lastCluster && f.Key.Name <= lastNode {
+				continue
+			}
+			node, settled := report.Node(f)
+			if settled && !req.AllNodes {
+				continue
+			}
+			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) || bytes > maxReadinessPageBytes {
+				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(reply.Nodes[n-1].Cluster + "/" + reply.Nodes[n-1].Name))
+				break
+			}
+			reply.Nodes, bytes = append(reply.Nodes, node), bytes+proto.Size(node)
+		}
+	}
+	return reply, nil
+}
+
+func readinessOfNode(views []*view.View, name string) (*pb.GetReadinessResponse, error) {
+	reply := &pb.GetReadinessResponse{}
+	for _, v := range views {
+		if node := v.Node(name); node != nil {
+			report, _ := readiness.NewReport(v.State).Node(node.Fact)
+			reply.Bases, reply.Nodes = append(reply.Bases, v.Basis(time.Now(), readiness.Kinds...)), append(reply.Nodes, report)
+		}
+	}
+	if len(reply.Nodes) == 0 {
+		return nil, status.Errorf(codes.NotFound, "there is no node %q; `isoline nodes` lists them", name)
+	}
+	return reply, nil
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/isoline-project/isoline/internal/nrr"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 )
@@ -72,7 +73,7 @@ func (p *Report) failingNodes() map[*rule]uint32 {
 func (p *Report) Node(node *pb.Fact) (report *pb.NodeReadiness, settled bool) {
 	report = &pb.NodeReadiness{Cluster: p.state.Cluster, Name: node.Key.Name}
 	for _, taint := range node.GetNode().GetTaints() {
-		if strings.HasPrefix(taint.Key, model.ReadinessTaintPrefix) {
+		if strings.HasPrefix(taint.Key, nrr.TaintPrefix) {
 			report.Taints = append(report.Taints, taint)
 		}
 	}

@@ -33,7 +33,7 @@ func (t taintID) on(node *pb.Fact) bool {
 
 // valid reports whether a rule could name t. Isoline touches no other taint.
 func (t taintID) valid() bool {
-	return strings.HasPrefix(t.key, model.ReadinessTaintPrefix) && len(validation.IsQualifiedName(t.key)) == 0 &&
+	return strings.HasPrefix(t.key, nrr.TaintPrefix) && len(validation.IsQualifiedName(t.key)) == 0 &&
 		slices.Contains([]string{"NoSchedule", "PreferNoSchedule", "NoExecute"}, t.effect)
 }
 
@@ -86,7 +86,7 @@ func newRule(f *pb.Fact) *rule {
 	case !readable:
 		r.phase = unreadable
 		r.blame("InvalidRule", "the rule is ignored: %s", cmp.Or(f.Malformed,
-			"it needs a condition, and a taint with an effect and a key under "+model.ReadinessTaintPrefix))
+			"it needs a condition, and a taint with an effect and a key under "+nrr.TaintPrefix))
 		return r
 	case spec.DryRun:
 		r.phase = dryRun
