@@ -50,13 +50,14 @@ func QuotaScale(name string) resource.Scale {
 
 // saturated rounds up, and stops at the ends of int64 where ScaledValue would wrap.
 func saturated(q resource.Quantity, scale resource.Scale) int64 {
-	switch size := q.AsApproximateFloat64() * math.Pow10(-int(scale)); {
-	case q.IsZero():
-		return 0
-	case size >= math.MaxInt64:
-		return math.MaxInt64
-	case size <= math.MinInt64:
-		return math.MinInt64
+	size, limit := q, resource.NewScaledQuantity(math.MaxInt64, scale)
+	if q.Sign() < 0 {
+		size = q.DeepCopy()
+		size.Neg()
+	}
+	// The estimate comes first: an exact comparison would expand an exponent of any size.
+	if q.IsZero() || size.AsApproximateFloat64() > 2*math.MaxInt64 || size.Cmp(*limit) >= 0 {
+		return int64(q.Sign()) * math.MaxInt64
 	}
 	return q.ScaledValue(scale)
 }
