@@ -9,6 +9,7 @@ package isolinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -23,9 +24,15 @@ const (
 
 // GangSettings tunes how gangs are placed.
 type GangSettings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long a gang lets later ones pass before room is kept for it; 5 minutes if absent.
+	Patience *durationpb.Duration `protobuf:"bytes,1,opt,name=patience,proto3" json:"patience,omitempty"`
+	// How long the scheduler may refuse a pinned pod before it is stranded; 1 minute if absent.
+	StrandedAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=stranded_after,json=strandedAfter,proto3" json:"stranded_after,omitempty"`
+	// Delete stranded pods for their owners to recreate, unless they say otherwise.
+	DeleteStranded bool `protobuf:"varint,3,opt,name=delete_stranded,json=deleteStranded,proto3" json:"delete_stranded,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GangSettings) Reset() {
@@ -58,9 +65,33 @@ func (*GangSettings) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{0}
 }
 
-// GangWrite is a write to a pod of a gang.
+func (x *GangSettings) GetPatience() *durationpb.Duration {
+	if x != nil {
+		return x.Patience
+	}
+	return nil
+}
+
+func (x *GangSettings) GetStrandedAfter() *durationpb.Duration {
+	if x != nil {
+		return x.StrandedAfter
+	}
+	return nil
+}
+
+func (x *GangSettings) GetDeleteStranded() bool {
+	if x != nil {
+		return x.DeleteStranded
+	}
+	return false
+}
+
+// GangWrite confines a gated pod to one node and removes Isoline's gate, in one write.
 type GangWrite struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Recorded on the pod, so that a replacement can be given a rank that is free.
+	Rank          uint32 `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -95,14 +126,33 @@ func (*GangWrite) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *GangWrite) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *GangWrite) GetRank() uint32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
 var File_isoline_v1_gang_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_gang_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/gang.proto\x12\n" +
-	"isoline.v1\"\x0e\n" +
-	"\fGangSettings\"\v\n" +
-	"\tGangWriteB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb0\x01\n" +
+	"\fGangSettings\x125\n" +
+	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\x12@\n" +
+	"\x0estranded_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rstrandedAfter\x12'\n" +
+	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\"3\n" +
+	"\tGangWrite\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04rank\x18\x02 \x01(\rR\x04rankB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_gang_proto_rawDescOnce sync.Once
@@ -118,15 +168,18 @@ func file_isoline_v1_gang_proto_rawDescGZIP() []byte {
 
 var file_isoline_v1_gang_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_isoline_v1_gang_proto_goTypes = []any{
-	(*GangSettings)(nil), // 0: isoline.v1.GangSettings
-	(*GangWrite)(nil),    // 1: isoline.v1.GangWrite
+	(*GangSettings)(nil),        // 0: isoline.v1.GangSettings
+	(*GangWrite)(nil),           // 1: isoline.v1.GangWrite
+	(*durationpb.Duration)(nil), // 2: google.protobuf.Duration
 }
 var file_isoline_v1_gang_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: isoline.v1.GangSettings.patience:type_name -> google.protobuf.Duration
+	2, // 1: isoline.v1.GangSettings.stranded_after:type_name -> google.protobuf.Duration
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_gang_proto_init() }
