@@ -79,12 +79,15 @@ func TestFitAgreesWithTheScheduler(t *testing.T) {
 		probes[i] = g.probe(name(i))
 	}
 	harness.Must(t, sb.Apply(t.Context(), strings.Join(probes, "")))
-	harness.EventuallyEqual(t, len(probes), func() (judged int, err error) {
+	reasons := map[string]string{}
+	harness.EventuallyEqual(t, len(probes), func() (int, error) {
 		pods, err := sb.Client.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName="})
 		for _, pod := range pods.Items {
-			judged += len(pod.Status.Conditions)
+			for _, condition := range pod.Status.Conditions {
+				reasons[pod.Name] = condition.Message
+			}
 		}
-		return judged, err
+		return len(reasons), err
 	})
 
 	decisive := map[pb.CauseType]bool{}
@@ -96,7 +99,7 @@ func TestFitAgreesWithTheScheduler(t *testing.T) {
 			got = append(got, node.Name)
 		}
 		if want := ext.nodes(name(i)); !slices.Equal(got, want) {
-			t.Errorf("%s\nIsoline:   %v\nscheduler: %v\n%v", probe, got, want, reply.Clusters[0].Causes)
+			t.Errorf("%s\nIsoline:   %v\n%v\nscheduler: %v\n%s", probe, got, reply.Clusters[0].Causes, want, reasons[name(i)])
 		}
 		for _, node := range reply.Clusters[0].Excluded {
 			if len(node.Causes) == 1 {

@@ -99,11 +99,14 @@ spec: {volumeName: pv-%[1]d, accessModes: [%[3]s], resources: {requests: {storag
 			g.add("storage.k8s.io/v1", "VolumeAttachment", "metadata: {name: va-%[1]d}\nspec: {attacher: disk.example, nodeName: %s, source: {persistentVolumeName: pv-%[1]d}}", i, g.node())
 		}
 	}
-	for i := range 30 {
+	for i := range 2 * freeClaims {
+		aside := ""
+		if i < freeClaims { // with two for one claim, the scheduler's own verdict would vary
+			aside = g.sometimes(5, fmt.Sprintf("claimRef: {namespace: default, name: claim-%d}", boundClaims+i))
+		}
 		g.add("v1", "PersistentVolume", `metadata: {name: free-%d, labels: {speed: %s}}
 spec: {%s%s%sstorageClassName: local, accessModes: [ReadWriteOnce], capacity: {storage: %s}, local: {path: /mnt}}
-status: {phase: %s}`, i, g.pick("fast", "slow"), affinity("kubernetes.io/hostname", g.node()+", "+g.node()), g.sometimes(8, "volumeMode: Block"),
-			g.sometimes(12, fmt.Sprintf("claimRef: {namespace: default, name: claim-%d}", boundClaims+g.IntN(freeClaims))),
+status: {phase: %s}`, i, g.pick("fast", "slow"), affinity("kubernetes.io/hostname", g.node()+", "+g.node()), g.sometimes(8, "volumeMode: Block"), aside,
 			g.pick("5Gi", "20Gi", "50Gi"), g.pick("Available", "Available", "Available", "Released"))
 	}
 	for i := range freeClaims {

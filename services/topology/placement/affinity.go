@@ -133,8 +133,8 @@ func (t *attraction) check(r role, s *slot, v *verdict) bool {
 	if !r.carries {
 		return true
 	}
-	// Pods that carry the same terms cannot help: they wait for the same.
-	excused := t.first(r) || left(t.picked) > left(t.mutual)
+	// Pods that carry the same terms wait for the same, so they help only by going first.
+	excused := left(t.picked) > left(t.mutual) || left(t.mutual) > 0 && t.first(role{picked: true})
 	for i, term := range t.terms {
 		value, ok := s.Fact.Labels[term.key]
 		cramped := t.roomy != nil && t.roomy[i][value] == 0

@@ -24,9 +24,7 @@ type board struct {
 	guests   []*resident
 	guestsOn map[uint32][]*resident
 
-	slots     []*slot // by node id
-	spare     []slot
-	spareFree []int64
+	pages []*page
 
 	storage storage
 	ties    tieSet
@@ -56,6 +54,15 @@ type slot struct {
 	spot *spot
 }
 
+// page holds the slots of a range of node ids, so that a question about a few
+// nodes does not pay for all.
+type page struct {
+	slots [pageSize]slot
+	free  []int64
+}
+
+const pageSize = 64
+
 // move is a pod placed.
 type move struct {
 	*demand
@@ -67,7 +74,7 @@ type move struct {
 func newBoard(c Cluster, pods []*Pod, gang bool) (*board, error) {
 	b := &board{state: c.State, resources: []string{"pods"}, guestsOn: map[uint32][]*resident{}}
 	if all := c.State.AllNodes(); !all.IsEmpty() {
-		b.slots = make([]*slot, all.Maximum()+1)
+		b.pages = make([]*page, all.Maximum()/pageSize+1)
 	}
 	b.seatGuests(c.Assumed, pods)
 	b.storage = newStorage(b, pods, c.Claims, gang)
@@ -136,18 +143,16 @@ func (b *board) residents(facts iter.Seq[*pb.Fact], guests []*resident) iter.Seq
 }
 
 func (b *board) slot(id uint32) *slot {
-	if s := b.slots[id]; s != nil {
+	width, p := len(b.resources), b.pages[id/pageSize]
+	if p == nil {
+		p = &page{free: make([]int64, pageSize*width)}
+		b.pages[id/pageSize] = p
+	}
+	s := &p.slots[id%pageSize]
+	if s.Node != nil {
 		return s
 	}
-	const batch = 64
-	width := len(b.resources)
-	if len(b.spare) == 0 {
-		b.spare, b.spareFree = make([]slot, batch), make([]int64, batch*width)
-	}
-	s := &b.spare[0]
-	s.Node, s.free = b.state.NodeByID(id), b.spareFree[:width]
-	b.spare, b.spareFree = b.spare[1:], b.spareFree[width:]
-
+	s.Node, s.free = b.state.NodeByID(id), p.free[int(id%pageSize)*width:][:width]
 	for i, resource := range b.resources {
 		s.free[i] = s.Free[resource]
 	}
@@ -157,7 +162,6 @@ func (b *board) slot(id uint32) *slot {
 			s.free[i+1] -= guest.Spec.GetRequests()[resource]
 		}
 	}
-	b.slots[id] = s
 	return s
 }
 

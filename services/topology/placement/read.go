@@ -27,6 +27,7 @@ const (
 	rankKey       = "isoline.dev/rank"
 	sliceSizeKey  = "isoline.dev/slice-size"
 	sliceLevelKey = "isoline.dev/slice-level"
+	tierNameKey   = "isoline.dev/highest-tier-name"
 )
 
 const (
@@ -186,10 +187,7 @@ func whole(text string) (int, bool) {
 
 // gangLevels reads the annotations that speak of a whole job.
 func (r *reader) gangLevels() Levels {
-	tier := Level{Name: r.text(volcano + "network-topology-highest-tier-name")}
-	if tier.Name == "" {
-		tier.Tier = r.number(volcano + "network-topology-highest-tier")
-	}
+	tier := cmp.Or(Level{Tier: r.number(volcano + "network-topology-highest-tier")}, Level{Name: r.text(tierNameKey)})
 	switch mode := r.text(volcano + "network-topology-mode"); mode {
 	case "", "hard":
 	case "soft": // the lowest tier that fits, which is where every gang goes

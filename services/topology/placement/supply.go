@@ -35,7 +35,6 @@ type offer struct {
 
 // freeVolume is a PersistentVolume that a claim could be bound to.
 type freeVolume struct {
-	name  string
 	bytes int64
 	nodes *roaring.Bitmap
 	taken bool
@@ -92,11 +91,18 @@ func (st *storage) offer(key, uid string, claim *pb.PersistentVolumeClaim) (o *o
 	if claim.SelectedNode != "" {
 		return st.newOffer(claim, nil), true
 	}
+	// Of several volumes set aside for one claim, the scheduler looks at any one.
+	var aside []*roaring.Bitmap
 	for f := range st.state.Lookup(model.VolumesByClaim, key) {
-		pv := f.GetPersistentVolume()
-		if suits(f, claim) && (pv.Claim.Uid == "" || pv.Claim.Uid == uid) {
-			return st.newOffer(claim, []*pb.Fact{f}), true
+		if pv := f.GetPersistentVolume(); suits(f, claim) && (pv.Claim.Uid == "" || pv.Claim.Uid == uid) {
+			aside = append(aside, st.freeVolume(f).nodes)
 		}
+	}
+	if len(aside) > 0 {
+		volume := &freeVolume{nodes: roaring.FastAnd(aside...)}
+		o = st.newOffer(claim, nil)
+		o.volumes.add(volume, volume.nodes)
+		return o, true
 	}
 	if o := st.supply.byClaim[claim]; o != nil {
 		return o, false
@@ -170,7 +176,7 @@ func (st *storage) freeVolume(f *pb.Fact) *freeVolume {
 		if slices.ContainsFunc(pv.NodeAffinity.GetTerms(), func(t *pb.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 }) {
 			note(&st.warnings, fmt.Sprintf("the free volume %s names its node in matchFields, which the scheduler skips: it may be bound for a pod on another node", f.Key.Name))
 		}
-		st.supply.volumes[f] = &freeVolume{name: f.Key.Name, bytes: pv.CapacityBytes, nodes: st.reach(pv.NodeAffinity, skipFields)}
+		st.supply.volumes[f] = &freeVolume{bytes: pv.CapacityBytes, nodes: st.reach(pv.NodeAffinity, skipFields)}
 	}
 	return st.supply.volumes[f]
 }

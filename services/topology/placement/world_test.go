@@ -222,6 +222,9 @@ func (w *world) addVolume(l line, name string) {
 		pv.NodeAffinity = &pb.NodeSelector{Terms: []*pb.NodeSelectorTerm{term}}
 	}
 	w.put(pb.Kind_KIND_PERSISTENT_VOLUME, "", "pv-"+name).Body = &pb.Fact_PersistentVolume{PersistentVolume: pv}
+	if claim := l.options["for"]; claim != "" {
+		pv.Claim = &pb.ClaimReference{Namespace: "default", Name: claim}
+	}
 	if pv.StorageClass == "" {
 		pv.Phase, pv.Claim = "Bound", &pb.ClaimReference{Namespace: "default", Name: name}
 		w.put(pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, "default", name).Body = &pb.Fact_PersistentVolumeClaim{

@@ -183,3 +183,16 @@ func TestErrors(t *testing.T) {
 		}
 	}
 }
+
+func BenchmarkRead(b *testing.B) {
+	for name, text := range map[string]string{"pods=1": annotated("p", ""), "pods=2304": job("j", "", "parallelism: 2304")} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if m, err := manifest.Read("f.yaml", strings.NewReader(text), ""); err != nil || fmt.Sprint("pods=", len(m.Gang.Roles[0].Members)) != name {
+					b.Fatal("wrong pods:", err)
+				}
+			}
+		})
+	}
+}
