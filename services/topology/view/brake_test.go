@@ -1,0 +1,93 @@
+package view
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// braking is a cluster of HyperNodes, some of which a result wants to delete.
+type braking struct {
+	builder *model.Builder
+	now     time.Time
+	objects []*pb.Fact
+	doomed  int // the first so many
+}
+
+func newBraking(objects int) *braking {
+	b := &braking{builder: model.NewBuilder("c"), now: time.Unix(1e9, 0)}
+	for i := range objects {
+		b.objects = append(b.objects, &pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: fmt.Sprint(i)}})
+		b.builder.Apply(fact.Put(b.objects[i]))
+	}
+	return b
+}
+
+func (b *braking) view() *View {
+	state, _ := b.builder.Publish(model.Position{})
+	const feature = pb.Feature_FEATURE_HYPERNODES
+	sheet := plan.NewSheet(feature)
+	for _, object := range b.objects[:b.doomed] {
+		if state.Get(fact.KeyOf(object)) != nil {
+			sheet.File(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
+		}
+	}
+	p := Plan{Feature: feature, Page: sheet.Page(), brake: applyBrake(state, feature, sheet.Page(), b.now)}
+	return &View{State: state, Presence: Presence{Detached: true}, Plans: []Plan{p}}
+}
+
+// doom wants more objects deleted, deletes what the brake lets through, and returns how many that was.
+func (b *braking) doom(more int) (deleted int) {
+	b.doomed += more
+	for _, d := range b.view().Decisions(b.now, func(pb.Feature) bool { return true }) {
+		b.builder.Apply(d.Delta)
+	}
+	v := b.view()
+	for step := range v.Plans[0].Steps() {
+		if v.Held(&v.Plans[0], step) == "" {
+			b.builder.Apply(fact.Remove(step.Target()))
+			deleted++
+		}
+	}
+	return deleted
+}
+
+func TestTheBrakeNeedsBothLimitsPassed(t *testing.T) {
+	for _, c := range []struct{ objects, doomed, want int }{{20, 20, 20}, {21, 21, 0}, {100, 30, 30}, {100, 31, 0}} {
+		if got := newBraking(c.objects).doom(c.doomed); got != c.want {
+			t.Errorf("%d of %d: deleted %d, want %d", c.doomed, c.objects, got, c.want)
+		}
+	}
+}
+
+func TestTheBrakeCountsAChangeThatComesBitByBit(t *testing.T) {
+	b := newBraking(100)
+	expect := func(what string, got, want int) {
+		t.Helper()
+		if got != want {
+			t.Fatalf("%s: deleted %d, want %d", what, got, want)
+		}
+	}
+	expect("at first", b.doom(10)+b.doom(10)+b.doom(10), 30)
+	expect("past the limit", b.doom(5), 0)
+	b.now = b.now.Add(time.Hour)
+	expect("however long it waits", b.doom(0)+b.doom(0), 0)
+
+	records, released := b.view().Approval(b.now)
+	b.builder.Apply(records...)
+	expect("released", len(released), 5)
+	expect("after approval, which starts the count again", b.doom(20), 25)
+	expect("past the limit again", b.doom(1), 0)
+
+	b.doomed-- // the change is taken back
+	b.now = b.now.Add(brakeWindow)
+	if b.doom(0); b.view().Count(pb.Kind_KIND_PERMIT) > 0 {
+		t.Error("permits outlived the window")
+	}
+	expect("later", b.doom(20), 20)
+}
