@@ -39,6 +39,7 @@ type Traces struct {
 
 	mu    sync.Mutex
 	spans []Span
+	raw   []byte
 }
 
 // NewTraces starts a receiver. Start it before the processes, so that it outlives them.
@@ -73,6 +74,13 @@ func (t *Traces) Spans() []Span {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Clone(t.spans)
+}
+
+// Raw returns all that was received, events and resources included, to search for a text.
+func (t *Traces) Raw() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return string(t.raw)
 }
 
 // ByTrace returns all spans so far, by trace id.
@@ -116,6 +124,7 @@ func (t *Traces) read(r *http.Request) (err error) {
 func (t *Traces) add(request *collector.ExportTraceServiceRequest) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.raw, _ = proto.MarshalOptions{}.MarshalAppend(t.raw, request) // it was just decoded
 	for _, resource := range request.GetResourceSpans() {
 		service := attributes(resource.GetResource().GetAttributes())["service.name"]
 		for _, scope := range resource.GetScopeSpans() {

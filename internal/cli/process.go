@@ -44,6 +44,9 @@ func (p *process) command(cmd *cobra.Command, role side, defaultHTTP string, run
 		defer p.Close()
 		klog.SetSlogLogger(p.Log)
 		otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { p.Log.Warn("tracing", "error", err) }))
+		if err := p.loadCredentials(role); err != nil {
+			return err
+		}
 		if err := run(cmd.Context()); cmd.Context().Err() == nil {
 			return err
 		}
@@ -61,13 +64,13 @@ func (p *process) serve(ctx context.Context, ready func() error, site http.Handl
 	}
 	mux := p.Mux(ready)
 	if p.pprof {
-		mux.Handle("/debug/pprof/", telemetry.Profiler())
+		mux.Handle("/debug/pprof/", p.transport.ForOperators(telemetry.Profiler()))
 	}
 	if site != nil {
-		mux.Handle("/", site)
+		mux.Handle("/", p.transport.Private(site))
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return rpc.ServeHTTP(ctx, mux, listener) })
+	group.Go(func() error { return p.transport.ServeHTTP(ctx, mux, listener, p.Log) })
 	group.Go(func() error { return work(ctx) })
 	return group.Wait()
 }

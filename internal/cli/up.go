@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/isoline-project/isoline/internal/localpg"
+	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/session"
 	"github.com/isoline-project/isoline/services/topology"
 )
@@ -66,7 +66,10 @@ func (u *up) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer listener.Close()
-	agents, err := u.agents(ctx, ownAddress(listener))
+	// The agents have no certificates, so they reach the service by a way that nobody else can.
+	inner, transport := rpc.InProcess()
+	defer inner.Close()
+	agents, err := u.agents(ctx, session.Config{Servers: []string{listener.Addr().String()}, Transport: transport})
 	if err != nil {
 		return err
 	}
@@ -93,14 +96,14 @@ func (u *up) run(ctx context.Context) (err error) {
 	ready := func() error {
 		return cmp.Or(service.Ready(), errors.Join(mapped(agents, runner.Ready)...))
 	}
-	return u.serve(ctx, ready, service.Site(), func(ctx context.Context) error { return u.runAll(ctx, service, listener, agents, ready) })
+	return u.serve(ctx, ready, service.Site(), func(ctx context.Context) error { return u.runAll(ctx, service, listener, inner, agents, ready) })
 }
 
 // runAll starts the service first and stops it last, so that the agents can release their leases.
-func (u *up) runAll(ctx context.Context, service *topology.Service, listener net.Listener, agents []runner, ready func() error) error {
+func (u *up) runAll(ctx context.Context, service *topology.Service, listener, inner net.Listener, agents []runner, ready func() error) error {
 	serving, stopService := context.WithCancel(context.WithoutCancel(ctx))
 	all, ctx := errgroup.WithContext(ctx)
-	all.Go(func() error { return service.Run(serving, listener) })
+	all.Go(func() error { return service.Run(serving, listener, inner) })
 	all.Go(func() error {
 		defer stopService()
 		await(ctx, service.Ready)
@@ -121,7 +124,7 @@ func await(ctx context.Context, ready func() error) bool {
 	return wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(context.Context) (bool, error) { return ready() == nil, nil }) == nil
 }
 
-func (u *up) agents(ctx context.Context, server string) (agents []runner, err error) {
+func (u *up) agents(ctx context.Context, config session.Config) (agents []runner, err error) {
 	contexts := u.contexts
 	if len(contexts) == 0 {
 		contexts = []string{""}
@@ -144,7 +147,7 @@ func (u *up) agents(ctx context.Context, server string) (agents []runner, err er
 		if err != nil {
 			return nil, err
 		}
-		config := session.Config{Servers: []string{server}, Transport: u.transport, Cluster: clusterNameOf(kubeContext)}
+		config.Cluster = clusterNameOf(kubeContext)
 		if len(u.clusters) > 0 {
 			config.Cluster = u.clusters[i]
 		}
@@ -179,12 +182,4 @@ func clusterNameOf(kubeContext string) string {
 	}
 	name = notInClusterName.ReplaceAllString(strings.ToLower(name), "-")
 	return cmp.Or(strings.Trim(name[max(len(name)-63, 0):], "-"), defaultCluster)
-}
-
-// ownAddress returns where this process reaches its own listener.
-func ownAddress(listener net.Listener) string {
-	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && tcp.IP.IsUnspecified() {
-		return net.JoinHostPort("127.0.0.1", strconv.Itoa(tcp.Port))
-	}
-	return listener.Addr().String()
 }

@@ -2,10 +2,8 @@ package rpc
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"runtime/debug"
 	"time"
 
@@ -16,8 +14,11 @@ import (
 	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
 	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc/filters"
 	"go.opentelemetry.io/otel/propagation"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
@@ -29,7 +30,7 @@ import (
 // gracePeriod is how long running calls get once a server is told to stop.
 const gracePeriod = 500 * time.Millisecond
 
-// NewServer returns a server that traces, measures and validates calls, survives a
+// NewServer returns a server that admits, limits, traces, measures and validates calls, survives a
 // handler's panic, and offers reflection. toStatus turns handlers' errors into
 // gRPC statuses.
 func (t Transport) NewServer(tel telemetry.Telemetry, toStatus func(error) error) *grpc.Server {
@@ -41,11 +42,23 @@ func (t Transport) NewServer(tel telemetry.Telemetry, toStatus func(error) error
 		return status.Error(codes.Internal, "internal error; see the service's log")
 	})
 
+	guard, limiter := &guard{keys: t.keys, log: tel.Log, refusals: rate.Sometimes{First: 10, Interval: time.Second}}, newLimiter()
+	security, pings := insecure.NewCredentials(), keepalive.ServerParameters{Time: 3 * keepaliveInterval, Timeout: keepaliveInterval}
+	if t.keys != nil {
+		security = serverCredentials{credentials.NewTLS(t.keys.ServerConfig("h2"))}
+		// A connection keeps the certificate it began with, so new calls move on to a new one. Streams stay.
+		pings.MaxConnectionAge = time.Hour
+	}
+
 	server := grpc.NewServer(
+		grpc.Creds(security),
+		grpc.ConnectionTimeout(greetingTimeout),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.MaxConcurrentStreams(maxCallsPerConnection),
 		grpc.MaxRecvMsgSize(MaxRequestBytes),
 		grpc.MaxSendMsgSize(MaxResponseBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveInterval / 2, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * keepaliveInterval, Timeout: keepaliveInterval}),
+		grpc.KeepaliveParams(pings),
 		// Agents' streams last for days; their batches and intents are traced one by one.
 		grpc.StatsHandler(otelgrpc.NewServerHandler(
 			otelgrpc.WithTracerProvider(tel.Tracing),
@@ -60,38 +73,35 @@ func (t Transport) NewServer(tel telemetry.Telemetry, toStatus func(error) error
 				return reply, err
 			},
 			recovery.UnaryServerInterceptor(recovering),
+			guard.unary,
+			limiter.unary,
 			validation.UnaryServerInterceptor(protovalidate.GlobalValidator)),
 		grpc.ChainStreamInterceptor(
 			func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 				return toStatus(handler(srv, stream))
 			},
 			recovery.StreamServerInterceptor(recovering),
+			guard.stream,
+			limiter.stream,
 			validation.StreamServerInterceptor(protovalidate.GlobalValidator)),
 	)
 	reflection.Register(server)
 	return server
 }
 
-// Serve runs a gRPC server until ctx ends.
-func Serve(ctx context.Context, server *grpc.Server, listener net.Listener) error {
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+// Serve runs a gRPC server until ctx ends or a listener fails.
+func Serve(ctx context.Context, server *grpc.Server, listeners ...net.Listener) error {
+	failed := make(chan error, len(listeners))
+	for _, listener := range listeners {
+		go func() { failed <- server.Serve(listener) }()
+	}
 	select {
 	case err := <-failed:
+		server.Stop()
 		return fmt.Errorf("serve gRPC: %w", err)
 	case <-ctx.Done():
 		defer time.AfterFunc(gracePeriod, server.Stop).Stop() // GracefulStop alone waits for streams
 		server.GracefulStop()
 		return nil
 	}
-}
-
-// ServeHTTP runs an HTTP server until ctx ends.
-func ServeHTTP(ctx context.Context, handler http.Handler, listener net.Listener) error {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("serve HTTP: %w", err)
-	}
-	return nil
 }

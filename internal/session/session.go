@@ -125,7 +125,7 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 			return nil
 		case fatal:
 			return err
-		case code == codes.FailedPrecondition || code == codes.InvalidArgument:
+		case code == codes.FailedPrecondition || code == codes.InvalidArgument || code == codes.PermissionDenied:
 			return fmt.Errorf("%s refused the session: %s", server, status.Convert(err).Message())
 		case err.Error() != reported:
 			reported = err.Error()

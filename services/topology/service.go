@@ -78,7 +78,7 @@ func New(ctx context.Context, config Config, tel telemetry.Telemetry) (*Service,
 func (s *Service) Site() http.Handler { return s.site }
 
 // Run serves until ctx ends. It outlasts any outage of the database.
-func (s *Service) Run(ctx context.Context, listener net.Listener) error {
+func (s *Service) Run(ctx context.Context, listener net.Listener, more ...net.Listener) error {
 	defer s.store.Close()
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, func() {
@@ -97,7 +97,7 @@ func (s *Service) Run(ctx context.Context, listener net.Listener) error {
 		s.replica.Run(ctx)
 		return nil
 	})
-	group.Go(func() error { return rpc.Serve(ctx, s.server, listener) })
+	group.Go(func() error { return rpc.Serve(ctx, s.server, append(more, listener)...) })
 	s.tel.Log.Info("serving", "address", listener.Addr())
 	return group.Wait()
 }

@@ -56,7 +56,7 @@ type Store struct{ pool *pgxpool.Pool }
 // Open prepares a pool, and connects on first use.
 func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
+	if err != nil || passwordAstray(url) {
 		// pgx hides the password only where it can find it, which in a malformed URL it may not.
 		return nil, errors.New("the database URL is malformed: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded")
 	}
@@ -72,6 +72,20 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 		return nil, fmt.Errorf("open the database: %w", err)
 	}
 	return &Store{pool}, nil
+}
+
+// passwordAstray reports whether a URL's password holds an unescaped /, ? or #. If such
+// a URL parses, pieces of the password become the port and the database, which errors show.
+func passwordAstray(url string) bool {
+	_, rest, _ := strings.Cut(url, "://")
+	end := strings.IndexAny(rest, "/?#")
+	if end < 0 {
+		return false
+	}
+	// A parameter may well be user=name@host.
+	path, query, _ := strings.Cut(rest[end:], "?")
+	first, _, _ := strings.Cut(query, "=")
+	return strings.Contains(path+first, "@")
 }
 
 // Close waits for running calls and closes the connections.
