@@ -55,6 +55,9 @@ func (b *Builder) Apply(deltas ...*pb.Delta) {
 }
 
 func (b *Builder) set(key fact.Key, next *pb.Fact) {
+	if key.Kind == pb.Kind_KIND_POD && next != nil {
+		b.draft.share(next)
+	}
 	var old keyed
 	if next == nil {
 		old, _ = b.draft.facts.Delete(keyed{key: key})

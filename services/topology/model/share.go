@@ -1,0 +1,51 @@
+package model
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// share makes a pod point to a sibling's copy of each part that the two have in common.
+// Pods of one owner differ in little but their names, so this saves most of their memory,
+// and needs no table of its own to keep clean. Values stay as they are.
+func (s *State) share(f *pb.Fact) {
+	var sibling *pb.Fact
+	for sibling = range s.Lookup(PodsByController, fact.Controller(f).GetUid()) {
+		break
+	}
+	if sibling == nil || sibling == f {
+		return
+	}
+	shareMap(&f.Labels, sibling.Labels)
+	shareMap(&f.Annotations, sibling.Annotations)
+	shareList(&f.Owners, sibling.Owners)
+
+	spec, theirs := f.GetPod().GetSpec(), sibling.GetPod().GetSpec()
+	switch {
+	case spec == nil || theirs == nil || spec == theirs:
+	case proto.Equal(spec, theirs):
+		f.GetPod().Spec = theirs
+	default: // as in a DaemonSet or a StatefulSet, whose pods each name a node or a claim
+		shareMap(&spec.Requests, theirs.Requests)
+		shareMap(&spec.Limits, theirs.Limits)
+		shareMap(&spec.NodeSelector, theirs.NodeSelector)
+		shareList(&spec.Tolerations, theirs.Tolerations)
+	}
+}
+
+func shareMap[V comparable](own *map[string]V, other map[string]V) {
+	if len(other) > 0 && maps.Equal(*own, other) {
+		*own = other
+	}
+}
+
+func shareList[M proto.Message](own *[]M, other []M) {
+	if len(other) > 0 && slices.EqualFunc(*own, other, func(a, b M) bool { return proto.Equal(a, b) }) {
+		*own = other
+	}
+}
