@@ -3,6 +3,7 @@ package readiness_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -141,6 +142,9 @@ func (s scenario) takeover(before nrr.Status) {
 	}
 }
 
+// domainCell finds the domain that a line of the tree is about.
+var domainCell = regexp.MustCompile(`^\W*(block|gpu|old)  `)
+
 func (s scenario) continuous() {
 	added := metav1.NewTime(time.Unix(1700000000, 0))
 	theirs := []corev1.Taint{{Key: "z", Value: "1", Effect: corev1.TaintEffectNoExecute, TimeAdded: &added}, {Key: "a", Effect: corev1.TaintEffectNoSchedule}}
@@ -161,7 +165,20 @@ func (s scenario) continuous() {
 	s.awaitMetric(2, "rules_total")
 	s.awaitMetric(1, "build_info")
 	s.awaitOutput("readiness", "readiness.k8s.io/gpu=pending:NoSchedule", "2 nodes, 16 GPUs", "gpu-1", "gpu-2")
-	s.awaitOutput("readiness gpu-1", "waiting", "Driver", "missing")
+	s.awaitOutput("readiness gpu-1", "Rule gpu: waiting for ", "Driver", "missing")
+	s.awaitOutput("nodes --domain gpu", "Ready,Held", "3 nodes; held back by readiness rules: 2 nodes, 16 GPUs")
+	await(s.t, map[string]bool{"block": true, "gpu": true, "old": false}, func() map[string]bool {
+		held := map[string]bool{}
+		for line := range strings.Lines(s.query("tree").Stdout) {
+			if domain := domainCell.FindStringSubmatch(line); domain != nil {
+				held[domain[1]] = strings.Contains(line, "2 nodes, 16 GPUs")
+			}
+		}
+		return held
+	})
+	if at := s.stack.Topology.Metrics().Sum("node_readiness_rule_last_reconciliation_timestamp_seconds", "rule=gpu"); int64(at) < s.rule("gpu").CreationTimestamp.Unix() {
+		s.t.Errorf("the rule was last evaluated at %.0f, before it existed", at)
+	}
 	if r := s.query("readiness", "no-such-node"); r.ExitCode != 2 || !strings.Contains(r.Stderr, "no-such-node") {
 		s.t.Errorf("an unknown node gave %+v", r)
 	}

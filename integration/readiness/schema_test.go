@@ -83,6 +83,28 @@ func testSchema(c cluster) {
 		_, err := c.rules().Patch(c.t.Context(), "schema", types.MergePatchType, []byte(`{"spec":`+test.spec+`}`), metav1.PatchOptions{})
 		check(test.spec, test.valid, err)
 	}
+
+	const (
+		node    = `"nodeName":"a","lastEvaluationTime":"2026-01-01T00:00:00Z"`
+		results = `"conditionResults":[{"type":"Driver","currentStatus":"Unknown","requiredStatus":"True","defaultStatus":"Unknown"}]`
+	)
+	for status, valid := range map[string]bool{
+		`{"observedGeneration":1,"appliedNodes":["a"]}`:                               true,
+		`{"nodeEvaluations":[{` + node + `,` + results + `,"taintStatus":"Absent"}]}`: true,
+		`{"failedNodes":[{` + node + `,"reason":"EvaluationError","message":"no"}]}`:  true,
+		`{"dryRunResults":{"affectedNodes":0,"summary":"No changes needed"}}`:         true,
+		`{}`:                                   false,
+		`{"observedGeneration":0}`:             false,
+		`{"appliedNodes":["a","a"]}`:           false,
+		`{"nodeEvaluations":[{` + node + `}]}`: false,
+		`{"nodeEvaluations":[{` + node + `,` + results + `,"taintStatus":""}]}`: false,
+		`{"failedNodes":[{` + node + `,"message":""}]}`:                         false,
+		`{"dryRunResults":{"affectedNodes":0}}`:                                 false,
+	} {
+		_, err := c.rules().Patch(c.t.Context(), "schema", types.MergePatchType, []byte(`{"status":`+status+`}`),
+			metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, "status")
+		check(status, valid, err)
+	}
 	c.deleteRule("schema")
 }
 
@@ -135,5 +157,12 @@ func testPolicy(c cluster) {
 func TestAdmission(t *testing.T) {
 	sb := newSandbox(t)
 	t.Run("schema", func(t *testing.T) { testSchema(cluster{sb, t}) })
+	if os.Getenv("ISOLINE_UPSTREAM_CRDS") != "" {
+		// That was the upstream CRD. The one that Isoline ships must pass as well.
+		harness.Must(t, sb.RemoveCRDs(t.Context(), "nodereadinessrules"))
+		t.Setenv("ISOLINE_UPSTREAM_CRDS", "")
+		harness.Must(t, sb.InstallCRDs(t.Context(), "nodereadinessrules"))
+		t.Run("shipped schema", func(t *testing.T) { testSchema(cluster{sb, t}) })
+	}
 	t.Run("policy", func(t *testing.T) { testPolicy(cluster{sb, t}) })
 }
