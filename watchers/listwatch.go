@@ -45,6 +45,8 @@ type listWatch struct {
 	// version is the newest resource version seen.
 	version string
 	ageing  *ageing
+	// sole, if set, is shown each version of the kind's only object, and nil when there is none.
+	sole func(runtime.Object)
 }
 
 func (w *Watcher) newListWatch(resource *kube.Resource, feed *feed) *listWatch {
@@ -138,6 +140,9 @@ func (lw *listWatch) list(ctx context.Context) error {
 		if options.Continue = list.GetContinue(); options.Continue == "" {
 			lw.version = list.GetResourceVersion()
 			lw.feed.end(ctx, false)
+			if count == 0 {
+				lw.show(nil)
+			}
 			lw.snapshots.WithLabelValues(fact.KindName(lw.resource.ID)).Inc()
 			lw.log.Debug("listed", "objects", count, "took", time.Since(started))
 			return nil
@@ -162,7 +167,14 @@ func (lw *listWatch) put(ctx context.Context, object runtime.Object) (sent bool,
 		return false, err
 	}
 	lw.ageing.age(object, f)
+	lw.show(object)
 	return lw.feed.put(ctx, f), nil
+}
+
+func (lw *listWatch) show(object runtime.Object) {
+	if lw.sole != nil {
+		lw.sole(object)
+	}
 }
 
 // watch returns nil when the server ends the stream.
@@ -212,6 +224,7 @@ func (lw *listWatch) handle(ctx context.Context, event watch.Event) error {
 	case watch.Deleted:
 		key := &pb.Key{Kind: lw.resource.ID, Namespace: object.GetNamespace(), Name: object.GetName()}
 		lw.ageing.forget(key)
+		lw.show(nil)
 		lw.feed.remove(ctx, key)
 	default:
 		if sent, err := lw.put(ctx, event.Object); err != nil {

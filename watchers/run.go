@@ -53,9 +53,14 @@ func (w *Watcher) start(ctx context.Context) *run {
 		newFeed(r.queue, pb.Kind_KIND_SETTINGS).replace(r.running, settings)
 		return nil
 	})
+	configureUFM := r.startFabrics()
 	for _, resource := range w.resources {
 		r.unreported.Insert(resource.ID)
-		r.sources.Go(func() error { return w.newListWatch(resource, newFeed(r.queue, resource.ID)).run(r.running) })
+		lw := w.newListWatch(resource, newFeed(r.queue, resource.ID))
+		if resource.ID == pb.Kind_KIND_VOLCANO_CONFIG {
+			lw.sole = configureUFM
+		}
+		r.sources.Go(func() error { return lw.run(r.running) })
 	}
 	return r
 }

@@ -56,7 +56,7 @@ func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
 	if err != nil {
 		return nil, err
 	}
-	clusters := map[string]*dump.Cluster{}
+	clusters, fabrics := map[string]*dump.Cluster{}, newDumpFabrics(settings.Fabric)
 	for _, argument := range c.from {
 		name, path, named := strings.Cut(argument, "=")
 		if _, err := os.Stat(argument); !named || err == nil {
@@ -66,14 +66,18 @@ func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
 			return nil, fmt.Errorf("--from %s: %w", argument, err)
 		}
 		if clusters[name] == nil {
-			clusters[name] = &dump.Cluster{}
+			clusters[name] = &dump.Cluster{Visit: fabrics.visitor(name)}
 		}
 		if err := readFile(cmd, path, clusters[name].Read); err != nil {
 			return nil, err
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(clusters)) {
-		facts := append(clusters[name].Facts(), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: settings}})
+		facts, err := fabrics.facts(cmd, name)
+		if err != nil {
+			return nil, err
+		}
+		facts = append(append(facts, clusters[name].Facts()...), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: settings}})
 		views = append(views, view.Of(name, facts, time.Now()))
 	}
 	return views, nil

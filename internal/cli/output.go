@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -29,27 +30,38 @@ const (
 	formatYAML  format = "yaml"
 )
 
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
-
-func (f *format) Set(value string) error {
-	if *f = format(value); *f != formatTable && *f != formatJSON && *f != formatYAML {
-		return fmt.Errorf("choose %s, %s or %s", formatTable, formatJSON, formatYAML)
-	}
-	return nil
-}
-
 // output is the -o flag.
 type output struct {
 	format format
+	// extra is the formats that the command prints by itself.
+	extra []string
 	// stream puts each JSON message on one line, and --- before each in YAML.
 	stream bool
 }
 
+func (o *output) String() string { return string(o.format) }
+func (o *output) Type() string   { return "format" }
+
+func (o *output) Set(value string) error {
+	if o.format = format(value); !slices.Contains(o.formats(), value) {
+		return fmt.Errorf("choose %s", o.choices())
+	}
+	return nil
+}
+
+func (o *output) formats() []string {
+	return append([]string{string(formatTable), string(formatJSON), string(formatYAML)}, o.extra...)
+}
+
+func (o *output) choices() string {
+	all := o.formats()
+	return strings.Join(all[:len(all)-1], ", ") + " or " + all[len(all)-1]
+}
+
 func (o *output) bind(cmd *cobra.Command) {
 	o.format = formatTable
-	cmd.Flags().VarP(&o.format, "output", "o", "table, json or yaml")
-	complete(cmd, "output", string(formatTable), string(formatJSON), string(formatYAML))
+	cmd.Flags().VarP(o, "output", "o", o.choices())
+	complete(cmd, "output", o.formats()...)
 }
 
 // print writes a reply as protobuf JSON, as YAML, or through render.

@@ -12,11 +12,12 @@ import (
 )
 
 func treeCommand() *cobra.Command {
-	var c client
+	c := client{output: output{extra: []string{formatSlurm}}}
 	cmd := &cobra.Command{
 		Use:   "tree",
 		Short: "Show the network's domains, with the nodes, GPUs and CPUs of each",
 		Example: `  isoline tree
+  isoline tree -o slurm > topology.conf
   kubectl get nodes,pods -A -o json | isoline tree --from - --levels example.com/block,example.com/rack`,
 	}
 	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name")
@@ -24,6 +25,9 @@ func treeCommand() *cobra.Command {
 		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster})
 		if err != nil {
 			return err
+		}
+		if c.format == formatSlurm {
+			return printSlurm(cmd, reply)
 		}
 		return c.print(cmd, reply, func(p *page) {
 			if len(reply.Clusters) == 0 {

@@ -19,6 +19,9 @@ const MaxBytes = 512 << 20
 // Cluster collects the facts of one cluster from any number of dumps. The zero
 // value is ready for use.
 type Cluster struct {
+	// Visit, if set, is shown every object, whatever its kind.
+	Visit func(Object) error
+
 	facts map[fact.Key]located
 }
 
@@ -34,6 +37,9 @@ func (c *Cluster) Read(file string, r io.Reader) error {
 		c.facts = map[fact.Key]located{}
 	}
 	for object, err := range Objects(file, r, MaxBytes) {
+		if err == nil && c.Visit != nil {
+			err = c.Visit(object)
+		}
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ package isolinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -22,8 +23,20 @@ const (
 )
 
 // Fabric is a switch hierarchy from a source other than node labels.
+//
+// A source has up to two facts. The one named after it, "ufm" or "slurm", is its
+// last good tree. The one with "-fault" added has only a fault, and exists while the
+// source cannot be read. The kind has no snapshots: a watcher removes these facts by
+// name when their source is off, so the last good tree outlives the watcher.
 type Fabric struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Children come before their parent, and have only one.
+	Domains []*FabricDomain `protobuf:"bytes,1,rep,name=domains,proto3" json:"domains,omitempty"`
+	// Set if the domains come from Slurm's block form.
+	Blocks *SlurmBlocks `protobuf:"bytes,2,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	// What was left out of the tree, and why.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Fault         string   `protobuf:"bytes,4,opt,name=fault,proto3" json:"fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -58,16 +71,182 @@ func (*Fabric) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_fabric_proto_rawDescGZIP(), []int{0}
 }
 
-// FabricSettings says where the watcher finds fabrics.
+func (x *Fabric) GetDomains() []*FabricDomain {
+	if x != nil {
+		return x.Domains
+	}
+	return nil
+}
+
+func (x *Fabric) GetBlocks() *SlurmBlocks {
+	if x != nil {
+		return x.Blocks
+	}
+	return nil
+}
+
+func (x *Fabric) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *Fabric) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+// FabricDomain is a switch, a block or a group of them.
+type FabricDomain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique within the fabric.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The name of its level; may be empty.
+	Level string `protobuf:"bytes,2,opt,name=level,proto3" json:"level,omitempty"`
+	// The names of the domains directly under it.
+	Children []string `protobuf:"bytes,3,rep,name=children,proto3" json:"children,omitempty"`
+	// The machines directly under it, in lower case. They need not be nodes.
+	Hosts         []string `protobuf:"bytes,4,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FabricDomain) Reset() {
+	*x = FabricDomain{}
+	mi := &file_isoline_v1_fabric_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FabricDomain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FabricDomain) ProtoMessage() {}
+
+func (x *FabricDomain) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fabric_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FabricDomain.ProtoReflect.Descriptor instead.
+func (*FabricDomain) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fabric_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FabricDomain) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FabricDomain) GetLevel() string {
+	if x != nil {
+		return x.Level
+	}
+	return ""
+}
+
+func (x *FabricDomain) GetChildren() []string {
+	if x != nil {
+		return x.Children
+	}
+	return nil
+}
+
+func (x *FabricDomain) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+// SlurmBlocks is what a topology.conf in block form says besides its domains.
+type SlurmBlocks struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Every block in the file's order, those without nodes included.
+	Names         []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	Sizes         []uint32 `protobuf:"varint,2,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SlurmBlocks) Reset() {
+	*x = SlurmBlocks{}
+	mi := &file_isoline_v1_fabric_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SlurmBlocks) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SlurmBlocks) ProtoMessage() {}
+
+func (x *SlurmBlocks) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_fabric_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SlurmBlocks.ProtoReflect.Descriptor instead.
+func (*SlurmBlocks) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_fabric_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SlurmBlocks) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *SlurmBlocks) GetSizes() []uint32 {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+// FabricSettings says where the watcher finds fabrics. UFM's address is in Volcano's ConfigMap.
 type FabricSettings struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where Slurm's topology.conf is, if there is one.
+	//
+	// Types that are valid to be assigned to Slurm:
+	//
+	//	*FabricSettings_SlurmFile
+	//	*FabricSettings_SlurmConfigMap
+	Slurm isFabricSettings_Slurm `protobuf_oneof:"slurm"`
+	// How often it is read.
+	SlurmInterval *durationpb.Duration `protobuf:"bytes,3,opt,name=slurm_interval,json=slurmInterval,proto3" json:"slurm_interval,omitempty"`
+	// How long UFM may take over one whole reply.
+	UfmTimeout    *durationpb.Duration `protobuf:"bytes,4,opt,name=ufm_timeout,json=ufmTimeout,proto3" json:"ufm_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FabricSettings) Reset() {
 	*x = FabricSettings{}
-	mi := &file_isoline_v1_fabric_proto_msgTypes[1]
+	mi := &file_isoline_v1_fabric_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +258,7 @@ func (x *FabricSettings) String() string {
 func (*FabricSettings) ProtoMessage() {}
 
 func (x *FabricSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_fabric_proto_msgTypes[1]
+	mi := &file_isoline_v1_fabric_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,17 +271,92 @@ func (x *FabricSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FabricSettings.ProtoReflect.Descriptor instead.
 func (*FabricSettings) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_fabric_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_fabric_proto_rawDescGZIP(), []int{3}
 }
+
+func (x *FabricSettings) GetSlurm() isFabricSettings_Slurm {
+	if x != nil {
+		return x.Slurm
+	}
+	return nil
+}
+
+func (x *FabricSettings) GetSlurmFile() string {
+	if x != nil {
+		if x, ok := x.Slurm.(*FabricSettings_SlurmFile); ok {
+			return x.SlurmFile
+		}
+	}
+	return ""
+}
+
+func (x *FabricSettings) GetSlurmConfigMap() string {
+	if x != nil {
+		if x, ok := x.Slurm.(*FabricSettings_SlurmConfigMap); ok {
+			return x.SlurmConfigMap
+		}
+	}
+	return ""
+}
+
+func (x *FabricSettings) GetSlurmInterval() *durationpb.Duration {
+	if x != nil {
+		return x.SlurmInterval
+	}
+	return nil
+}
+
+func (x *FabricSettings) GetUfmTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.UfmTimeout
+	}
+	return nil
+}
+
+type isFabricSettings_Slurm interface {
+	isFabricSettings_Slurm()
+}
+
+type FabricSettings_SlurmFile struct {
+	SlurmFile string `protobuf:"bytes,1,opt,name=slurm_file,json=slurmFile,proto3,oneof"`
+}
+
+type FabricSettings_SlurmConfigMap struct {
+	// NAMESPACE/NAME.
+	SlurmConfigMap string `protobuf:"bytes,2,opt,name=slurm_config_map,json=slurmConfigMap,proto3,oneof"`
+}
+
+func (*FabricSettings_SlurmFile) isFabricSettings_Slurm() {}
+
+func (*FabricSettings_SlurmConfigMap) isFabricSettings_Slurm() {}
 
 var File_isoline_v1_fabric_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_fabric_proto_rawDesc = "" +
 	"\n" +
 	"\x17isoline/v1/fabric.proto\x12\n" +
-	"isoline.v1\"\b\n" +
-	"\x06Fabric\"\x10\n" +
-	"\x0eFabricSettingsB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\x9f\x01\n" +
+	"\x06Fabric\x122\n" +
+	"\adomains\x18\x01 \x03(\v2\x18.isoline.v1.FabricDomainR\adomains\x12/\n" +
+	"\x06blocks\x18\x02 \x01(\v2\x17.isoline.v1.SlurmBlocksR\x06blocks\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x14\n" +
+	"\x05fault\x18\x04 \x01(\tR\x05fault\"j\n" +
+	"\fFabricDomain\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05level\x18\x02 \x01(\tR\x05level\x12\x1a\n" +
+	"\bchildren\x18\x03 \x03(\tR\bchildren\x12\x14\n" +
+	"\x05hosts\x18\x04 \x03(\tR\x05hosts\"9\n" +
+	"\vSlurmBlocks\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x14\n" +
+	"\x05sizes\x18\x02 \x03(\rR\x05sizes\"\xe4\x01\n" +
+	"\x0eFabricSettings\x12\x1f\n" +
+	"\n" +
+	"slurm_file\x18\x01 \x01(\tH\x00R\tslurmFile\x12*\n" +
+	"\x10slurm_config_map\x18\x02 \x01(\tH\x00R\x0eslurmConfigMap\x12@\n" +
+	"\x0eslurm_interval\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rslurmInterval\x12:\n" +
+	"\vufm_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"ufmTimeoutB\a\n" +
+	"\x05slurmB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_fabric_proto_rawDescOnce sync.Once
@@ -116,17 +370,24 @@ func file_isoline_v1_fabric_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_fabric_proto_rawDescData
 }
 
-var file_isoline_v1_fabric_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_isoline_v1_fabric_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_isoline_v1_fabric_proto_goTypes = []any{
-	(*Fabric)(nil),         // 0: isoline.v1.Fabric
-	(*FabricSettings)(nil), // 1: isoline.v1.FabricSettings
+	(*Fabric)(nil),              // 0: isoline.v1.Fabric
+	(*FabricDomain)(nil),        // 1: isoline.v1.FabricDomain
+	(*SlurmBlocks)(nil),         // 2: isoline.v1.SlurmBlocks
+	(*FabricSettings)(nil),      // 3: isoline.v1.FabricSettings
+	(*durationpb.Duration)(nil), // 4: google.protobuf.Duration
 }
 var file_isoline_v1_fabric_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	1, // 0: isoline.v1.Fabric.domains:type_name -> isoline.v1.FabricDomain
+	2, // 1: isoline.v1.Fabric.blocks:type_name -> isoline.v1.SlurmBlocks
+	4, // 2: isoline.v1.FabricSettings.slurm_interval:type_name -> google.protobuf.Duration
+	4, // 3: isoline.v1.FabricSettings.ufm_timeout:type_name -> google.protobuf.Duration
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fabric_proto_init() }
@@ -134,13 +395,17 @@ func file_isoline_v1_fabric_proto_init() {
 	if File_isoline_v1_fabric_proto != nil {
 		return
 	}
+	file_isoline_v1_fabric_proto_msgTypes[3].OneofWrappers = []any{
+		(*FabricSettings_SlurmFile)(nil),
+		(*FabricSettings_SlurmConfigMap)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_fabric_proto_rawDesc), len(file_isoline_v1_fabric_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

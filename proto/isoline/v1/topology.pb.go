@@ -618,6 +618,8 @@ type Tree struct {
 	Unplaced *Usage `protobuf:"bytes,5,opt,name=unplaced,proto3" json:"unplaced,omitempty"`
 	// Their names, sorted.
 	UnplacedNodes []string `protobuf:"bytes,6,rep,name=unplaced_nodes,json=unplacedNodes,proto3" json:"unplaced_nodes,omitempty"`
+	// Set if the Slurm source is in block form.
+	SlurmBlocks   *SlurmBlocks `protobuf:"bytes,7,opt,name=slurm_blocks,json=slurmBlocks,proto3" json:"slurm_blocks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -690,6 +692,13 @@ func (x *Tree) GetUnplaced() *Usage {
 func (x *Tree) GetUnplacedNodes() []string {
 	if x != nil {
 		return x.UnplacedNodes
+	}
+	return nil
+}
+
+func (x *Tree) GetSlurmBlocks() *SlurmBlocks {
+	if x != nil {
+		return x.SlurmBlocks
 	}
 	return nil
 }
@@ -1760,7 +1769,7 @@ var File_isoline_v1_topology_proto protoreflect.FileDescriptor
 const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/topology.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x17isoline/v1/record.proto\"5\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x17isoline/v1/fabric.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x17isoline/v1/record.proto\"5\n" +
 	"\x10GetStatusRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\"J\n" +
 	"\x11GetStatusResponse\x125\n" +
@@ -1801,14 +1810,15 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"?\n" +
 	"\x0fGetTreeResponse\x12,\n" +
-	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.TreeR\bclusters\"\x88\x02\n" +
+	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.TreeR\bclusters\"\xc4\x02\n" +
 	"\x04Tree\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12*\n" +
 	"\x06levels\x18\x02 \x01(\v2\x12.isoline.v1.LevelsR\x06levels\x12,\n" +
 	"\adomains\x18\x03 \x03(\v2\x12.isoline.v1.DomainR\adomains\x12'\n" +
 	"\x05total\x18\x04 \x01(\v2\x11.isoline.v1.UsageR\x05total\x12-\n" +
 	"\bunplaced\x18\x05 \x01(\v2\x11.isoline.v1.UsageR\bunplaced\x12%\n" +
-	"\x0eunplaced_nodes\x18\x06 \x03(\tR\runplacedNodes\"\xcb\x01\n" +
+	"\x0eunplaced_nodes\x18\x06 \x03(\tR\runplacedNodes\x12:\n" +
+	"\fslurm_blocks\x18\a \x01(\v2\x17.isoline.v1.SlurmBlocksR\vslurmBlocks\"\xcb\x01\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\tR\x05level\x12\x14\n" +
@@ -1961,9 +1971,10 @@ var file_isoline_v1_topology_proto_goTypes = []any{
 	(Kind)(0),                     // 31: isoline.v1.Kind
 	(FreshnessState)(0),           // 32: isoline.v1.FreshnessState
 	(*Failure)(nil),               // 33: isoline.v1.Failure
-	(*Taint)(nil),                 // 34: isoline.v1.Taint
-	(*Key)(nil),                   // 35: isoline.v1.Key
-	(*Write)(nil),                 // 36: isoline.v1.Write
+	(*SlurmBlocks)(nil),           // 34: isoline.v1.SlurmBlocks
+	(*Taint)(nil),                 // 35: isoline.v1.Taint
+	(*Key)(nil),                   // 36: isoline.v1.Key
+	(*Write)(nil),                 // 37: isoline.v1.Write
 }
 var file_isoline_v1_topology_proto_depIdxs = []int32{
 	3,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
@@ -1988,42 +1999,43 @@ var file_isoline_v1_topology_proto_depIdxs = []int32{
 	10, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
 	11, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
 	11, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
-	11, // 22: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
-	29, // 23: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
-	26, // 24: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
-	14, // 25: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
-	25, // 26: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
-	34, // 27: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
-	15, // 28: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
-	11, // 29: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
-	30, // 30: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
-	18, // 31: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
-	26, // 32: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
-	19, // 33: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
-	30, // 34: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
-	35, // 35: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
-	31, // 36: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
-	29, // 37: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
-	22, // 38: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
-	36, // 39: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
-	35, // 40: isoline.v1.Change.key:type_name -> isoline.v1.Key
-	0,  // 41: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
-	23, // 42: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
-	1,  // 43: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
-	7,  // 44: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
-	12, // 45: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
-	16, // 46: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
-	20, // 47: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
-	2,  // 48: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
-	8,  // 49: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
-	13, // 50: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
-	17, // 51: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
-	21, // 52: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
-	48, // [48:53] is the sub-list for method output_type
-	43, // [43:48] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	34, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
+	11, // 23: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
+	29, // 24: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
+	26, // 25: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
+	14, // 26: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
+	25, // 27: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
+	35, // 28: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
+	15, // 29: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
+	11, // 30: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
+	30, // 31: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
+	18, // 32: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
+	26, // 33: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
+	19, // 34: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
+	30, // 35: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
+	36, // 36: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
+	31, // 37: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
+	29, // 38: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
+	22, // 39: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
+	37, // 40: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
+	36, // 41: isoline.v1.Change.key:type_name -> isoline.v1.Key
+	0,  // 42: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
+	23, // 43: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
+	1,  // 44: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
+	7,  // 45: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
+	12, // 46: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
+	16, // 47: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
+	20, // 48: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
+	2,  // 49: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
+	8,  // 50: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
+	13, // 51: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
+	17, // 52: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
+	21, // 53: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
+	49, // [49:54] is the sub-list for method output_type
+	44, // [44:49] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_topology_proto_init() }
@@ -2032,6 +2044,7 @@ func file_isoline_v1_topology_proto_init() {
 		return
 	}
 	file_isoline_v1_basis_proto_init()
+	file_isoline_v1_fabric_proto_init()
 	file_isoline_v1_hypernode_proto_init()
 	file_isoline_v1_intent_proto_init()
 	file_isoline_v1_key_proto_init()

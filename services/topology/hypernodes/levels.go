@@ -88,6 +88,9 @@ func configured(state *model.State, out *plan.Output) (levels *pb.Levels, config
 			return &pb.Levels{}, configMap, ""
 		}
 	}
+	if state.Settings().GetFabric().GetSlurm() != nil { // no guess where a source is named
+		return &pb.Levels{}, nil, ""
+	}
 	return &pb.Levels{Origin: pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN}, nil, ""
 }
 

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -35,12 +36,14 @@ type Result struct {
 	census census
 	levels *pb.Levels
 	labels *labelSource
-	tree   func() *domains.Tree
+	// fabrics holds the sources that have a tree.
+	fabrics map[fact.FabricSource]*fabricSource
+	tree    func() *domains.Tree
 }
 
 // New returns the result for an empty cluster.
 func New() *Result {
-	return &Result{ledger: newLedger(), census: census{}}
+	return &Result{ledger: newLedger(), census: census{}, fabrics: map[fact.FabricSource]*fabricSource{}}
 }
 
 // Needs implements [plan.Result].
@@ -76,13 +79,16 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 				r.census.add(c.Old, -1)
 				r.census.add(c.New, +1)
 			}
-		case pb.Kind_KIND_SETTINGS, pb.Kind_KIND_VOLCANO_CONFIG, pb.Kind_KIND_LEVELS:
+		case pb.Kind_KIND_SETTINGS, pb.Kind_KIND_VOLCANO_CONFIG, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC:
 			relevant = true
 		}
 	}
 
 	if relevant || len(nodes)+len(objects) > 0 {
-		r.updateLabelSource(nodes, objects, out)
+		// Which sources run decides which objects are foreign, so that is settled before any wish.
+		reclassified := r.runFabrics(nodes)
+		r.updateLabelSource(nodes, append(objects, reclassified...), out)
+		r.settleFabrics(out)
 	}
 	if r.tree == nil || l.reshaped || len(nodes) > 0 {
 		r.tree = l.lazyTree()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
@@ -33,6 +34,7 @@ func tree(v *view.View) *pb.Tree {
 	t := &pb.Tree{
 		Basis: treeBasis(v), Levels: v.Levels,
 		Total: v.Usage(v.AllNodes()), Unplaced: v.Usage(unplaced), UnplacedNodes: nodeNames(v, unplaced),
+		SlurmBlocks: v.Get(fact.Slurm.Key()).GetFabric().GetBlocks(),
 	}
 	for d := range forest.All() {
 		domain := &pb.Domain{

@@ -1,0 +1,58 @@
+package hypernodes
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// hostTable matches a fabric's hosts to nodes. A host is the node of the same name.
+// Failing that, gpu-07 and gpu-07.dc.example match, whichever is the host, if neither
+// has another candidate. No two hosts match one node.
+type hostTable struct {
+	// hosts and nodes are by short name: only names that share one can match.
+	hosts, nodes multimap[string]
+	nodeOf       map[string]string
+	// ambiguous is the short names with too many candidates.
+	ambiguous sets.Set[string]
+}
+
+func newHostTable() *hostTable {
+	return &hostTable{hosts: multimap[string]{}, nodes: multimap[string]{}, nodeOf: map[string]string{}, ambiguous: sets.New[string]()}
+}
+
+func shortName(name string) string {
+	short, _, _ := strings.Cut(name, ".")
+	return short
+}
+
+// match settles the hosts of one short name, and returns those whose node changed.
+func (t *hostTable) match(short string) (changed []string) {
+	hosts, nodes := t.hosts[short], t.nodes[short]
+	spareHosts, spareNodes := hosts.Difference(nodes).UnsortedList(), nodes.Difference(hosts).UnsortedList()
+	var alias string
+	t.ambiguous.Delete(short)
+	switch {
+	case len(spareHosts) == 0 || len(spareNodes) == 0:
+	case !slices.Contains(spareHosts, short) && !slices.Contains(spareNodes, short):
+	case len(spareHosts)+len(spareNodes) == 2:
+		alias = spareNodes[0]
+	default:
+		t.ambiguous.Insert(short)
+	}
+	for host := range hosts {
+		node := alias
+		if nodes.Has(host) {
+			node = host
+		}
+		if t.nodeOf[host] == node {
+			continue
+		}
+		if delete(t.nodeOf, host); node != "" {
+			t.nodeOf[host] = node
+		}
+		changed = append(changed, host)
+	}
+	return changed
+}
