@@ -77,8 +77,29 @@ CREATE TABLE writes (
     write          bytea NOT NULL,               -- an isoline.v1.Write
     PRIMARY KEY (cluster_id, revision, ordinal)
 );
-CREATE INDEX writes_by_target ON writes (cluster_id, kind, namespace, name, revision);
-CREATE INDEX writes_by_cause ON writes (cluster_id, cause_revision);
+
+-- Lists each write under its target, and under every other object that it is about.
+CREATE TABLE concerns (
+    cluster_id     integer NOT NULL,
+    kind           text COLLATE "C" NOT NULL,
+    namespace      text COLLATE "C" NOT NULL,
+    name           text COLLATE "C" NOT NULL,
+    revision       bigint NOT NULL,              -- with ordinal, the write
+    ordinal        integer NOT NULL,
+    cause_revision bigint NOT NULL,
+    first_revision bigint NOT NULL,              -- with last_revision, the changes that it may answer
+    last_revision  bigint NOT NULL,
+    PRIMARY KEY (cluster_id, kind, namespace, name, revision, ordinal)
+);
+CREATE INDEX concerns_by_revision ON concerns (cluster_id, revision);
+
+-- The times when no watcher held a cluster's lease, but for one that has not ended.
+CREATE TABLE absences (
+    cluster_id integer NOT NULL REFERENCES clusters ON DELETE CASCADE,
+    began_at   timestamptz NOT NULL,
+    ended_at   timestamptz NOT NULL,
+    PRIMARY KEY (cluster_id, began_at)
+);
 
 -- The views are the supported way to read the database.
 CREATE VIEW nodes AS
@@ -109,3 +130,13 @@ SELECT c.name AS cluster, f.name, f.uid, f.labels,
        f.revision
 FROM facts f JOIN clusters c ON c.id = f.cluster_id
 WHERE f.kind = 'persistentvolume';
+
+CREATE VIEW change_log AS
+SELECT c.name AS cluster, e.revision, e.committed_at, nullif(split_part(e.traceparent, '-', 2), '') AS trace_id,
+       h.kind, h.namespace, h.name, h.fact IS NULL AS removed
+FROM changes h JOIN entries e USING (cluster_id, revision) JOIN clusters c ON c.id = h.cluster_id
+WHERE h.revision > c.earliest;
+
+CREATE VIEW write_log AS
+SELECT c.name AS cluster, e.revision, e.committed_at, w.kind, w.namespace, w.name, w.cause_revision
+FROM writes w JOIN entries e USING (cluster_id, revision) JOIN clusters c ON c.id = w.cluster_id;

@@ -87,10 +87,19 @@ func (c *client) query(cmd *cobra.Command, run call) *cobra.Command {
 	return cmd
 }
 
+// timed is query for a question that can be asked about the past too.
+func (c *client) timed(cmd *cobra.Command, run call) *cobra.Command {
+	c.query(cmd, run).Flags().Var(&c.at, "at", "answer as of this `TIME`: "+momentForms)
+	return cmd
+}
+
 func (c *client) connect(cmd *cobra.Command) (conn *grpc.ClientConn, hangUp func(), err error) {
 	if len(c.from) > 0 {
 		if cmd.Flags().Changed("server") {
 			return nil, nil, errors.New("give --server or --from, not both")
+		}
+		if c.at.Timestamp != nil {
+			return nil, nil, errors.New("give --at or --from, not both: a dump has no past")
 		}
 		return c.serveDumps(cmd)
 	}

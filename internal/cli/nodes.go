@@ -24,8 +24,8 @@ func nodesCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "only nodes whose labels match, as in kubectl")
 	cmd.Flags().StringVar(&req.Domain, "domain", "", "only nodes under the domain with this label value or HyperNode name")
-	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
-		req.Cluster = c.cluster
+	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+		req.Cluster, req.At = c.cluster, c.at.Timestamp
 		all := &pb.ListNodesResponse{}
 		for more := true; more; more = req.PageToken != "" {
 			reply, err := pb.NewTopologyServiceClient(conn).ListNodes(ctx, req)

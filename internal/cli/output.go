@@ -37,6 +37,8 @@ type output struct {
 	extra []string
 	// stream puts each JSON message on one line, and --- before each in YAML.
 	stream bool
+	// at is the time that the answer is about.
+	at moment
 }
 
 func (o *output) String() string { return string(o.format) }
@@ -67,7 +69,7 @@ func (o *output) bind(cmd *cobra.Command) {
 // print writes a reply as protobuf JSON, as YAML, or through render.
 func (o *output) print(cmd *cobra.Command, reply proto.Message, render func(*page)) error {
 	if o.format == formatTable {
-		p := &page{table: tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)}
+		p := &page{table: tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0), at: o.at}
 		render(p)
 		return p.table.Flush()
 	}
@@ -102,7 +104,10 @@ func (o *output) writeJSON(w io.Writer, data []byte) (err error) {
 
 // page is text for a person. Nothing that comes from a cluster can add a line or a
 // column to it, or reach the terminal as a control sequence.
-type page struct{ table *tabwriter.Writer }
+type page struct {
+	table *tabwriter.Writer
+	at    moment
+}
 
 // row adds a line whose cells line up with those of the rows next to it.
 func (p *page) row(cells ...string) {
@@ -120,9 +125,12 @@ func (p *page) heading(i int, b *pb.Basis) {
 	if i > 0 {
 		p.row()
 	}
-	if b.Revision == 0 && !b.Stale {
+	switch {
+	case p.at.Timestamp != nil:
+		p.line("Cluster %s at revision %d, as of %s", b.Cluster, b.Revision, localTime(p.at.Timestamp))
+	case b.Revision == 0 && !b.Stale:
 		p.line("Cluster %s", b.Cluster)
-	} else {
+	default:
 		p.line("Cluster %s at revision %d", b.Cluster, b.Revision)
 	}
 	if b.Stale {
@@ -167,6 +175,14 @@ func age(t *timestamppb.Timestamp) string {
 		return "-"
 	}
 	return duration.HumanDuration(time.Since(t.AsTime()))
+}
+
+// age counts up to the time that the page is about.
+func (p *page) age(t *timestamppb.Timestamp) string {
+	if t == nil || p.at.Timestamp == nil {
+		return age(t)
+	}
+	return duration.HumanDuration(p.at.AsTime().Sub(t.AsTime()))
 }
 
 func gpus(u *pb.Usage) string { return fmt.Sprintf("%d/%d", u.GetFreeGpus(), u.GetGpus()) }

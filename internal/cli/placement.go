@@ -47,7 +47,7 @@ func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.Pl
 			return err
 		})
 	}
-	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		return run(ctx, pb.NewPlacementServiceClient(conn), m)
 	})
 }
@@ -83,7 +83,9 @@ func fitCommand() *cobra.Command {
 		if _, err := m.Pod(); err != nil {
 			return fmt.Errorf("%s: %w", c.file, err)
 		}
-		reply, err := service.Fit(ctx, &pb.FitRequest{Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, Explain: *explain})
+		reply, err := service.Fit(ctx, &pb.FitRequest{
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, Explain: *explain, At: c.at.Timestamp,
+		})
 		if err != nil {
 			return err
 		}
@@ -136,7 +138,9 @@ func placeCommand() *cobra.Command {
 		Example: "  isoline place -f job.yaml --cluster-selector region=eu",
 	}
 	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *manifest.Manifest) error {
-		reply, err := service.Place(ctx, &pb.PlaceRequest{Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector})
+		reply, err := service.Place(ctx, &pb.PlaceRequest{
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
+		})
 		if err != nil {
 			return err
 		}
@@ -178,7 +182,9 @@ func capacityCommand() *cobra.Command {
 		Example: "  isoline capacity -f job.yaml",
 	}
 	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *manifest.Manifest) error {
-		reply, err := service.Capacity(ctx, &pb.CapacityRequest{Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector})
+		reply, err := service.Capacity(ctx, &pb.CapacityRequest{
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
+		})
 		if err != nil {
 			return err
 		}

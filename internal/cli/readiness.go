@@ -46,8 +46,8 @@ func readinessCommands() []*cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().BoolVar(&req.AllNodes, "all", false, "list every node, not only those that are held, waiting or due a write")
-	return []*cobra.Command{c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
-		req.Cluster = c.cluster
+	return []*cobra.Command{c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+		req.Cluster, req.At = c.cluster, c.at.Timestamp
 		if len(args) > 0 {
 			req.Node = args[0]
 		}
@@ -125,7 +125,7 @@ func printVerdicts(p *page, nodes []*pb.NodeReadiness) {
 	p.row("NODE", "RULE", "STATE", "FOR", "TAINTED", "DETAIL")
 	for _, node := range nodes {
 		for _, v := range node.Rules {
-			p.row(node.Name, v.Rule, verdictState(v), age(v.Since), yesOrNo(v.Tainted), verdictDetail(v))
+			p.row(node.Name, v.Rule, verdictState(v), p.age(v.Since), yesOrNo(v.Tainted), verdictDetail(v))
 		}
 		strays := strayTaints(node)
 		for _, taint := range strays {
@@ -154,16 +154,16 @@ func printNodeReadiness(p *page, node *pb.NodeReadiness) {
 		if v.Since == nil {
 			p.line("Rule %s: %s", v.Rule, verdictState(v))
 		} else {
-			p.line("Rule %s: %s for %s", v.Rule, verdictState(v), age(v.Since))
+			p.line("Rule %s: %s for %s", v.Rule, verdictState(v), p.age(v.Since))
 		}
 		if len(v.Conditions) > 0 {
 			p.row("  CONDITION", "NEEDS", "IS", "FOR", "MET")
 		}
 		for _, c := range v.Conditions {
-			p.row("  "+c.Condition.Type, c.Condition.RequiredStatus, conditionStatus(c), age(c.Current.GetTransitionTime()), yesOrNo(c.Met))
+			p.row("  "+c.Condition.Type, c.Condition.RequiredStatus, conditionStatus(c), p.age(c.Current.GetTransitionTime()), yesOrNo(c.Met))
 		}
 		if v.Failure != nil {
-			p.line("  Failing for %s: %s", age(v.Failure.Time), v.Failure.Message)
+			p.line("  Failing for %s: %s", p.age(v.Failure.Time), v.Failure.Message)
 		} else if v.PendingWrite != "" {
 			p.line("  Pending: %s", v.PendingWrite)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/isoline-project/isoline/services/topology"
+	"github.com/isoline-project/isoline/services/topology/past"
 )
 
 const defaultTopologyHTTP = "127.0.0.1:7601"
@@ -24,13 +25,18 @@ type topologyFlags struct {
 func (t *topologyFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&t.config.DatabaseURL, "database-url", "", "Postgres `URL`; prefer ISOLINE_DATABASE_URL if it holds a password")
 	flags.StringVar(&t.listen, "listen", defaultServer, "address for gRPC")
-	flags.DurationVar(&t.config.Retention, "retention", 7*24*time.Hour, "how long the log is kept")
+	t.config.Retention = 7 * day
+	flags.Var((*span)(&t.config.Retention), "retention", "how long the log is kept, and so how far back --at and history reach")
+	flags.IntVar(&t.config.PastStates, "past-states", past.DefaultLimit, "how many past states may be in memory at once, each as large as its cluster was")
 }
 
 // listener checks the flags and opens the gRPC port.
 func (t *topologyFlags) listener(p *process) (net.Listener, error) {
 	if t.config.Retention < time.Second {
 		return nil, errors.New("--retention: choose at least 1s")
+	}
+	if t.config.PastStates < 1 {
+		return nil, errors.New("--past-states: choose at least 1")
 	}
 	listener, err := p.transport.Listen(t.listen)
 	if err != nil {

@@ -21,8 +21,8 @@ func treeCommand() *cobra.Command {
   kubectl get nodes,pods -A -o json | isoline tree --from - --levels example.com/block,example.com/rack`,
 	}
 	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name")
-	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
-		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster})
+	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster, At: c.at.Timestamp})
 		if err != nil {
 			return err
 		}

@@ -69,15 +69,17 @@ func describeChange(change *pb.Change) string {
 	case pb.ChangeType_CHANGE_TYPE_REMOVED:
 		return "removed"
 	}
-	return orDash(strings.Join(mapped(change.Fields, func(f *pb.FieldChange) string {
-		switch {
-		case f.Before == nil:
-			return f.Path + ": + " + f.GetAfter()
-		case f.After == nil:
-			return f.Path + ": - " + f.GetBefore()
-		}
-		return f.Path + ": " + f.GetBefore() + " -> " + f.GetAfter()
-	}), "; "))
+	return orDash(strings.Join(mapped(change.Fields, describeField), "; "))
+}
+
+func describeField(f *pb.FieldChange) string {
+	switch {
+	case f.Before == nil:
+		return f.Path + ": + " + f.GetAfter()
+	case f.After == nil:
+		return f.Path + ": - " + f.GetBefore()
+	}
+	return f.Path + ": " + f.GetBefore() + " -> " + f.GetAfter()
 }
 
 func describeWrite(write *pb.Write) string {

@@ -3,6 +3,7 @@ package fact
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -85,4 +86,19 @@ func Ready(node *pb.Node) bool {
 	return slices.ContainsFunc(node.GetConditions(), func(c *pb.NodeCondition) bool {
 		return c.Type == "Ready" && c.Status == "True"
 	})
+}
+
+// Members returns the nodes and HyperNodes that a HyperNode's spec selects by name.
+// A name that no object can have is left out.
+func Members(spec *pb.HyperNodeSpec) (keys []Key) {
+	for _, member := range spec.GetMembers() {
+		key := Key{Kind: pb.Kind_KIND_NODE, Name: member.GetName()}
+		if member.Type == pb.MemberType_MEMBER_TYPE_HYPER_NODE {
+			key.Kind = pb.Kind_KIND_HYPER_NODE
+		}
+		if key.Name != "" && len(key.Name) <= 253 && !strings.ContainsRune(key.Name, 0) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }

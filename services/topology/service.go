@@ -3,6 +3,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -20,6 +21,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/agents"
 	"github.com/isoline-project/isoline/services/topology/follow"
+	"github.com/isoline-project/isoline/services/topology/past"
 	"github.com/isoline-project/isoline/services/topology/query"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/web"
@@ -36,6 +38,8 @@ type Config struct {
 	Transport   rpc.Transport
 	// Retention is how long the log is kept.
 	Retention time.Duration
+	// PastStates is how many past states of clusters may be in memory; [past.DefaultLimit] if zero.
+	PastStates int
 }
 
 // Service is one replica of the topology service.
@@ -44,6 +48,7 @@ type Service struct {
 	tel      telemetry.Telemetry
 	store    *store.Store
 	replica  *follow.Replica
+	past     *past.States
 	server   *grpc.Server
 	site     http.Handler
 	health   *health.Server
@@ -60,7 +65,8 @@ func New(ctx context.Context, config Config, tel telemetry.Telemetry) (*Service,
 		config: config, tel: tel, store: db, replica: follow.NewReplica(db, tel),
 		server: config.Transport.NewServer(tel, query.Status), health: health.NewServer(), stopping: make(chan struct{}),
 	}
-	queries := query.NewLive(s.replica, db, tel)
+	s.past = past.New(db, cmp.Or(config.PastStates, past.DefaultLimit), tel)
+	queries := query.NewLive(s.replica, db, s.past, tel)
 	queries.Register(s.server)
 	sessions := agents.NewServer(db, s.replica, tel, s.stopping)
 	sessions.OnOutcome = queries.Observe
@@ -93,6 +99,7 @@ func (s *Service) Run(ctx context.Context, listener net.Listener, more ...net.Li
 	}
 	every(healthInterval, s.reportHealth)
 	every(min(trimInterval, s.config.Retention), s.trim)
+	every(trimInterval, func(context.Context) { s.past.DropIdle(time.Now()) })
 	group.Go(func() error {
 		s.replica.Run(ctx)
 		return nil

@@ -569,6 +569,13 @@ type Write struct {
 	// The revision whose changes called for the write.
 	CauseRevision uint64 `protobuf:"varint,6,opt,name=cause_revision,json=causeRevision,proto3" json:"cause_revision,omitempty"`
 	TraceId       string `protobuf:"bytes,7,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	// The revisions whose changes the write may answer, since several can be taken
+	// in together. There are none if the first is the greater, as when a time ran out.
+	FirstRevision uint64 `protobuf:"varint,8,opt,name=first_revision,json=firstRevision,proto3" json:"first_revision,omitempty"`
+	LastRevision  uint64 `protobuf:"varint,9,opt,name=last_revision,json=lastRevision,proto3" json:"last_revision,omitempty"`
+	// What else the write is about: the members that a HyperNode gains or loses, or
+	// the rules behind a taint. At most 1,000.
+	Concerns      []*Key `protobuf:"bytes,10,rep,name=concerns,proto3" json:"concerns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -652,6 +659,27 @@ func (x *Write) GetTraceId() string {
 	return ""
 }
 
+func (x *Write) GetFirstRevision() uint64 {
+	if x != nil {
+		return x.FirstRevision
+	}
+	return 0
+}
+
+func (x *Write) GetLastRevision() uint64 {
+	if x != nil {
+		return x.LastRevision
+	}
+	return 0
+}
+
+func (x *Write) GetConcerns() []*Key {
+	if x != nil {
+		return x.Concerns
+	}
+	return nil
+}
+
 var File_isoline_v1_intent_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_intent_proto_rawDesc = "" +
@@ -691,7 +719,7 @@ const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\aOutcome\x121\n" +
 	"\x06result\x18\x01 \x01(\x0e2\x19.isoline.v1.OutcomeResultR\x06result\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"\xfe\x01\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\xf7\x02\n" +
 	"\x05Write\x12-\n" +
 	"\afeature\x18\x01 \x01(\x0e2\x13.isoline.v1.FeatureR\afeature\x12'\n" +
 	"\x06target\x18\x02 \x01(\v2\x0f.isoline.v1.KeyR\x06target\x12\x12\n" +
@@ -699,7 +727,11 @@ const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\asummary\x18\x04 \x01(\tR\asummary\x12-\n" +
 	"\aoutcome\x18\x05 \x01(\v2\x13.isoline.v1.OutcomeR\aoutcome\x12%\n" +
 	"\x0ecause_revision\x18\x06 \x01(\x04R\rcauseRevision\x12\x19\n" +
-	"\btrace_id\x18\a \x01(\tR\atraceId*\x85\x01\n" +
+	"\btrace_id\x18\a \x01(\tR\atraceId\x12%\n" +
+	"\x0efirst_revision\x18\b \x01(\x04R\rfirstRevision\x12#\n" +
+	"\rlast_revision\x18\t \x01(\x04R\flastRevision\x12+\n" +
+	"\bconcerns\x18\n" +
+	" \x03(\v2\x0f.isoline.v1.KeyR\bconcerns*\x85\x01\n" +
 	"\rOutcomeResult\x12\x1e\n" +
 	"\x1aOUTCOME_RESULT_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16OUTCOME_RESULT_APPLIED\x10\x01\x12\x1d\n" +
@@ -755,11 +787,12 @@ var file_isoline_v1_intent_proto_depIdxs = []int32{
 	7,  // 13: isoline.v1.Write.feature:type_name -> isoline.v1.Feature
 	8,  // 14: isoline.v1.Write.target:type_name -> isoline.v1.Key
 	5,  // 15: isoline.v1.Write.outcome:type_name -> isoline.v1.Outcome
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	8,  // 16: isoline.v1.Write.concerns:type_name -> isoline.v1.Key
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_intent_proto_init() }

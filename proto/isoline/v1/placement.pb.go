@@ -10,6 +10,7 @@ import (
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -226,7 +227,9 @@ type FitRequest struct {
 	// A Kubernetes label selector over the labels of clusters.
 	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
 	// Check every rule on every node, and list the nodes that fail.
-	Explain       bool `protobuf:"varint,5,opt,name=explain,proto3" json:"explain,omitempty"`
+	Explain bool `protobuf:"varint,5,opt,name=explain,proto3" json:"explain,omitempty"`
+	// Answer as of this time; now if absent. See TopologyService.
+	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -294,6 +297,13 @@ func (x *FitRequest) GetExplain() bool {
 		return x.Explain
 	}
 	return false
+}
+
+func (x *FitRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // FitResponse is the output of Fit.
@@ -679,8 +689,10 @@ type PlaceRequest struct {
 	Cluster   string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// A Kubernetes label selector over the labels of clusters.
 	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Answer as of this time; now if absent. See TopologyService.
+	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PlaceRequest) Reset() {
@@ -739,6 +751,13 @@ func (x *PlaceRequest) GetClusterSelector() string {
 		return x.ClusterSelector
 	}
 	return ""
+}
+
+func (x *PlaceRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // PlaceResponse is the output of Place.
@@ -1110,8 +1129,10 @@ type CapacityRequest struct {
 	Cluster   string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// A Kubernetes label selector over the labels of clusters.
 	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Answer as of this time; now if absent. See TopologyService.
+	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CapacityRequest) Reset() {
@@ -1170,6 +1191,13 @@ func (x *CapacityRequest) GetClusterSelector() string {
 		return x.ClusterSelector
 	}
 	return ""
+}
+
+func (x *CapacityRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // CapacityResponse is the output of Capacity.
@@ -1391,14 +1419,15 @@ var File_isoline_v1_placement_proto protoreflect.FileDescriptor
 const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\n" +
 	"\x1aisoline/v1/placement.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xca\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xf6\x01\n" +
 	"\n" +
 	"FitRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12\x18\n" +
-	"\aexplain\x18\x05 \x01(\bR\aexplain\"p\n" +
+	"\aexplain\x18\x05 \x01(\bR\aexplain\x12*\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"p\n" +
 	"\vFitResponse\x12-\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x17.isoline.v1.FittingNodeR\x05nodes\x122\n" +
 	"\bclusters\x18\x02 \x03(\v2\x16.isoline.v1.ClusterFitR\bclusters\";\n" +
@@ -1425,12 +1454,13 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\n" +
 	"CauseCount\x12'\n" +
 	"\x05cause\x18\x01 \x01(\v2\x11.isoline.v1.CauseR\x05cause\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\rR\x05nodes\"\xb2\x01\n" +
+	"\x05nodes\x18\x02 \x01(\rR\x05nodes\"\xde\x01\n" +
 	"\fPlaceRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
-	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\"\xb6\x01\n" +
+	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb6\x01\n" +
 	"\rPlaceResponse\x12\x1b\n" +
 	"\x06placed\x18\x01 \x01(\bH\x00R\x06placed\x88\x01\x01\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -1462,12 +1492,13 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x04fits\x18\x04 \x01(\rR\x04fits\x12.\n" +
 	"\x06causes\x18\x05 \x03(\v2\x16.isoline.v1.CauseCountR\x06causes\x128\n" +
 	"\x18nodes_awaiting_readiness\x18\x06 \x01(\rR\x16nodesAwaitingReadiness\x12\x18\n" +
-	"\amessage\x18\a \x01(\tR\amessage\"\xb5\x01\n" +
+	"\amessage\x18\a \x01(\tR\amessage\"\xe1\x01\n" +
 	"\x0fCapacityRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
-	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\"p\n" +
+	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"p\n" +
 	"\x10CapacityResponse\x12\x19\n" +
 	"\x05gangs\x18\x01 \x01(\rH\x00R\x05gangs\x88\x01\x01\x127\n" +
 	"\bclusters\x18\x02 \x03(\v2\x1b.isoline.v1.ClusterCapacityR\bclustersB\b\n" +
@@ -1536,59 +1567,63 @@ func file_isoline_v1_placement_proto_rawDescGZIP() []byte {
 var file_isoline_v1_placement_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_isoline_v1_placement_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_isoline_v1_placement_proto_goTypes = []any{
-	(CauseType)(0),           // 0: isoline.v1.CauseType
-	(Verdict)(0),             // 1: isoline.v1.Verdict
-	(*FitRequest)(nil),       // 2: isoline.v1.FitRequest
-	(*FitResponse)(nil),      // 3: isoline.v1.FitResponse
-	(*FittingNode)(nil),      // 4: isoline.v1.FittingNode
-	(*ClusterFit)(nil),       // 5: isoline.v1.ClusterFit
-	(*ExcludedNode)(nil),     // 6: isoline.v1.ExcludedNode
-	(*Cause)(nil),            // 7: isoline.v1.Cause
-	(*CauseCount)(nil),       // 8: isoline.v1.CauseCount
-	(*PlaceRequest)(nil),     // 9: isoline.v1.PlaceRequest
-	(*PlaceResponse)(nil),    // 10: isoline.v1.PlaceResponse
-	(*PlacedPod)(nil),        // 11: isoline.v1.PlacedPod
-	(*ClusterPlacement)(nil), // 12: isoline.v1.ClusterPlacement
-	(*Shortfall)(nil),        // 13: isoline.v1.Shortfall
-	(*CapacityRequest)(nil),  // 14: isoline.v1.CapacityRequest
-	(*CapacityResponse)(nil), // 15: isoline.v1.CapacityResponse
-	(*ClusterCapacity)(nil),  // 16: isoline.v1.ClusterCapacity
-	(*DomainCapacity)(nil),   // 17: isoline.v1.DomainCapacity
-	(*Basis)(nil),            // 18: isoline.v1.Basis
-	(*DomainReference)(nil),  // 19: isoline.v1.DomainReference
+	(CauseType)(0),                // 0: isoline.v1.CauseType
+	(Verdict)(0),                  // 1: isoline.v1.Verdict
+	(*FitRequest)(nil),            // 2: isoline.v1.FitRequest
+	(*FitResponse)(nil),           // 3: isoline.v1.FitResponse
+	(*FittingNode)(nil),           // 4: isoline.v1.FittingNode
+	(*ClusterFit)(nil),            // 5: isoline.v1.ClusterFit
+	(*ExcludedNode)(nil),          // 6: isoline.v1.ExcludedNode
+	(*Cause)(nil),                 // 7: isoline.v1.Cause
+	(*CauseCount)(nil),            // 8: isoline.v1.CauseCount
+	(*PlaceRequest)(nil),          // 9: isoline.v1.PlaceRequest
+	(*PlaceResponse)(nil),         // 10: isoline.v1.PlaceResponse
+	(*PlacedPod)(nil),             // 11: isoline.v1.PlacedPod
+	(*ClusterPlacement)(nil),      // 12: isoline.v1.ClusterPlacement
+	(*Shortfall)(nil),             // 13: isoline.v1.Shortfall
+	(*CapacityRequest)(nil),       // 14: isoline.v1.CapacityRequest
+	(*CapacityResponse)(nil),      // 15: isoline.v1.CapacityResponse
+	(*ClusterCapacity)(nil),       // 16: isoline.v1.ClusterCapacity
+	(*DomainCapacity)(nil),        // 17: isoline.v1.DomainCapacity
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Basis)(nil),                 // 19: isoline.v1.Basis
+	(*DomainReference)(nil),       // 20: isoline.v1.DomainReference
 }
 var file_isoline_v1_placement_proto_depIdxs = []int32{
-	4,  // 0: isoline.v1.FitResponse.nodes:type_name -> isoline.v1.FittingNode
-	5,  // 1: isoline.v1.FitResponse.clusters:type_name -> isoline.v1.ClusterFit
-	18, // 2: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
-	8,  // 3: isoline.v1.ClusterFit.causes:type_name -> isoline.v1.CauseCount
-	6,  // 4: isoline.v1.ClusterFit.excluded:type_name -> isoline.v1.ExcludedNode
-	7,  // 5: isoline.v1.ExcludedNode.causes:type_name -> isoline.v1.Cause
-	0,  // 6: isoline.v1.Cause.type:type_name -> isoline.v1.CauseType
-	7,  // 7: isoline.v1.CauseCount.cause:type_name -> isoline.v1.Cause
-	11, // 8: isoline.v1.PlaceResponse.pods:type_name -> isoline.v1.PlacedPod
-	12, // 9: isoline.v1.PlaceResponse.clusters:type_name -> isoline.v1.ClusterPlacement
-	18, // 10: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
-	1,  // 11: isoline.v1.ClusterPlacement.verdict:type_name -> isoline.v1.Verdict
-	19, // 12: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
-	13, // 13: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
-	19, // 14: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
-	8,  // 15: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
-	16, // 16: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
-	18, // 17: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
-	17, // 18: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
-	19, // 19: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
-	2,  // 20: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
-	9,  // 21: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
-	14, // 22: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
-	3,  // 23: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
-	10, // 24: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
-	15, // 25: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
-	23, // [23:26] is the sub-list for method output_type
-	20, // [20:23] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // 0: isoline.v1.FitRequest.at:type_name -> google.protobuf.Timestamp
+	4,  // 1: isoline.v1.FitResponse.nodes:type_name -> isoline.v1.FittingNode
+	5,  // 2: isoline.v1.FitResponse.clusters:type_name -> isoline.v1.ClusterFit
+	19, // 3: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
+	8,  // 4: isoline.v1.ClusterFit.causes:type_name -> isoline.v1.CauseCount
+	6,  // 5: isoline.v1.ClusterFit.excluded:type_name -> isoline.v1.ExcludedNode
+	7,  // 6: isoline.v1.ExcludedNode.causes:type_name -> isoline.v1.Cause
+	0,  // 7: isoline.v1.Cause.type:type_name -> isoline.v1.CauseType
+	7,  // 8: isoline.v1.CauseCount.cause:type_name -> isoline.v1.Cause
+	18, // 9: isoline.v1.PlaceRequest.at:type_name -> google.protobuf.Timestamp
+	11, // 10: isoline.v1.PlaceResponse.pods:type_name -> isoline.v1.PlacedPod
+	12, // 11: isoline.v1.PlaceResponse.clusters:type_name -> isoline.v1.ClusterPlacement
+	19, // 12: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
+	1,  // 13: isoline.v1.ClusterPlacement.verdict:type_name -> isoline.v1.Verdict
+	20, // 14: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
+	13, // 15: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
+	20, // 16: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
+	8,  // 17: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
+	18, // 18: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
+	16, // 19: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
+	19, // 20: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
+	17, // 21: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
+	20, // 22: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
+	2,  // 23: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
+	9,  // 24: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
+	14, // 25: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
+	3,  // 26: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
+	10, // 27: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
+	15, // 28: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
+	26, // [26:29] is the sub-list for method output_type
+	23, // [23:26] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_placement_proto_init() }

@@ -94,7 +94,9 @@ type GetReadinessRequest struct {
 	// The most nodes in one reply; 500 if unset. A page also ends at about 2 MiB.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before. Pages may rest on different revisions.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Answer as of this time; now if absent. See TopologyService.
+	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,6 +164,13 @@ func (x *GetReadinessRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *GetReadinessRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // GetReadinessResponse is the output of GetReadiness.
@@ -610,14 +619,15 @@ var File_isoline_v1_readiness_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_readiness_service_proto_rawDesc = "" +
 	"\n" +
 	"\"isoline/v1/readiness_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x15isoline/v1/node.proto\x1a\x1aisoline/v1/readiness.proto\"\xc3\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x15isoline/v1/node.proto\x1a\x1aisoline/v1/readiness.proto\"\xef\x01\n" +
 	"\x13GetReadinessRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12\x1c\n" +
 	"\x04node\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\x04node\x12\x1b\n" +
 	"\tall_nodes\x18\x03 \x01(\bR\ballNodes\x12%\n" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\"\xd0\x01\n" +
+	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xd0\x01\n" +
 	"\x14GetReadinessResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x126\n" +
 	"\x05rules\x18\x02 \x03(\v2 .isoline.v1.ReadinessRuleSummaryR\x05rules\x12/\n" +
@@ -688,37 +698,38 @@ var file_isoline_v1_readiness_service_proto_goTypes = []any{
 	(*NodeReadiness)(nil),            // 4: isoline.v1.NodeReadiness
 	(*ReadinessVerdict)(nil),         // 5: isoline.v1.ReadinessVerdict
 	(*ReadinessConditionResult)(nil), // 6: isoline.v1.ReadinessConditionResult
-	(*Basis)(nil),                    // 7: isoline.v1.Basis
-	(*ReadinessRuleSpec)(nil),        // 8: isoline.v1.ReadinessRuleSpec
-	(*Problem)(nil),                  // 9: isoline.v1.Problem
-	(*Taint)(nil),                    // 10: isoline.v1.Taint
-	(*timestamppb.Timestamp)(nil),    // 11: google.protobuf.Timestamp
+	(*timestamppb.Timestamp)(nil),    // 7: google.protobuf.Timestamp
+	(*Basis)(nil),                    // 8: isoline.v1.Basis
+	(*ReadinessRuleSpec)(nil),        // 9: isoline.v1.ReadinessRuleSpec
+	(*Problem)(nil),                  // 10: isoline.v1.Problem
+	(*Taint)(nil),                    // 11: isoline.v1.Taint
 	(*ReadinessFailure)(nil),         // 12: isoline.v1.ReadinessFailure
 	(*ReadinessCondition)(nil),       // 13: isoline.v1.ReadinessCondition
 	(*NodeCondition)(nil),            // 14: isoline.v1.NodeCondition
 }
 var file_isoline_v1_readiness_service_proto_depIdxs = []int32{
-	7,  // 0: isoline.v1.GetReadinessResponse.bases:type_name -> isoline.v1.Basis
-	3,  // 1: isoline.v1.GetReadinessResponse.rules:type_name -> isoline.v1.ReadinessRuleSummary
-	4,  // 2: isoline.v1.GetReadinessResponse.nodes:type_name -> isoline.v1.NodeReadiness
-	8,  // 3: isoline.v1.ReadinessRuleSummary.spec:type_name -> isoline.v1.ReadinessRuleSpec
-	9,  // 4: isoline.v1.ReadinessRuleSummary.problems:type_name -> isoline.v1.Problem
-	10, // 5: isoline.v1.NodeReadiness.taints:type_name -> isoline.v1.Taint
-	5,  // 6: isoline.v1.NodeReadiness.rules:type_name -> isoline.v1.ReadinessVerdict
-	0,  // 7: isoline.v1.ReadinessVerdict.state:type_name -> isoline.v1.ReadinessState
-	10, // 8: isoline.v1.ReadinessVerdict.taint:type_name -> isoline.v1.Taint
-	6,  // 9: isoline.v1.ReadinessVerdict.conditions:type_name -> isoline.v1.ReadinessConditionResult
-	11, // 10: isoline.v1.ReadinessVerdict.since:type_name -> google.protobuf.Timestamp
-	12, // 11: isoline.v1.ReadinessVerdict.failure:type_name -> isoline.v1.ReadinessFailure
-	13, // 12: isoline.v1.ReadinessConditionResult.condition:type_name -> isoline.v1.ReadinessCondition
-	14, // 13: isoline.v1.ReadinessConditionResult.current:type_name -> isoline.v1.NodeCondition
-	1,  // 14: isoline.v1.ReadinessService.GetReadiness:input_type -> isoline.v1.GetReadinessRequest
-	2,  // 15: isoline.v1.ReadinessService.GetReadiness:output_type -> isoline.v1.GetReadinessResponse
-	15, // [15:16] is the sub-list for method output_type
-	14, // [14:15] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	7,  // 0: isoline.v1.GetReadinessRequest.at:type_name -> google.protobuf.Timestamp
+	8,  // 1: isoline.v1.GetReadinessResponse.bases:type_name -> isoline.v1.Basis
+	3,  // 2: isoline.v1.GetReadinessResponse.rules:type_name -> isoline.v1.ReadinessRuleSummary
+	4,  // 3: isoline.v1.GetReadinessResponse.nodes:type_name -> isoline.v1.NodeReadiness
+	9,  // 4: isoline.v1.ReadinessRuleSummary.spec:type_name -> isoline.v1.ReadinessRuleSpec
+	10, // 5: isoline.v1.ReadinessRuleSummary.problems:type_name -> isoline.v1.Problem
+	11, // 6: isoline.v1.NodeReadiness.taints:type_name -> isoline.v1.Taint
+	5,  // 7: isoline.v1.NodeReadiness.rules:type_name -> isoline.v1.ReadinessVerdict
+	0,  // 8: isoline.v1.ReadinessVerdict.state:type_name -> isoline.v1.ReadinessState
+	11, // 9: isoline.v1.ReadinessVerdict.taint:type_name -> isoline.v1.Taint
+	6,  // 10: isoline.v1.ReadinessVerdict.conditions:type_name -> isoline.v1.ReadinessConditionResult
+	7,  // 11: isoline.v1.ReadinessVerdict.since:type_name -> google.protobuf.Timestamp
+	12, // 12: isoline.v1.ReadinessVerdict.failure:type_name -> isoline.v1.ReadinessFailure
+	13, // 13: isoline.v1.ReadinessConditionResult.condition:type_name -> isoline.v1.ReadinessCondition
+	14, // 14: isoline.v1.ReadinessConditionResult.current:type_name -> isoline.v1.NodeCondition
+	1,  // 15: isoline.v1.ReadinessService.GetReadiness:input_type -> isoline.v1.GetReadinessRequest
+	2,  // 16: isoline.v1.ReadinessService.GetReadiness:output_type -> isoline.v1.GetReadinessResponse
+	16, // [16:17] is the sub-list for method output_type
+	15, // [15:16] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_readiness_service_proto_init() }

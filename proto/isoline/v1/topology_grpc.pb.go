@@ -37,7 +37,9 @@ const (
 // NOT_FOUND.
 //
 // A request with a time in `at` is answered from the last revision committed by
-// then. A time that the log no longer reaches gives OUT_OF_RANGE.
+// then, and leaves out the clusters that had not connected yet. A time in the
+// future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
+// has no room for another past state gives RESOURCE_EXHAUSTED.
 type TopologyServiceClient interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -130,7 +132,9 @@ type TopologyService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 // NOT_FOUND.
 //
 // A request with a time in `at` is answered from the last revision committed by
-// then. A time that the log no longer reaches gives OUT_OF_RANGE.
+// then, and leaves out the clusters that had not connected yet. A time in the
+// future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
+// has no room for another past state gives RESOURCE_EXHAUSTED.
 type TopologyServiceServer interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)

@@ -156,6 +156,7 @@ func (a *applier) report(ctx context.Context, report *pb.Report) error {
 		r.write = &pb.Write{
 			Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: intent.Summary,
 			Outcome: outcome, CauseRevision: receipt.Cause.Revision, TraceId: telemetry.TraceID(r.traceparent),
+			FirstRevision: receipt.Cause.First, LastRevision: receipt.Latest.Revision, Concerns: concerns(intent),
 		}
 	}
 	a.enqueue(ctx, r)

@@ -99,7 +99,8 @@ func (c *Cluster) offerHead(head store.Head, asked time.Time) {
 	c.mu.Lock()
 	old := c.inbox.head
 	c.mu.Unlock()
-	if old.Cluster == "" || head.Entry != old.Entry || !head.Watcher.Expiry.Equal(old.Watcher.Expiry) || !head.Writer.Expiry.Equal(old.Writer.Expiry) {
+	if old.Cluster == "" || head.Entry != old.Entry || !head.Earliest.Equal(old.Earliest) ||
+		!head.Watcher.Expiry.Equal(old.Watcher.Expiry) || !head.Writer.Expiry.Equal(old.Writer.Expiry) {
 		c.update(func(in *inbox) { in.head, in.asked, in.newHead = head, asked, true })
 	}
 }

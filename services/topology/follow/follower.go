@@ -96,7 +96,7 @@ func (f *follower) step(ctx context.Context) (err error) {
 		v = *f.derive(ctx, now)
 	}
 	// The head is no newer than the view, so a new watcher vouches only for its own facts.
-	v.Presence = view.Presence{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent}
+	v.Presence = view.Presence{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent, Earliest: in.head.Earliest}
 	if v.Watcher != nil {
 		v.WatchedUntil = in.asked.Add(in.head.Watcher.Remaining)
 	}

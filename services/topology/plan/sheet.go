@@ -11,7 +11,10 @@ import (
 
 // Cause says which changes an output goes back to.
 type Cause struct {
-	Revision    uint64
+	Revision uint64
+	// First is the oldest of the revisions that were taken in together with
+	// Revision. It is past Revision if no change is known to be the cause.
+	First       uint64
 	Traceparent string
 }
 

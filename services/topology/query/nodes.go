@@ -19,7 +19,7 @@ import (
 
 const defaultPageSize = 500
 
-func (s topologyServer) ListNodes(_ context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
+func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
 	selector, err := labels.Parse(req.Selector)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "selector: %v", err)
@@ -36,9 +36,10 @@ func (s topologyServer) ListNodes(_ context.Context, req *pb.ListNodesRequest) (
 	}
 
 	reply, domainFound := &pb.ListNodesResponse{}, req.Domain == ""
-	for _, v := range views {
-		if v.Cluster < lastCluster {
-			continue
+	views = slices.DeleteFunc(slices.Clone(views), func(v *view.View) bool { return v.Cluster < lastCluster })
+	for v, err := range s.asOf(ctx, views, req.At) {
+		if err != nil {
+			return nil, err
 		}
 		reply.Bases = append(reply.Bases, treeBasis(v))
 		ids := v.Select(selector)

@@ -2,6 +2,7 @@ package query
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -32,16 +34,17 @@ type placementRequest interface {
 	GetNamespace() string
 	GetCluster() string
 	GetClusterSelector() string
+	GetAt() *timestamppb.Timestamp
 }
 
 // inquiry is a manifest with the clusters to ask about it.
 type inquiry struct {
 	*manifest.Manifest
-	views []*view.View
+	views iter.Seq2[*view.View, error]
 	now   time.Time
 }
 
-func (s placementServer) inquire(req placementRequest) (*inquiry, error) {
+func (s placementServer) inquire(ctx context.Context, req placementRequest) (*inquiry, error) {
 	selector, err := labels.Parse(req.GetClusterSelector())
 	if err != nil {
 		return nil, invalid("cluster selector: ", err)
@@ -54,10 +57,14 @@ func (s placementServer) inquire(req placementRequest) (*inquiry, error) {
 	if err != nil {
 		return nil, err
 	}
-	views = slices.DeleteFunc(slices.Clone(views), func(v *view.View) bool {
-		return !selector.Matches(labels.Set(v.Settings().GetClusterLabels()))
-	})
-	return &inquiry{m, views, time.Now()}, nil
+	selected := func(yield func(*view.View, error) bool) {
+		for v, err := range s.asOf(ctx, views, req.GetAt()) {
+			if (err != nil || selector.Matches(labels.Set(v.Settings().GetClusterLabels()))) && !yield(v, err) {
+				return
+			}
+		}
+	}
+	return &inquiry{m, selected, timeOf(req.GetAt())}, nil
 }
 
 func invalid(prefix string, err error) error {
@@ -90,7 +97,7 @@ func (q *inquiry) remark(notEvaluated, warnings *[]string) {
 func staleSummary(b *pb.Basis) string { return "a stale cluster gets no new pods: " + b.StaleReason }
 
 func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitResponse, error) {
-	q, err := s.inquire(req)
+	q, err := s.inquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +106,8 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 		return nil, invalid("manifest: ", err)
 	}
 	reply := &pb.FitResponse{}
-	for _, v := range q.views {
-		if err := ctx.Err(); err != nil {
+	for v, err := range q.views {
+		if err != nil {
 			return nil, err
 		}
 		var nodes []string
@@ -119,14 +126,14 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 }
 
 func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.PlaceResponse, error) {
-	q, err := s.inquire(req)
+	q, err := s.inquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.PlaceResponse{}
 	var best *placement.Placement
-	for _, v := range q.views {
-		if err := ctx.Err(); err != nil {
+	for v, err := range q.views {
+		if err != nil {
 			return nil, err
 		}
 		basis := q.gangBasis(v)
@@ -153,13 +160,13 @@ func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.P
 }
 
 func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) (*pb.CapacityResponse, error) {
-	q, err := s.inquire(req)
+	q, err := s.inquire(ctx, req)
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.CapacityResponse{Gangs: new(uint32(0))}
-	for _, v := range q.views {
-		if err := ctx.Err(); err != nil {
+	for v, err := range q.views {
+		if err != nil {
 			return nil, err
 		}
 		basis := q.gangBasis(v)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"iter"
 	"strings"
 	"time"
 
@@ -44,12 +45,12 @@ func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessR
 		return nil, err
 	}
 	if req.Node != "" {
-		return readinessOfNode(views, req.Node)
+		return readinessOfNode(s.asOf(ctx, views, req.At), req.Node)
 	}
 
 	reply, bytes := &pb.GetReadinessResponse{}, 0
-	for _, v := range views {
-		if err := ctx.Err(); err != nil {
+	for v, err := range s.asOf(ctx, views, req.At) {
+		if err != nil {
 			return nil, err
 		}
 		reply.Bases = append(reply.Bases, v.Basis(time.Now(), readiness.Kinds...))
@@ -78,9 +79,12 @@ func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessR
 	return reply, nil
 }
 
-func readinessOfNode(views []*view.View, name string) (*pb.GetReadinessResponse, error) {
+func readinessOfNode(views iter.Seq2[*view.View, error], name string) (*pb.GetReadinessResponse, error) {
 	reply := &pb.GetReadinessResponse{}
-	for _, v := range views {
+	for v, err := range views {
+		if err != nil {
+			return nil, err
+		}
 		if node := v.Node(name); node != nil {
 			report, _ := readiness.NewReport(v.State).Node(node.Fact)
 			reply.Bases, reply.Nodes = append(reply.Bases, v.Basis(time.Now(), readiness.Kinds...)), append(reply.Nodes, report)

@@ -14,6 +14,8 @@ import (
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/follow"
+	"github.com/isoline-project/isoline/services/topology/history"
+	"github.com/isoline-project/isoline/services/topology/past"
 	"github.com/isoline-project/isoline/services/topology/plan"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/view"
@@ -24,16 +26,17 @@ type Server struct {
 	tel telemetry.Telemetry
 	// all returns every cluster's view, by name.
 	all func() ([]*view.View, error)
-	// replica and store are nil when answering from dumps; see live.
+	// These are nil when answering from dumps; see live.
 	replica *follow.Replica
 	store   *store.Store
+	past    *past.States
 	// observers are told of each outcome that this replica receives.
 	observers []func(cluster string, intent *pb.Intent, outcome *pb.Outcome)
 }
 
 // NewLive returns a server that answers from a replica.
-func NewLive(replica *follow.Replica, s *store.Store, tel telemetry.Telemetry) *Server {
-	return &Server{tel: tel, all: replica.Views, replica: replica, store: s}
+func NewLive(replica *follow.Replica, s *store.Store, states *past.States, tel telemetry.Telemetry) *Server {
+	return &Server{tel: tel, all: replica.Views, replica: replica, store: s, past: states}
 }
 
 // NewDetached returns a server that answers from fixed views, given by name.
@@ -45,6 +48,7 @@ func NewDetached(views []*view.View) *Server {
 func (s *Server) Register(r grpc.ServiceRegistrar) {
 	pb.RegisterTopologyServiceServer(r, topologyServer{Server: s})
 	pb.RegisterClusterServiceServer(r, clusterServer{Server: s})
+	pb.RegisterHistoryServiceServer(r, historyServer{Server: s})
 	s.tel.Metrics.MustRegister(collector{s})
 	s.registerReadiness(r)
 	s.registerPlacement(r)
@@ -108,8 +112,10 @@ func Status(err error) error {
 		code = codes.FailedPrecondition
 	case errors.Is(err, store.ErrLeaseLost), errors.Is(err, store.ErrConflict):
 		code = codes.Aborted
-	case errors.Is(err, store.ErrDiverged):
+	case errors.Is(err, store.ErrDiverged), errors.Is(err, store.ErrOutOfReach):
 		code = codes.OutOfRange
+	case errors.Is(err, past.ErrFull), errors.Is(err, store.ErrBusy), errors.Is(err, history.ErrTooWide):
+		code = codes.ResourceExhausted
 	}
 	return status.Error(code, strings.ToValidUTF8(err.Error(), "?"))
 }

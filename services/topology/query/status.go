@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/view"
@@ -33,6 +35,9 @@ func clusterStatus(v *view.View, now time.Time) *pb.ClusterStatus {
 		Basis: v.Basis(now, needs(v, nil)...), Uid: v.UID, Labels: v.Settings().GetClusterLabels(),
 		Watcher: v.Watcher, Writer: v.Writer, Paused: v.Paused(), Levels: v.Levels,
 		FailingWriteCount: uint32(v.Count(pb.Kind_KIND_FAILURE)),
+	}
+	if !v.Earliest.IsZero() {
+		c.EarliestTime = timestamppb.New(v.Earliest)
 	}
 	for _, kind := range fact.Kinds() {
 		if f := v.Freshness(kind); f != nil {

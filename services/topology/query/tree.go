@@ -16,13 +16,16 @@ func treeBasis(v *view.View) *pb.Basis {
 	return v.Basis(time.Now(), append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)...)
 }
 
-func (s topologyServer) GetTree(_ context.Context, req *pb.GetTreeRequest) (*pb.GetTreeResponse, error) {
+func (s topologyServer) GetTree(ctx context.Context, req *pb.GetTreeRequest) (*pb.GetTreeResponse, error) {
 	views, err := s.views(req.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.GetTreeResponse{}
-	for _, v := range views {
+	for v, err := range s.asOf(ctx, views, req.At) {
+		if err != nil {
+			return nil, err
+		}
 		reply.Clusters = append(reply.Clusters, tree(v))
 	}
 	return reply, nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -61,6 +62,8 @@ type Head struct {
 	UID     string
 	model.Position
 	Watcher, Writer Holder
+	// Earliest is the time of the oldest entry kept, or the zero time if there is none.
+	Earliest time.Time
 }
 
 // Holder is the holder of a lease; the zero value is nobody.
@@ -76,6 +79,7 @@ type Holder struct {
 func (s *Store) Heads(ctx context.Context) ([]Head, error) {
 	rows, _ := s.pool.Query(ctx, `
 		SELECT c.name, c.uid, c.revision, c.entry, c.decisions, c.committed_at, now(),
+		       (SELECT committed_at FROM entries e WHERE e.cluster_id = c.id AND e.revision = greatest(c.earliest, 1)),
 		       coalesce(l.role, ''), coalesce(l.instance, ''), coalesce(l.version, ''), l.features, coalesce(l.expires_at, now())
 		FROM clusters c LEFT JOIN leases l ON l.cluster_id = c.id AND l.expires_at > now()
 		ORDER BY c.name`)
@@ -87,7 +91,7 @@ func (s *Store) Heads(ctx context.Context) ([]Head, error) {
 		instance, version string
 		features          []int32
 	)
-	columns := []any{&h.Cluster, &h.UID, &h.Revision, &h.Entry, &h.Decisions, &h.Time, &now, &role, &instance, &version, &features, &expiry}
+	columns := []any{&h.Cluster, &h.UID, &h.Revision, &h.Entry, &h.Decisions, &h.Time, &now, (*zeronull.Timestamptz)(&h.Earliest), &role, &instance, &version, &features, &expiry}
 	_, err := pgx.ForEachRow(rows, columns, func() error {
 		if len(heads) == 0 || heads[len(heads)-1].Cluster != h.Cluster {
 			heads = append(heads, h)

@@ -176,6 +176,7 @@ func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c Commit) (Entr
 	}
 	if w := writes; len(w.kinds) > 0 {
 		batch.Queue(insertWrites, row.id, next.Revision, w.kinds, w.namespaces, w.names, w.causes, w.writes)
+		queueConcerns(batch, row.id, next.Revision, c.Writes)
 	}
 	if c.Cursor != nil {
 		batch.Queue(`UPDATE clusters SET run = $2, sequence = $3 WHERE id = $1`, row.id, c.Cursor.Run, c.Cursor.Sequence)

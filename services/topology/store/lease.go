@@ -70,7 +70,7 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 		for i, f := range hello.Features {
 			features[i] = int32(f)
 		}
-		taken, err := tx.Exec(ctx, `
+		taken, err := tx.Exec(ctx, noteAbsence(` WHERE cluster_id = $1 AND role = $2`)+`
 			INSERT INTO leases AS l (cluster_id, role, token, instance, version, features, expires_at)
 			VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp() + $7::interval)
 			ON CONFLICT (cluster_id, role) DO UPDATE
@@ -105,9 +105,19 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 
 const whereLease = ` WHERE cluster_id = (SELECT id FROM clusters WHERE name = $1) AND role = $2 AND token = $3`
 
+// noteAbsence begins a statement that extends a lease. If that is a watcher's and
+// has run out, the time since then is recorded as unwatched.
+func noteAbsence(where string) string {
+	return `WITH absence AS (
+		INSERT INTO absences (cluster_id, began_at, ended_at)
+		SELECT cluster_id, expires_at, clock_timestamp() FROM leases` + where + ` AND role = 'watcher' AND expires_at < clock_timestamp()
+		ON CONFLICT DO NOTHING) `
+}
+
 // Renew makes a lease last for another term. It does not wait for commits.
 func (s *Store) Renew(ctx context.Context, l *Lease) error {
-	tag, err := s.pool.Exec(ctx, `UPDATE leases SET expires_at = clock_timestamp() + $4::interval`+whereLease, l.Cluster, l.Role, l.token, LeaseTerm)
+	tag, err := s.pool.Exec(ctx, noteAbsence(whereLease)+`UPDATE leases SET expires_at = clock_timestamp() + $4::interval`+whereLease,
+		l.Cluster, l.Role, l.token, LeaseTerm)
 	if err == nil && tag.RowsAffected() == 0 {
 		err = ErrLeaseLost
 	}
@@ -119,7 +129,8 @@ func (s *Store) Renew(ctx context.Context, l *Lease) error {
 
 // Release frees a lease, unless it has already passed on.
 func (s *Store) Release(ctx context.Context, l *Lease) error {
-	if _, err := s.pool.Exec(ctx, `DELETE FROM leases`+whereLease, l.Cluster, l.Role, l.token); err != nil {
+	// The row stays, to say since when nobody has held it.
+	if _, err := s.pool.Exec(ctx, `UPDATE leases SET token = 0, expires_at = least(expires_at, now())`+whereLease, l.Cluster, l.Role, l.token); err != nil {
 		return fmt.Errorf("release the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
 	}
 	return nil

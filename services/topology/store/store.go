@@ -51,7 +51,11 @@ var (
 )
 
 // Store is safe for concurrent use.
-type Store struct{ pool *pgxpool.Pool }
+type Store struct {
+	pool *pgxpool.Pool
+	// browsers has an element for each running call of Browse.
+	browsers chan struct{}
+}
 
 // Open prepares a pool, and connects on first use.
 func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store, error) {
@@ -71,7 +75,7 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 	if err != nil {
 		return nil, fmt.Errorf("open the database: %w", err)
 	}
-	return &Store{pool}, nil
+	return &Store{pool: pool, browsers: make(chan struct{}, max(config.MaxConns/browseShare, 1))}, nil
 }
 
 // passwordAstray reports whether a URL's password holds an unescaped /, ? or #. If such
@@ -143,7 +147,7 @@ func (s *Store) Forget(ctx context.Context, cluster string) error {
 		}
 		batch := &pgx.Batch{}
 		batch.Queue(`SET LOCAL statement_timeout = '30min'`)
-		for _, table := range []string{"facts", "changes", "writes", "entries"} {
+		for _, table := range []string{"facts", "changes", "writes", "concerns", "entries"} {
 			batch.Queue(`DELETE FROM `+table+` WHERE cluster_id = $1`, row.id)
 		}
 		batch.Queue(`DELETE FROM clusters WHERE id = $1`, row.id)

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -16,6 +17,8 @@ type Deriver struct {
 	builder    *model.Builder
 	hyperNodes *hypernodes.Result
 	results    []result
+	// next is the first revision that no view reflects; zero before the first view.
+	next uint64
 }
 
 type result struct {
@@ -60,8 +63,10 @@ func (d *Deriver) Derive(m Moment) *View {
 		v.Peers = m.Peers()
 	}
 	in := &plan.Input{State: state, Changes: changes, Now: m.Now, Peers: v.Peers}
+	cause := plan.Cause{Revision: state.Revision, First: cmp.Or(d.next, state.Revision+1), Traceparent: m.Traceparent}
+	d.next = state.Revision + 1
 	for _, r := range d.results {
-		r.sheet.Begin(plan.Cause{Revision: state.Revision, Traceparent: m.Traceparent})
+		r.sheet.Begin(cause)
 		v.wakeBy(r.Update(in, r.sheet))
 		in.Tree = d.hyperNodes.Tree()
 

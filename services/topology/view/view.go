@@ -43,6 +43,8 @@ type Presence struct {
 	WatchedUntil time.Time
 	// Detached marks facts that no watcher is meant to follow, such as a dump's.
 	Detached bool
+	// Earliest is how far back the log reaches, or the zero time.
+	Earliest time.Time
 }
 
 // Plan is the outputs of one feature's result.

@@ -1,0 +1,143 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+// maxSpans bounds the memory that one question takes.
+const maxSpans = 200_000
+
+// ErrTooWide means that a subject is made of too many objects.
+var ErrTooWide = fmt.Errorf("the subject has had more than %d members; ask about a part of it", maxSpans)
+
+var always = store.Range{Last: math.MaxInt64}
+
+// Subject is the objects that a history is about, each for as long as it belonged.
+type Subject struct {
+	members map[fact.Key][]store.Range
+	size    int
+}
+
+func newSubject(keys ...fact.Key) *Subject {
+	s := &Subject{members: map[fact.Key][]store.Range{}}
+	for _, key := range keys {
+		s.add(key, always)
+	}
+	return s
+}
+
+// add joins a range to the object's last one where they meet, as its versions' do.
+func (s *Subject) add(key fact.Key, r store.Range) {
+	ranges := s.members[key]
+	if n := len(ranges); n > 0 && r.First <= ranges[n-1].Last && ranges[n-1].First <= r.Last {
+		ranges[n-1] = store.Range{First: min(r.First, ranges[n-1].First), Last: max(r.Last, ranges[n-1].Last)}
+		return
+	}
+	s.members[key], s.size = append(ranges, r), s.size+1
+}
+
+// gather calls admit for versions of facts; see [store.Log.Versions].
+func (s *Subject) gather(ctx context.Context, log *store.Log, kind pb.Kind, namespace, text string, admit func(*pb.Fact, store.Range)) error {
+	return log.Versions(ctx, kind, namespace, text, func(f *pb.Fact, during store.Range) error {
+		if admit(f, during); s.size > maxSpans {
+			return ErrTooWide
+		}
+		return nil
+	})
+}
+
+func (s *Subject) spans() (spans []store.Span) {
+	for key, ranges := range s.members {
+		for _, r := range ranges {
+			spans = append(spans, store.Span{Key: key, Range: r})
+		}
+	}
+	return spans
+}
+
+// Known reports whether the log holds anything of the subject.
+func (s *Subject) Known(ctx context.Context, log *store.Log) (bool, error) {
+	return log.Knows(ctx, slices.Collect(maps.Keys(s.members)))
+}
+
+// Object returns one object as a subject. A binding comes with the room allotted to it.
+func Object(key fact.Key) *Subject {
+	if key.Kind == pb.Kind_KIND_RESOURCE_BINDING || key.Kind == pb.Kind_KIND_CLUSTER_RESOURCE_BINDING {
+		return newSubject(key, fact.Key{Kind: pb.Kind_KIND_ALLOTMENT, Namespace: key.Namespace, Name: key.Name})
+	}
+	return newSubject(key)
+}
+
+// Domain returns the domains with a name or value as a subject: their HyperNodes,
+// those below them, and each node while it was in them. v is the cluster as it is
+// now, where they need not exist any more.
+func Domain(ctx context.Context, log *store.Log, v *view.View, name string) (*Subject, error) {
+	s := newSubject(hyperNodeKey(name))
+	// A node is in a domain from labels while one of these levels has this value.
+	levels, value := []string(nil), name
+	for _, hierarchy := range v.Levels.GetHierarchies() {
+		levels = append(levels, hierarchy.Levels...)
+	}
+	for d := range v.Tree().All() {
+		if slices.ContainsFunc(d.Path(), func(d *domains.Domain) bool { return d.Name == name || d.Value == name }) {
+			s.add(hyperNodeKey(d.Name), always)
+			if d.Source != "label" {
+				for node := range v.Nodes(d.Direct) {
+					s.add(fact.KeyOf(node.Fact), always)
+				}
+			} else if d.Name == name {
+				levels, value = []string{d.Level}, d.Value
+			}
+		}
+	}
+	labelled := func(f *pb.Fact) bool {
+		return value != "" && slices.ContainsFunc(levels, func(level string) bool { return f.Labels[level] == value })
+	}
+
+	err := s.gather(ctx, log, pb.Kind_KIND_NODE, "", value, func(node *pb.Fact, during store.Range) {
+		if labelled(node) {
+			s.add(fact.KeyOf(node), during)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, s.gather(ctx, log, pb.Kind_KIND_HYPER_NODE, "", "", func(object *pb.Fact, during store.Range) {
+		if labelled(object) {
+			s.add(fact.KeyOf(object), always)
+		} else if slices.Contains(s.members[fact.KeyOf(object)], always) {
+			for _, member := range fact.Members(object.GetHyperNode().GetSpec()) {
+				s.add(member, during)
+			}
+		}
+	})
+}
+
+func hyperNodeKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: name} }
+
+// Gang returns a gang, given as NAMESPACE/NAME, as a subject: its pods, its hold,
+// and each node while one of the pods was running there.
+func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
+	namespace, name, _ := strings.Cut(gang, "/")
+	s := newSubject(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name})
+	return s, s.gather(ctx, log, pb.Kind_KIND_POD, namespace, name, func(pod *pb.Fact, during store.Range) {
+		if pod.Annotations["isoline.dev/gang"] != name && pod.Labels["isoline.dev/gang"] != name && fact.Controller(pod).GetName() != name {
+			return
+		}
+		s.add(fact.KeyOf(pod), during)
+		if node := pod.GetPod().GetNodeName(); node != "" && !fact.Finished(pod.GetPod()) {
+			s.add(fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}, during)
+		}
+	})
+}
