@@ -130,13 +130,13 @@ func Conditions(spec *pb.ReadinessRuleSpec, node *pb.Fact) []*pb.ReadinessCondit
 }
 
 // waitingSince returns when the first condition that is now unmet became so, or for
-// anyOf the last. It returns nil if only silent conditions could tell: a fact does
-// not say when their heartbeats stopped.
+// anyOf the last. It returns nil if nothing tells: a fact does not say when a silent
+// condition's heartbeats stopped, and a node read from a file may have no times.
 func waitingSince(node *pb.Fact, anyOf bool, results []*pb.ReadinessConditionResult) *timestamppb.Timestamp {
 	var times []int64
 	for _, c := range results {
-		if !c.Met && !c.Current.GetSilent() {
-			times = append(times, cmp.Or(c.Current.GetTransitionTime(), node.CreateTime).GetSeconds())
+		if since := cmp.Or(c.Current.GetTransitionTime(), node.CreateTime); since != nil && !c.Met && !c.Current.GetSilent() {
+			times = append(times, since.Seconds)
 		}
 	}
 	switch {

@@ -266,3 +266,11 @@ func TestReport(t *testing.T) {
 		Failure:    &pb.ReadinessFailure{Node: "refused", Time: at(60), Reason: "EvaluationError", Message: write + ": denied"},
 	}})
 }
+
+func TestNodeWithoutTimesWaitsSinceNoKnownTime(t *testing.T) {
+	node := aNode("a")
+	node.CreateTime = nil
+	report, _ := NewReport(newCluster(t, aRule("r"), node).state).Node(node)
+	equal(t, "state", report.Rules[0].State, pb.ReadinessState_READINESS_STATE_WAITING)
+	equal(t, "since", report.Rules[0].Since, nil)
+}
