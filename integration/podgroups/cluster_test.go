@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	scheduling "volcano.sh/apis/pkg/apis/scheduling/v1beta1"
@@ -54,8 +56,8 @@ func (s space) apply(objects ...runtime.Object) {
 	harness.Must(s.t, s.Sandbox.ApplyObjects(s.t.Context(), objects...))
 }
 
-// resource takes "pods", "podgroups", "jobs" or a resource of the apps group.
-func (s space) resource(name string) dynamic.ResourceInterface {
+// locate takes "pods", "podgroups", "jobs" or a resource of the apps group.
+func locate(name string) schema.GroupVersionResource {
 	version := appsv1.SchemeGroupVersion
 	switch name {
 	case "pods":
@@ -65,7 +67,11 @@ func (s space) resource(name string) dynamic.ResourceInterface {
 	case "podgroups":
 		version = scheduling.SchemeGroupVersion
 	}
-	return s.Sandbox.Dynamic.Resource(version.WithResource(name)).Namespace(s.name)
+	return version.WithResource(name)
+}
+
+func (s space) resource(name string) dynamic.ResourceInterface {
+	return s.Sandbox.Dynamic.Resource(locate(name)).Namespace(s.name)
 }
 
 func (s space) patch(resource, name, patch string) {
@@ -81,13 +87,16 @@ func (s space) delete(resource, name string, policy metav1.DeletionPropagation) 
 
 func list[T any](s space, resource string) []T {
 	s.t.Helper()
-	objects, err := s.resource(resource).List(s.t.Context(), metav1.ListOptions{})
+	version, root := locate(resource).GroupVersion(), "apis"
+	if version.Group == "" {
+		root = "api"
+	}
+	data, err := s.Sandbox.Client.Discovery().RESTClient().Get().AbsPath(root, version.String(), "namespaces", s.name, resource).
+		SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(s.t.Context())
 	harness.Must(s.t, err)
-	data, err := json.Marshal(objects.Items)
-	harness.Must(s.t, err)
-	var items []T
-	harness.Must(s.t, json.Unmarshal(data, &items))
-	return items
+	var reply struct{ Items []T }
+	harness.Must(s.t, json.Unmarshal(data, &reply))
+	return reply.Items
 }
 
 // groups returns the PodGroups by the name of their first owner.
@@ -128,8 +137,21 @@ func (s space) check(pods, groups int) error {
 // settled waits for check to pass, and returns the groups.
 func (s space) settled(pods, groups int) map[string]scheduling.PodGroup {
 	s.t.Helper()
-	harness.Eventually(s.t, func() error { return s.check(pods, groups) })
+	s.await(pods, func() error { return s.check(pods, groups) })
 	return s.groups()
+}
+
+// await waits for a check that lists so many objects. It rests in proportion, or
+// the lists would slow the controllers that it waits for.
+func (s space) await(objects int, check func() error) {
+	s.t.Helper()
+	harness.Eventually(s.t, func() error {
+		err := check()
+		if err != nil {
+			time.Sleep(time.Duration(objects) * 10 * time.Millisecond)
+		}
+		return err
+	})
 }
 
 // shows waits until a query prints text.

@@ -302,7 +302,7 @@ func fiftyDeployments(t *testing.T, s space) {
 				s.patch("deployments", fmt.Sprint("web-", i), patch)
 			}
 		}
-		harness.Eventually(t, func() error {
+		s.await(n, func() error {
 			for _, d := range list[appsv1.Deployment](s, "deployments") {
 				if st, want := d.Status, *d.Spec.Replicas; st.ObservedGeneration != d.Generation || st.Replicas != want || st.UpdatedReplicas != want {
 					return fmt.Errorf("%s is still changing", d.Name)
