@@ -1,0 +1,26 @@
+{{- /* Refuses values that the schema allows one by one, but that cannot work together. */ -}}
+{{- if eq .Values.mode "member" }}
+  {{- if not .Values.hub.addresses }}
+    {{- fail "a member needs hub.addresses, such as {isoline.example.com:7600}" }}
+  {{- end }}
+  {{- if or (eq .Values.tls.source "helm") (and (eq .Values.tls.source "cert-manager") (not .Values.tls.issuerRef)) }}
+    {{- fail "a member's certificates must come from the hub's authority: set tls.source=secrets, or give cert-manager a tls.issuerRef" }}
+  {{- end }}
+{{- else if .Values.hub.addresses }}
+  {{- fail "hub.addresses is for mode=member; this release would run a service of its own" }}
+{{- end }}
+{{- if and (eq .Values.mode "hub") .Values.write }}
+  {{- fail "a hub has no writer: set write in each member, or use mode=all" }}
+{{- end }}
+{{- if ne (empty .Values.watcher.kubeconfigSecret) (empty .Values.writer.kubeconfigSecret) }}
+  {{- fail "set watcher.kubeconfigSecret and writer.kubeconfigSecret together, so that both reach the same cluster" }}
+{{- end }}
+{{- if and .Values.tls.issuerRef (ne .Values.tls.source "cert-manager") }}
+  {{- fail "tls.issuerRef needs tls.source=cert-manager" }}
+{{- end }}
+{{- if and .Values.estimator.clusters (not .Values.estimator.caSecret) }}
+  {{- fail "estimator.clusters needs estimator.caSecret, or karmada-scheduler would be refused" }}
+{{- end }}
+{{- if and .Values.monitoring.alerts.enabled (not .Values.monitoring.serviceMonitor.enabled) }}
+  {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose series the alerts select" }}
+{{- end }}
