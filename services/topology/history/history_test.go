@@ -175,6 +175,19 @@ func TestWritesFollowTheChangesThatTheyAnswer(t *testing.T) {
 	}
 }
 
+func TestAWriteThatWaitedKeepsItsCause(t *testing.T) {
+	f := newFixture(t)
+	f.put(node("a", "r1"))
+	f.put(&pb.Fact{Key: rule}, node("b", "r1"))
+	nodeB := node("b", "").Key
+	f.commit(store.Commit{Writes: []*pb.Write{
+		{Summary: "taint", Target: nodeA, Concerns: []*pb.Key{rule}, FirstRevision: 2, CauseRevision: 2, LastRevision: 3},
+		{Summary: "attach", Target: rack, Concerns: []*pb.Key{nodeA, nodeB}, FirstRevision: 2, CauseRevision: 2, LastRevision: 3},
+	}})
+	f.expect(object(rule), history.Query{}, "3 +nodereadinessrule/gpu", "2 (node/a) =taint")
+	f.expect(object(nodeB), history.Query{}, "3 +node/b =attach")
+}
+
 func TestHistoryBeginsWhereTheLogWasTrimmed(t *testing.T) {
 	f := newFixture(t)
 	f.put(node("a", "r1"), node("quiet", "r1"))

@@ -20,10 +20,16 @@ func queueConcerns(batch *pgx.Batch, clusterID int32, revision uint64, writes []
 		causes, firsts, lasts []uint64
 	)
 	for i, w := range writes {
-		for _, key := range append([]*pb.Key{w.Target}, w.Concerns...) {
+		for j, key := range append([]*pb.Key{w.Target}, w.Concerns...) {
+			// A HyperNode's write takes in the members that move while it waits. What
+			// happens meanwhile to any other object is not why it was written.
+			last := w.CauseRevision
+			if j > 0 && w.Target.GetKind() == pb.Kind_KIND_HYPER_NODE {
+				last = w.LastRevision
+			}
 			keys.add(fact.FromProto(key))
 			ordinals, causes = append(ordinals, int32(i+1)), append(causes, w.CauseRevision)
-			firsts, lasts = append(firsts, w.FirstRevision), append(lasts, w.LastRevision)
+			firsts, lasts = append(firsts, w.FirstRevision), append(lasts, last)
 		}
 	}
 	batch.Queue(`
@@ -119,8 +125,7 @@ const selectMentions = `
 		SELECT w.revision, w.ordinal, coalesce(min(c.revision), min(w.cause_revision)) AS cause
 		FROM subject s, LATERAL (
 			SELECT * FROM concerns w WHERE (w.cluster_id, w.kind, w.namespace, w.name) = ($1, s.kind, s.namespace, s.name)
-				AND w.revision BETWEEN $7 AND $8
-				AND greatest(w.last_revision, w.cause_revision) >= s.first AND least(w.first_revision, w.cause_revision) <= s.last OFFSET 0) w,
+				AND w.revision BETWEEN greatest(s.first, $7) AND $8 AND least(w.first_revision, w.cause_revision) <= s.last OFFSET 0) w,
 		LATERAL (
 			SELECT min(revision) AS revision FROM changes c WHERE (c.cluster_id, c.kind, c.namespace, c.name) = ($1, s.kind, s.namespace, s.name)
 				AND c.revision BETWEEN greatest(w.first_revision, s.first) AND least(w.last_revision, s.last)) c
