@@ -36,6 +36,10 @@ linters:
           deny:
             - pkg: github.com/isoline-project/isoline/services/topology
               desc: watchers and the writer know the topology service only through proto/
+        examples:
+          list-mode: strict
+          files: ["**/examples/**"]
+          allow: [$gostd, google.golang.org, github.com/isoline-project/isoline/proto]
         product:
           list-mode: lax
           files: ["!$test", "!**/integration/**", "!**/internal/*test/**"]
