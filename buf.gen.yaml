@@ -8,3 +8,6 @@ plugins:
   - local: .cache/plugins/protoc-gen-go-grpc
     out: proto
     opt: paths=source_relative
+  - local: .cache/plugins/protoc-gen-reference
+    out: docs
+    strategy: all
