@@ -39,7 +39,8 @@ func pod(p *corev1.Pod, f *pb.Fact) {
 	}
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
-			body.UnschedulableTime = timestamp(&c.LastTransitionTime)
+			// A pod that was gated keeps that condition's time, which some versions leave out.
+			body.UnschedulableTime = cmp.Or(timestamp(&c.LastTransitionTime), f.CreateTime)
 		}
 	}
 	f.Annotations = annotations(p, schedulingAnnotations...)

@@ -1,6 +1,9 @@
 package kinds
 
 import (
+	"strconv"
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -37,5 +40,21 @@ func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) {
 
 func job(j *batchv1.Job, f *pb.Fact) {
 	parallelism := ptr.Deref(j.Spec.Parallelism, 1)
-	workload(j, &j.Spec.Template, f).Replicas = new(min(parallelism, ptr.Deref(j.Spec.Completions, parallelism)))
+	w, completions := workload(j, &j.Spec.Template, f), ptr.Deref(j.Spec.Completions, parallelism)
+	w.Replicas = new(min(parallelism, completions))
+	left := completions - j.Status.Succeeded - countIndexes(ptr.Deref(j.Status.FailedIndexes, ""))
+	w.Spent = max(*w.Replicas-max(left, 0), 0)
+}
+
+// countIndexes counts the indexes in a list such as "1,3-5".
+func countIndexes(list string) (count int32) {
+	for span := range strings.SplitSeq(list, ",") {
+		from, to, _ := strings.Cut(span, "-")
+		first, err := strconv.ParseInt(from, 10, 32)
+		last, _ := strconv.ParseInt(to, 10, 32) // 0 for a single index
+		if err == nil {
+			count += int32(max(last-first, 0)) + 1
+		}
+	}
+	return count
 }

@@ -86,12 +86,14 @@ func (x *GangSettings) GetDeleteStranded() bool {
 	return false
 }
 
-// GangWrite confines a gated pod to one node and removes Isoline's gate, in one write.
+// GangWrite is a write to a pod that has Isoline's gate.
 type GangWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
-	// Recorded on the pod, so that a replacement can be given a rank that is free.
-	Rank          uint32 `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
+	// Types that are valid to be assigned to Write:
+	//
+	//	*GangWrite_Pin
+	//	*GangWrite_Withdrawals
+	Write         isGangWrite_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -126,14 +128,98 @@ func (*GangWrite) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *GangWrite) GetNode() string {
+func (x *GangWrite) GetWrite() isGangWrite_Write {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *GangWrite) GetPin() *PinPod {
+	if x != nil {
+		if x, ok := x.Write.(*GangWrite_Pin); ok {
+			return x.Pin
+		}
+	}
+	return nil
+}
+
+func (x *GangWrite) GetWithdrawals() uint32 {
+	if x != nil {
+		if x, ok := x.Write.(*GangWrite_Withdrawals); ok {
+			return x.Withdrawals
+		}
+	}
+	return 0
+}
+
+type isGangWrite_Write interface {
+	isGangWrite_Write()
+}
+
+type GangWrite_Pin struct {
+	// Confines the pod to a node and removes the gate, in one write.
+	Pin *PinPod `protobuf:"bytes,1,opt,name=pin,proto3,oneof"`
+}
+
+type GangWrite_Withdrawals struct {
+	// Sets the pod's count of withdrawn pins. That changes the pod, so a write of
+	// the pin that is still under way fails, and its room can go to others.
+	Withdrawals uint32 `protobuf:"varint,2,opt,name=withdrawals,proto3,oneof"`
+}
+
+func (*GangWrite_Pin) isGangWrite_Write() {}
+
+func (*GangWrite_Withdrawals) isGangWrite_Write() {}
+
+// PinPod says where a pod goes.
+type PinPod struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Recorded on the pod, so that a replacement can be given a rank that is free.
+	Rank          uint32 `protobuf:"varint,2,opt,name=rank,proto3" json:"rank,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PinPod) Reset() {
+	*x = PinPod{}
+	mi := &file_isoline_v1_gang_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PinPod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PinPod) ProtoMessage() {}
+
+func (x *PinPod) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_gang_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PinPod.ProtoReflect.Descriptor instead.
+func (*PinPod) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_gang_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PinPod) GetNode() string {
 	if x != nil {
 		return x.Node
 	}
 	return ""
 }
 
-func (x *GangWrite) GetRank() uint32 {
+func (x *PinPod) GetRank() uint32 {
 	if x != nil {
 		return x.Rank
 	}
@@ -149,8 +235,12 @@ const file_isoline_v1_gang_proto_rawDesc = "" +
 	"\fGangSettings\x125\n" +
 	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\x12@\n" +
 	"\x0estranded_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rstrandedAfter\x12'\n" +
-	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\"3\n" +
-	"\tGangWrite\x12\x12\n" +
+	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\"`\n" +
+	"\tGangWrite\x12&\n" +
+	"\x03pin\x18\x01 \x01(\v2\x12.isoline.v1.PinPodH\x00R\x03pin\x12\"\n" +
+	"\vwithdrawals\x18\x02 \x01(\rH\x00R\vwithdrawalsB\a\n" +
+	"\x05write\"0\n" +
+	"\x06PinPod\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\rR\x04rankB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
@@ -166,20 +256,22 @@ func file_isoline_v1_gang_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_gang_proto_rawDescData
 }
 
-var file_isoline_v1_gang_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_isoline_v1_gang_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_isoline_v1_gang_proto_goTypes = []any{
 	(*GangSettings)(nil),        // 0: isoline.v1.GangSettings
 	(*GangWrite)(nil),           // 1: isoline.v1.GangWrite
-	(*durationpb.Duration)(nil), // 2: google.protobuf.Duration
+	(*PinPod)(nil),              // 2: isoline.v1.PinPod
+	(*durationpb.Duration)(nil), // 3: google.protobuf.Duration
 }
 var file_isoline_v1_gang_proto_depIdxs = []int32{
-	2, // 0: isoline.v1.GangSettings.patience:type_name -> google.protobuf.Duration
-	2, // 1: isoline.v1.GangSettings.stranded_after:type_name -> google.protobuf.Duration
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 0: isoline.v1.GangSettings.patience:type_name -> google.protobuf.Duration
+	3, // 1: isoline.v1.GangSettings.stranded_after:type_name -> google.protobuf.Duration
+	2, // 2: isoline.v1.GangWrite.pin:type_name -> isoline.v1.PinPod
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_gang_proto_init() }
@@ -187,13 +279,17 @@ func file_isoline_v1_gang_proto_init() {
 	if File_isoline_v1_gang_proto != nil {
 		return
 	}
+	file_isoline_v1_gang_proto_msgTypes[1].OneofWrappers = []any{
+		(*GangWrite_Pin)(nil),
+		(*GangWrite_Withdrawals)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_gang_proto_rawDesc), len(file_isoline_v1_gang_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -32,9 +32,11 @@ type Hold struct {
 	// When the hold stops keeping room. Absent if only its removal ends it.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Who asked for a reservation; empty for a gang.
-	Holder        string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Holder string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
+	// The SHA-256 of a reservation's manifest, which tells a renewal from a new request.
+	ManifestDigest []byte `protobuf:"bytes,5,opt,name=manifest_digest,json=manifestDigest,proto3" json:"manifest_digest,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
@@ -95,6 +97,13 @@ func (x *Hold) GetHolder() string {
 	return ""
 }
 
+func (x *Hold) GetManifestDigest() []byte {
+	if x != nil {
+		return x.ManifestDigest
+	}
+	return nil
+}
+
 // Pin is the node chosen for one pod.
 type Pin struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -108,7 +117,10 @@ type Pin struct {
 	Role string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	Rank uint32 `protobuf:"varint,6,opt,name=rank,proto3" json:"rank,omitempty"`
 	// In a reservation, an index into the hold's templates.
-	Template      uint32 `protobuf:"varint,7,opt,name=template,proto3" json:"template,omitempty"`
+	Template uint32 `protobuf:"varint,7,opt,name=template,proto3" json:"template,omitempty"`
+	// The pod's count of withdrawn pins when this one was chosen. The pin is
+	// withdrawn once the pod shows another count.
+	Withdrawals   uint32 `protobuf:"varint,8,opt,name=withdrawals,proto3" json:"withdrawals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -192,6 +204,13 @@ func (x *Pin) GetTemplate() uint32 {
 	return 0
 }
 
+func (x *Pin) GetWithdrawals() uint32 {
+	if x != nil {
+		return x.Withdrawals
+	}
+	return 0
+}
+
 // HeldPod describes pods that do not exist yet.
 type HeldPod struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -250,13 +269,14 @@ var File_isoline_v1_hold_proto protoreflect.FileDescriptor
 const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/hold.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\xb3\x01\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\xdc\x01\n" +
 	"\x04Hold\x12#\n" +
 	"\x04pins\x18\x01 \x03(\v2\x0f.isoline.v1.PinR\x04pins\x121\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x13.isoline.v1.HeldPodR\ttemplates\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x16\n" +
-	"\x06holder\x18\x04 \x01(\tR\x06holder\"\xa1\x01\n" +
+	"\x06holder\x18\x04 \x01(\tR\x06holder\x12'\n" +
+	"\x0fmanifest_digest\x18\x05 \x01(\fR\x0emanifestDigest\"\xc3\x01\n" +
 	"\x03Pin\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -264,7 +284,8 @@ const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x12\n" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x12\n" +
 	"\x04rank\x18\x06 \x01(\rR\x04rank\x12\x1a\n" +
-	"\btemplate\x18\a \x01(\rR\btemplate\"\xa6\x01\n" +
+	"\btemplate\x18\a \x01(\rR\btemplate\x12 \n" +
+	"\vwithdrawals\x18\b \x01(\rR\vwithdrawals\"\xa6\x01\n" +
 	"\aHeldPod\x127\n" +
 	"\x06labels\x18\x01 \x03(\v2\x1f.isoline.v1.HeldPod.LabelsEntryR\x06labels\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x1a9\n" +

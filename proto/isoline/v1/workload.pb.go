@@ -37,8 +37,10 @@ type Workload struct {
 	FirstOrdinal int32 `protobuf:"varint,5,opt,name=first_ordinal,json=firstOrdinal,proto3" json:"first_ordinal,omitempty"`
 	// The pod-template-generation label of the pods of a DaemonSet's newest template.
 	TemplateGeneration string `protobuf:"bytes,6,opt,name=template_generation,json=templateGeneration,proto3" json:"template_generation,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// How many fewer pods than replicas a Job still wants, as its work runs out.
+	Spent         int32 `protobuf:"varint,7,opt,name=spent,proto3" json:"spent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -113,19 +115,27 @@ func (x *Workload) GetTemplateGeneration() string {
 	return ""
 }
 
+func (x *Workload) GetSpent() int32 {
+	if x != nil {
+		return x.Spent
+	}
+	return 0
+}
+
 var File_isoline_v1_workload_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/workload.proto\x12\n" +
-	"isoline.v1\"\x83\x02\n" +
+	"isoline.v1\"\x99\x02\n" +
 	"\bWorkload\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0escheduler_name\x18\x02 \x01(\tR\rschedulerName\x12'\n" +
 	"\x0fupdate_revision\x18\x03 \x01(\tR\x0eupdateRevision\x12#\n" +
 	"\rordered_ready\x18\x04 \x01(\bR\forderedReady\x12#\n" +
 	"\rfirst_ordinal\x18\x05 \x01(\x05R\ffirstOrdinal\x12/\n" +
-	"\x13template_generation\x18\x06 \x01(\tR\x12templateGenerationB\v\n" +
+	"\x13template_generation\x18\x06 \x01(\tR\x12templateGeneration\x12\x14\n" +
+	"\x05spent\x18\a \x01(\x05R\x05spentB\v\n" +
 	"\t_replicasB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
