@@ -15,6 +15,8 @@ import (
 // about it.
 type board struct {
 	state *model.State
+	// gone is [Cluster.Gone].
+	gone func(*pb.Fact) bool
 	// resources is those that the pods request; it indexes slot.free.
 	resources []string
 	shapes    []*shape
@@ -72,7 +74,7 @@ type move struct {
 
 // newBoard prepares to place pods, as one gang or each by itself.
 func newBoard(c Cluster, pods []*Pod, gang bool) (*board, error) {
-	b := &board{state: c.State, resources: []string{"pods"}, guestsOn: map[uint32][]*resident{}}
+	b := &board{state: c.State, gone: c.Gone, resources: []string{"pods"}, guestsOn: map[uint32][]*resident{}}
 	if all := c.State.AllNodes(); !all.IsEmpty() {
 		b.pages = make([]*page, all.Maximum()/pageSize+1)
 	}
@@ -127,7 +129,7 @@ func (b *board) residents(facts iter.Seq[*pb.Fact], guests []*resident) iter.Seq
 	return func(yield func(*resident) bool) {
 		var r resident
 		for f := range facts {
-			if pod := f.GetPod(); pod.GetNodeName() != "" && !fact.Finished(pod) {
+			if pod := f.GetPod(); pod.GetNodeName() != "" && !fact.Finished(pod) && (b.gone == nil || !b.gone(f)) {
 				r = resident{Pod: PodOf(f), node: b.state.Node(pod.NodeName), terminating: f.DeleteTime != nil, certain: true}
 				if r.node != nil && !yield(&r) {
 					return
@@ -162,7 +164,22 @@ func (b *board) slot(id uint32) *slot {
 			s.free[i+1] -= guest.Spec.GetRequests()[resource]
 		}
 	}
+	if b.gone != nil {
+		b.vacate(s)
+	}
 	return s
+}
+
+// vacate gives a node back the resources of the pods that are taken as gone.
+func (b *board) vacate(s *slot) {
+	for f := range b.state.Lookup(model.PodsByNode, s.Name) {
+		if !fact.Finished(f.GetPod()) && b.gone(f) {
+			s.free[0]++
+			for i, resource := range b.resources[1:] {
+				s.free[i+1] += f.GetPod().GetSpec().GetRequests()[resource]
+			}
+		}
+	}
 }
 
 // add puts a pod on a node whose checks it has passed.

@@ -30,6 +30,9 @@ type Cluster struct {
 	// Claims are those that will be made with the pods. Each stands in for the
 	// claim of its name if that does not exist.
 	Claims []*pb.Fact
+	// Gone, if set, picks bound pods to take as having ended, for a question about
+	// the future. No pod may be released on the answer.
+	Gone func(pod *pb.Fact) bool
 }
 
 // Pod is a pod that exists, or one that a template would make.
@@ -40,7 +43,7 @@ type Pod struct {
 	Labels map[string]string
 	// Spec is not modified. Pods that share the pointer are quicker to place.
 	Spec *pb.PodSpec
-	// OnlyNode is the spec.nodeName of a pod that does not exist yet.
+	// OnlyNode confines the pod to one node, as spec.nodeName does for one that does not exist yet.
 	OnlyNode string
 }
 
@@ -72,19 +75,28 @@ func Needs() []pb.Kind {
 func Held(state *model.State, now time.Time) []Assumed {
 	var held []Assumed
 	for f := range state.All(pb.Kind_KIND_HOLD) {
-		hold := f.GetHold()
-		if expiry := hold.GetExpireTime(); expiry != nil && !now.Before(expiry.AsTime()) {
-			continue
+		if !Expired(f.GetHold(), now) {
+			held = append(held, HeldBy(state, f.GetHold())...)
 		}
-		for _, pin := range hold.GetPins() {
-			if pin.Uid != "" {
-				if pod := existing(state, pin.Namespace, pin.Name, pin.Uid); pod != nil && waiting(pod) {
-					held = append(held, Assumed{PodOf(pod), pin.Node})
-				}
-			} else if int(pin.Template) < len(hold.Templates) {
-				t := hold.Templates[pin.Template]
-				held = append(held, Assumed{Pod{Namespace: pin.Namespace, Name: pin.Name, Labels: t.Labels, Spec: t.Spec}, pin.Node})
+	}
+	return held
+}
+
+// Expired reports whether a hold's time has run out.
+func Expired(hold *pb.Hold, now time.Time) bool {
+	return hold.GetExpireTime() != nil && !now.Before(hold.ExpireTime.AsTime())
+}
+
+// HeldBy returns the pods for which one hold keeps room until it expires.
+func HeldBy(state *model.State, hold *pb.Hold) (held []Assumed) {
+	for _, pin := range hold.GetPins() {
+		if pin.Uid != "" {
+			if pod := existing(state, pin.Namespace, pin.Name, pin.Uid); pod != nil && waiting(pod) {
+				held = append(held, Assumed{PodOf(pod), pin.Node})
 			}
+		} else if int(pin.Template) < len(hold.Templates) {
+			t := hold.Templates[pin.Template]
+			held = append(held, Assumed{Pod{Namespace: pin.Namespace, Name: pin.Name, Labels: t.Labels, Spec: t.Spec}, pin.Node})
 		}
 	}
 	return held
