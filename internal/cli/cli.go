@@ -69,7 +69,7 @@ Exit status: 0 for yes, 1 for no, 2 for an error.`,
 	group("ask", "Ask:", slices.Concat(
 		[]*cobra.Command{statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand()},
 		historyCommands(), placementCommands(), readinessCommands(), gangCommands())...)
-	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), clusterCommand())
+	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), clusterCommand(), releaseCommand())
 	root.AddCommand(append(certsCommands(), versionCommand())...)
 	return root
 }

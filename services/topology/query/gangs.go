@@ -1,5 +1,157 @@
 package query
 
-import "google.golang.org/grpc"
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
 
-func (*Server) registerGangs(grpc.ServiceRegistrar) {}
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/gangs"
+	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/view"
+)
+
+// maxGangPageBytes keeps a page within what a gRPC client takes by default.
+const maxGangPageBytes = 2 << 20
+
+func (s *Server) registerGangs(r grpc.ServiceRegistrar) {
+	pb.RegisterGangServiceServer(r, gangServer{Server: s})
+}
+
+type gangServer struct {
+	pb.UnimplementedGangServiceServer
+	*Server
+}
+
+func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*pb.ListGangsResponse, error) {
+	// A token is the cluster and key of the last gang returned.
+	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
+	lastCluster, lastKey, _ := strings.Cut(string(token), "/")
+	lastNamespace, lastName, whole := strings.Cut(lastKey, "/")
+	if err != nil || !whole && req.PageToken != "" {
+		return nil, status.Error(codes.InvalidArgument, "page_token is not one that ListGangs returned")
+	}
+	views, err := s.views(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+
+	reply, now, bytes, last := &pb.ListGangsResponse{}, time.Now(), 0, ""
+	for _, v := range views {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		reply.Bases = append(reply.Bases, v.Basis(now, v.Plan(pb.Feature_FEATURE_GANGS).Needs...))
+		if req.PageToken == "" {
+			reply.Reservations = append(reply.Reservations, gangs.Reservations(v.State, req.Namespace, req.Name, now)...)
+		}
+		if v.Cluster < lastCluster || reply.NextPageToken != "" {
+			continue
+		}
+		filter := gangs.Filter{Namespace: req.Namespace, Name: req.Name}
+		if v.Cluster == lastCluster {
+			filter.After = fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: lastNamespace, Name: lastName}
+		}
+		for key, gang := range v.Gangs.List(v.State, v.Tree, filter) {
+			bytes += proto.Size(gang)
+			if n := len(reply.Gangs); n == int(cmp.Or(req.PageSize, defaultPageSize)) || n > 0 && bytes > maxGangPageBytes {
+				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(last))
+				break
+			}
+			reply.Gangs, last = append(reply.Gangs, gang), v.Cluster+"/"+key.Namespace+"/"+key.Name
+		}
+	}
+	return reply, nil
+}
+
+// oneCluster returns the cluster that a request names, or else the only one.
+func (s gangServer) oneCluster(name string) (string, error) {
+	views, err := s.views(name)
+	if err != nil {
+		return "", err
+	}
+	if len(views) != 1 {
+		return "", status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
+	}
+	return views[0].Cluster, nil
+}
+
+func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply *pb.ReserveResponse, err error) {
+	r := gangs.Request{Namespace: cmp.Or(req.Namespace, metav1.NamespaceDefault), Name: req.Name, Holder: req.Holder}
+	m, err := readReservation(req.Manifest, r.Namespace)
+	if err != nil {
+		return nil, invalid("", err)
+	}
+	cluster, err := s.oneCluster(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	digest := sha256.Sum256([]byte(req.Manifest))
+	_, err = s.decide(ctx, cluster, func(v *view.View) (records []*pb.Delta, err error) {
+		r.Now = time.Now()
+		q := &inquiry{Manifest: m, now: r.Now}
+		basis, c := q.gangBasis(v), q.gangCluster(v)
+		c.Avoid = v.Gangs.Closed
+		if basis.Stale && !r.InForce(v.State) {
+			reply = &pb.ReserveResponse{Placement: &pb.ClusterPlacement{Basis: basis, Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
+			return nil, nil
+		}
+		switch records, reply, err = r.Reserve(c, m.Gang, digest[:], req.Ttl.AsDuration()); {
+		case errors.Is(err, gangs.ErrTaken):
+			return nil, status.Error(codes.AlreadyExists, err.Error())
+		case errors.Is(err, gangs.ErrTooMany):
+			return nil, status.Error(codes.ResourceExhausted, err.Error())
+		case err != nil:
+			return nil, invalid("manifest: ", err)
+		}
+		reply.Placement.Basis = basis
+		q.remark(&reply.Placement.NotEvaluated, &reply.Placement.Warnings)
+		return records, nil
+	})
+	return reply, err
+}
+
+func readReservation(text, namespace string) (*manifest.Manifest, error) {
+	m, err := manifest.Read("manifest", strings.NewReader(text), namespace)
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range m.Gang.Roles {
+		for _, pod := range role.Members {
+			if pod.Namespace != namespace {
+				return nil, fmt.Errorf("manifest: pod %s is in the namespace %s, but the reservation is in %s", pod.Name, pod.Namespace, namespace)
+			}
+		}
+	}
+	return m, nil
+}
+
+func (s gangServer) Release(ctx context.Context, req *pb.ReleaseRequest) (*pb.ReleaseResponse, error) {
+	cluster, err := s.oneCluster(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.ReleaseResponse{}
+	_, err = s.decide(ctx, cluster, func(v *view.View) ([]*pb.Delta, error) {
+		r := gangs.Request{Namespace: cmp.Or(req.Namespace, metav1.NamespaceDefault), Name: req.Name, Holder: req.Holder, Now: time.Now()}
+		records, err := r.Release(v.State)
+		if err != nil {
+			return nil, status.Error(codes.FailedPrecondition, err.Error())
+		}
+		reply.Released = new(len(records) > 0)
+		return records, nil
+	})
+	return reply, err
+}

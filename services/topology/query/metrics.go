@@ -22,6 +22,7 @@ var (
 	pendingGauge  = clusterGauge("pending_writes", "Writes that are wanted and not yet observed.")
 	failingGauge  = clusterGauge("failing_writes", "Writes that the API server refuses.")
 	brakeGauge    = clusterGauge("brake_engaged", "1 if destructive writes wait for approval.", "feature")
+	strandedGauge = clusterGauge("stranded_pods", "Pinned pods that the scheduler refuses.")
 	problemsGauge = clusterGauge("problems", "Problems that `isoline status` lists.", "feature", "reason")
 )
 
@@ -29,7 +30,7 @@ var (
 type collector struct{ *Server }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{revisionGauge, staleGauge, pausedGauge, agentGauge, objectsGauge, pendingGauge, failingGauge, brakeGauge, problemsGauge} {
+	for _, d := range []*prometheus.Desc{revisionGauge, staleGauge, pausedGauge, agentGauge, objectsGauge, pendingGauge, failingGauge, brakeGauge, strandedGauge, problemsGauge} {
 		descs <- d
 	}
 }
@@ -48,6 +49,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		set(agentGauge, oneIf(v.Writer != nil), "writer")
 		set(pendingGauge, float64(status.PendingWrites))
 		set(failingGauge, float64(status.FailingWriteCount))
+		set(strandedGauge, float64(v.Gangs.Stranded()))
 		for _, k := range status.Kinds {
 			set(objectsGauge, float64(k.Objects), fact.KindName(k.Kind))
 		}

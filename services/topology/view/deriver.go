@@ -7,6 +7,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/hypernodes"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
@@ -16,6 +17,7 @@ import (
 type Deriver struct {
 	builder    *model.Builder
 	hyperNodes *hypernodes.Result
+	gangs      *gangs.Result
 	results    []result
 	// next is the first revision that no view reflects; zero before the first view.
 	next uint64
@@ -34,12 +36,14 @@ func newResult(feature pb.Feature, r plan.Result) []result {
 // NewDeriver starts from an empty cluster.
 func NewDeriver(cluster string) *Deriver {
 	h := hypernodes.New()
+	g := gangs.New(h.Needs()...)
 	return &Deriver{
 		builder:    model.NewBuilder(cluster),
 		hyperNodes: h,
+		gangs:      g,
 		// HyperNodes come first, since the others may read the tree.
 		results: slices.Concat(newResult(pb.Feature_FEATURE_HYPERNODES, h),
-			readinessResult(), podGroupsResult(), gangsResult(), fleetResult()),
+			readinessResult(), podGroupsResult(), newResult(pb.Feature_FEATURE_GANGS, g), fleetResult()),
 	}
 }
 
@@ -75,7 +79,7 @@ func (d *Deriver) Derive(m Moment) *View {
 		v.wakeBy(p.brake.wake)
 		v.Plans = append(v.Plans, p)
 	}
-	v.Levels, v.Tree = d.hyperNodes.Levels(), in.Tree
+	v.Levels, v.Tree, v.Gangs = d.hyperNodes.Levels(), in.Tree, d.gangs.Roster()
 	return v
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
@@ -26,6 +27,8 @@ type View struct {
 	Levels *pb.Levels
 	// Tree builds the domains on first use.
 	Tree func() *domains.Tree
+	// Gangs is the gangs that Isoline places.
+	Gangs gangs.Roster
 	// Plans holds what each feature's result wants.
 	Plans []Plan
 	// Peers is the other clusters as the results saw them; see [plan.Input].

@@ -1,0 +1,288 @@
+package gangs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/gate"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
+)
+
+// gang is what one state says of one gang. It does not change once it is filed.
+type gang struct {
+	identity
+	key fact.Key
+	// members is the live pods, oldest first.
+	members []*member
+	// owners is the watched controllers of the members, and ownerUIDs covers the others too.
+	owners    []*pb.Fact
+	ownerUIDs []string
+	hold      *pb.Hold
+
+	size     int
+	priority int32
+	// started is true once a pod is out. From then on the gang waits for no missing pod.
+	started bool
+	// reservation names the one whose room the gang may take.
+	reservation                      string
+	deleteStranded, allowUnevaluated bool
+
+	// fault is what a person must mend, and missing what the gang waits for before it
+	// can ask for room. Either may be empty.
+	fault, missing string
+	// layout is set if a member is gated and there is no fault. Each member that is
+	// bound or has a pin is a survivor in it.
+	layout *placement.Gang
+	// doubt is why the pins of the gated members are being withdrawn, if they are.
+	doubt string
+	// refusal is the API server's latest word on a failing write to a member.
+	refusal string
+	// wake is when time alone changes any of this, or the zero time.
+	wake time.Time
+}
+
+// member is a live pod of a gang.
+type member struct {
+	*pb.Fact
+	gated bool
+	// node is where the pod is bound, pinned or has room held; empty if nowhere.
+	node string
+	// rank is the one that it was given with its node, or -1.
+	rank int
+	// pin is its entry in the hold, unless that no longer counts.
+	pin      *pb.Pin
+	stranded bool
+}
+
+func (m *member) bound() bool { return m.GetPod().NodeName != "" }
+
+// held reports whether a member has room, and waits to be released to it.
+func (m *member) held() bool { return m.gated && m.pin != nil }
+
+// unplaced reports whether all that a member waits for is room.
+func (m *member) unplaced() bool {
+	return m.gated && m.pin == nil && len(m.GetPod().SchedulingGates) == 1
+}
+
+func (g *gang) has(test func(*member) bool) bool { return slices.ContainsFunc(g.members, test) }
+
+// first returns the oldest member that passes a test, or nil.
+func (g *gang) first(test func(*member) bool) *member {
+	if i := slices.IndexFunc(g.members, test); i >= 0 {
+		return g.members[i]
+	}
+	return nil
+}
+
+func (g *gang) count(test func(*member) bool) (n int) {
+	for _, m := range g.members {
+		if test(m) {
+			n++
+		}
+	}
+	return n
+}
+
+func isGated(m *member) bool    { return m.gated }
+func isStranded(m *member) bool { return m.stranded }
+
+// queued reports whether the gang asks for room.
+func (g *gang) queued() bool {
+	return g.fault == "" && g.missing == "" && g.doubt == "" && g.has((*member).unplaced)
+}
+
+// waitingSince returns when the oldest gated member was made. There must be one.
+func (g *gang) waitingSince() time.Time { return g.first(isGated).CreateTime.AsTime() }
+
+// read gathers a gang from the names of its listed pods. It has no members unless a
+// live pod is enrolled.
+func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
+	g := &gang{key: key, hold: state.Get(key).GetHold()}
+	var pods []*pb.Fact
+	for name := range names {
+		pods = append(pods, state.Get(podKey(key.Namespace, name)))
+	}
+	if !slices.ContainsFunc(pods, enrolled) {
+		return g
+	}
+	g.identity = identify(pods[0])
+	if g.uid != "" {
+		for pod := range state.Lookup(model.PodsByController, g.uid) {
+			if live(pod) && !names.Has(pod.Key.Name) && identify(pod) == g.identity {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	slices.SortFunc(pods, func(a, b *pb.Fact) int {
+		return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
+	})
+
+	g.seat(state, pods)
+	g.findOwners(state)
+	g.readOptions(state.Settings().GetGangs())
+	g.readSize()
+	if g.fault == "" && g.has(isGated) {
+		var err error
+		if g.layout, err = g.lay(); err != nil {
+			g.fault = err.Error()
+		}
+	}
+	return g
+}
+
+// seat makes members of pods, each with its pin.
+func (g *gang) seat(state *model.State, pods []*pb.Fact) {
+	pins := make(map[string]*pb.Pin, len(g.hold.GetPins()))
+	for _, pin := range g.hold.GetPins() {
+		pins[pin.Uid] = pin
+	}
+	g.priority = pods[0].GetPod().GetSpec().GetPriority()
+	for _, pod := range pods {
+		m := &member{Fact: pod, gated: gate.Closed(pod), rank: -1}
+		pin, pinned := pins[pod.Uid], gate.PinnedNode(pod)
+		switch {
+		case m.gated && pin != nil && pin.Withdrawals == gate.Withdrawals(pod):
+			m.pin, m.node, m.rank = pin, pin.Node, int(pin.Rank)
+		case pinned != "":
+			g.started, m.node = true, pinned
+			if rank, err := strconv.ParseUint(pod.Annotations[gate.RankKey], 10, 31); err == nil {
+				m.rank = int(rank)
+			}
+			if pin.GetNode() == pinned {
+				m.pin = pin
+			}
+		}
+		m.node = cmp.Or(pod.GetPod().NodeName, m.node)
+		g.members, g.priority = append(g.members, m), max(g.priority, pod.GetPod().GetSpec().GetPriority())
+	}
+	// The first pods of a release may end before the last are out.
+	if !g.started && g.has((*member).held) {
+		g.started = slices.ContainsFunc(g.hold.Pins, func(pin *pb.Pin) bool {
+			pod := state.Get(podKey(pin.Namespace, pin.Name))
+			return pod.GetUid() == pin.Uid && gate.PinnedNode(pod) != ""
+		})
+	}
+}
+
+func (g *gang) findOwners(state *model.State) {
+	seen := sets.New[string]()
+	for _, m := range g.members {
+		ref := fact.Controller(m.Fact)
+		if ref == nil || g.kind == kindAlone && g.uid == m.Uid || seen.Has(ref.Uid) {
+			continue
+		}
+		seen.Insert(ref.Uid)
+		g.ownerUIDs = append(g.ownerUIDs, ref.Uid)
+		kind, watched := ownerKinds[[2]string{ref.ApiVersion, ref.Kind}]
+		if owner := state.Get(fact.Key{Kind: kind, Namespace: g.namespace, Name: ref.Name}); owner.GetUid() == ref.Uid && owner.GetWorkload() != nil {
+			g.owners = append(g.owners, owner)
+		} else if watched {
+			g.missing = fmt.Sprintf("waits for its owner, %s %.253s, to be seen", ref.Kind, ref.Name)
+		}
+	}
+}
+
+func (g *gang) fail(format string, args ...any) {
+	g.fault = cmp.Or(g.fault, fmt.Sprintf(format, args...))
+}
+
+// stated returns the value that the members give a key, or else their owners. Gated
+// members alone decide if there are any, since the others may be of an older template.
+func (g *gang) stated(key string) (value string) {
+	anyGated := g.has(isGated)
+	for _, m := range g.members {
+		if own := m.Annotations[key]; own != "" && m.gated == anyGated {
+			if value != "" && own != value {
+				g.fail("annotation %s: pods say both %.64q and %.64q", key, value, own)
+			}
+			value = cmp.Or(value, own)
+		}
+	}
+	for _, owner := range g.owners {
+		value = cmp.Or(value, owner.Annotations[key])
+	}
+	return value
+}
+
+// choice reads an annotation that has one of two values.
+func (g *gang) choice(key, yes, no string, byDefault bool) bool {
+	value := g.stated(key)
+	if value == "" {
+		return byDefault
+	}
+	if value != yes && value != no {
+		g.fail("annotation %s: %.64q is not %s or %s", key, value, yes, no)
+	}
+	return value == yes
+}
+
+func (g *gang) readOptions(settings *pb.GangSettings) {
+	if len(g.name) > maxNameBytes {
+		g.name = fact.Text(g.name[:maxNameBytes])
+		g.fail("its name is longer than the limit of %d bytes", maxNameBytes)
+	}
+	g.reservation = g.stated(reservationKey)
+	g.allowUnevaluated = g.choice(unevaluatedKey, "true", "false", false)
+	g.deleteStranded = g.choice(strandedKey, "delete", "keep", settings.GetDeleteStranded())
+}
+
+// readSize finds how many pods the gang should have, and what it still waits for.
+func (g *gang) readSize() {
+	keys := []string{sizeKey}
+	if g.uid == "" {
+		keys = append(keys, kueueSizeKey, lwsSizeKey)
+	}
+	for _, key := range keys {
+		if text := g.stated(key); text != "" && g.size == 0 {
+			size, err := strconv.Atoi(text)
+			if err != nil || size < 1 {
+				g.fail("annotation %s: %.64q is not a positive whole number", key, text)
+			}
+			g.size = max(size, 1)
+		}
+	}
+	switch alone := g.uid == g.members[0].Uid; {
+	case alone && g.size > 1:
+		g.fail("annotation %s: it needs %s, to name the gang", sizeKey, gangKey)
+	case alone:
+		g.size = 1
+	case g.size > 0 || g.missing != "":
+	case g.uid != "" && len(g.owners) == 1:
+		g.size = int(g.owners[0].GetWorkload().GetReplicas())
+	default:
+		g.fail("its size is not known: set the annotation %s on its pods", sizeKey)
+	}
+	if g.size > placement.MaxPods {
+		g.fail("%d pods are more than the limit of %d", g.size, placement.MaxPods)
+		g.size = 0
+	}
+	ordered := false
+	for _, owner := range g.owners {
+		g.size -= int(owner.GetWorkload().Spent)
+		ordered = ordered || owner.GetWorkload().OrderedReady
+	}
+	g.size = max(g.size, len(g.members))
+
+	if g.missing != "" {
+		return
+	}
+	blocked := g.first(func(m *member) bool { return m.gated && len(m.GetPod().SchedulingGates) > 1 })
+	switch {
+	case !g.started && len(g.members) < g.size:
+		if g.missing = fmt.Sprintf("has %d of its %d pods", len(g.members), g.size); ordered {
+			g.missing += "; a StatefulSet makes the rest only with podManagementPolicy: Parallel"
+		}
+	case blocked != nil && (!g.started || !g.has((*member).unplaced)):
+		others := slices.DeleteFunc(slices.Clone(blocked.GetPod().SchedulingGates), func(name string) bool { return name == gate.Name })
+		g.missing = fmt.Sprintf("pod %s waits at the gate %s", blocked.Key.Name, others[0])
+	}
+}

@@ -1,0 +1,114 @@
+package gangs
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/placement"
+)
+
+// lay arranges the members by role and rank, with their nodes.
+func (g *gang) lay() (*placement.Gang, error) {
+	pods := make([]*pb.Fact, len(g.members))
+	for i, m := range g.members {
+		pods[i] = m.Fact
+	}
+	layout, err := placement.Read(pods, g.owners...)
+	if err != nil {
+		return nil, err
+	}
+	byName := g.byName()
+	for _, role := range layout.Roles {
+		for i := range role.Members {
+			role.Members[i].Node = byName[role.Members[i].Name].node
+		}
+		keepRanks(role.Members, byName)
+	}
+	return layout, nil
+}
+
+func (g *gang) byName() map[string]*member {
+	byName := make(map[string]*member, len(g.members))
+	for _, m := range g.members {
+		byName[m.Key.Name] = m
+	}
+	return byName
+}
+
+// keepRanks mends the ranks of pods that state none, and were so ranked by age. Each
+// keeps the rank that it was placed with, and newcomers fill the gaps.
+func keepRanks(role []placement.Member, byName map[string]*member) {
+	if !slices.ContainsFunc(role, func(m placement.Member) bool { return byName[m.Name].rank >= 0 && byName[m.Name].rank != m.Rank }) {
+		return
+	}
+	taken := sets.New[int]()
+	for i := range role {
+		if role[i].Rank = byName[role[i].Name].rank; taken.Has(role[i].Rank) {
+			role[i].Rank = -1
+		}
+		taken.Insert(role[i].Rank)
+	}
+	free := 0
+	for i := range role {
+		for ; role[i].Rank < 0; free++ {
+			if !taken.Has(free) {
+				role[i].Rank = free
+			}
+		}
+	}
+	slices.SortFunc(role, func(a, b placement.Member) int { return a.Rank - b.Rank })
+}
+
+// excerpt returns a copy of a layout with the members that pick keeps, and may alter.
+func excerpt(layout *placement.Gang, pick func(*placement.Role, *placement.Member) bool) *placement.Gang {
+	out := &placement.Gang{Levels: layout.Levels}
+	for _, role := range layout.Roles {
+		members := make([]placement.Member, 0, len(role.Members))
+		for _, m := range role.Members {
+			if pick(&role, &m) {
+				members = append(members, m)
+			}
+		}
+		if role.Members = members; len(members) > 0 {
+			out.Roles = append(out.Roles, role)
+		}
+	}
+	return out
+}
+
+// question returns the survivors with the members that need room.
+func (g *gang) question() *placement.Gang {
+	byName := g.byName()
+	return excerpt(g.layout, func(_ *placement.Role, m *placement.Member) bool { return m.Node != "" || byName[m.Name].unplaced() })
+}
+
+// part is members of a started gang that get room together, whatever becomes of the rest.
+type part struct {
+	role           string
+	replica, slice int
+}
+
+func partOf(role *placement.Role, m *placement.Member) part {
+	p := part{role: cmp.Or(role.Group, role.Name), replica: m.Replica}
+	if len(role.Slices) > 0 && role.Group == "" {
+		p.slice = m.Rank / role.Slices[0].Size
+	}
+	return p
+}
+
+// parts returns those that have a member with no node, by role and rank.
+func parts(layout *placement.Gang) (all []part) {
+	seen := sets.New[part]()
+	for _, role := range layout.Roles {
+		for _, m := range role.Members {
+			if p := partOf(&role, &m); m.Node == "" && !seen.Has(p) {
+				seen.Insert(p)
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}

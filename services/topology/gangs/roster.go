@@ -1,0 +1,127 @@
+package gangs
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/tidwall/btree"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
+)
+
+// Roster is a cluster's gangs after one Update. It never changes.
+type Roster struct {
+	entries *btree.BTreeG[*entry]
+	// Closed names the nodes that are kept for gangs that have waited long.
+	Closed []string
+}
+
+// Roster returns the gangs as of the last Update.
+func (r *Result) Roster() Roster { return Roster{r.entries.Copy(), r.closed} }
+
+// Stranded counts the pinned pods that the scheduler refuses.
+func (r Roster) Stranded() (pods int) {
+	for e := range r.entries.Scan {
+		pods += e.count(isStranded)
+	}
+	return pods
+}
+
+// Filter picks gangs. Its zero value picks all.
+type Filter struct {
+	// With a name, each gang is described with its pods.
+	Namespace, Name string
+	// After is the key of the last gang to leave out.
+	After fact.Key
+}
+
+func picks(wanted, value string) bool { return wanted == "" || wanted == value }
+
+// List describes gangs with their keys, in the order of those. The state and the tree
+// must be those that the roster came with.
+func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) iter.Seq2[fact.Key, *pb.Gang] {
+	return func(yield func(fact.Key, *pb.Gang) bool) {
+		r.entries.Ascend(&entry{gang: &gang{key: f.After}}, func(e *entry) bool {
+			if e.key == f.After || !picks(f.Namespace, e.namespace) || !picks(f.Name, e.name) {
+				return true
+			}
+			g := e.describe(state, tree)
+			if f.Name != "" {
+				g.Pods = e.describePods()
+			}
+			return yield(e.key, g)
+		})
+	}
+}
+
+func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang {
+	g := &pb.Gang{
+		Cluster: state.Cluster, Namespace: e.namespace, Name: e.name, Kind: e.kind,
+		Priority: e.priority, CreateTime: e.members[0].CreateTime, Size: uint32(e.size),
+		Gated: uint32(e.count(isGated)), Bound: uint32(e.count((*member).bound)), Stranded: uint32(e.count(isStranded)),
+	}
+	g.State, g.Message = e.status()
+	if e.turn != nil && e.turn.fault == "" {
+		g.Position, g.Shortfalls = uint32(e.turn.position), e.turn.shortfalls
+	}
+	ids := roaring.New()
+	for _, m := range e.members {
+		if m.node != "" {
+			g.Nodes = append(g.Nodes, m.node)
+		}
+		if node := state.Node(m.node); node != nil {
+			ids.Add(node.ID)
+		}
+	}
+	slices.Sort(g.Nodes)
+	switch g.Nodes = slices.Compact(g.Nodes); {
+	case len(g.Nodes) == 1:
+		g.Domain = &pb.DomainReference{Name: g.Nodes[0], Level: corev1.LabelHostname, Value: g.Nodes[0]}
+	case !ids.IsEmpty():
+		g.Domain = narrowest(tree(), ids)
+	}
+	return g
+}
+
+// narrowest returns the domain of the lowest tier that holds all the nodes, or nil.
+func narrowest(tree *domains.Tree, nodes *roaring.Bitmap) *pb.DomainReference {
+	var best *domains.Domain
+	for _, d := range tree.Leaves(nodes.Minimum()) {
+		for d != nil && d.Nodes.AndCardinality(nodes) < nodes.GetCardinality() {
+			d = d.Parent
+		}
+		if d != nil && (best == nil || d.Tier < best.Tier) {
+			best = d
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.Reference()
+}
+
+func (e *entry) describePods() (pods []*pb.GangPod) {
+	layout, err := e.lay()
+	if err != nil { // roles and ranks cannot be read, so the pods go by age
+		layout = &placement.Gang{Roles: make([]placement.Role, 1)}
+		for i, m := range e.members {
+			layout.Roles[0].Members = append(layout.Roles[0].Members, placement.Member{Pod: placement.PodOf(m.Fact), Rank: i})
+		}
+	}
+	byName := e.byName()
+	for _, role := range layout.Roles {
+		for _, each := range role.Members {
+			m := byName[each.Name]
+			pods = append(pods, &pb.GangPod{
+				Name: each.Name, Role: role.Name, Rank: new(uint32(each.Rank)), Node: m.node, Gated: m.gated, Bound: m.bound(), Stranded: m.stranded,
+			})
+		}
+	}
+	return pods
+}

@@ -1,3 +1,0 @@
-package view
-
-func gangsResult() []result { return nil }

@@ -1,0 +1,128 @@
+package writer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/gate"
+	"github.com/isoline-project/isoline/internal/kube"
+	"github.com/isoline-project/isoline/internal/nrr"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/watchers/kinds"
+)
+
+const releaseConcurrency = 16
+
+// A grip is a way in which an object waits for Isoline.
+type grip struct {
+	kind          pb.Kind
+	fieldSelector string
+	what          string
+	// loosen returns the write that lets the object go, or false if it does not wait.
+	loosen func(*pb.Fact) (write, bool)
+}
+
+var grips = []grip{
+	{pb.Kind_KIND_POD, "spec.nodeName=", "gate " + gate.Name, func(f *pb.Fact) (write, bool) {
+		body := &struct {
+			head
+			Spec struct {
+				SchedulingGates []corev1.PodSchedulingGate `json:"schedulingGates"`
+			} `json:"spec"`
+		}{}
+		body.Spec.SchedulingGates = otherGates(f.GetPod())
+		return write{body: body}, gate.Closed(f)
+	}},
+	{pb.Kind_KIND_NODE_READINESS_RULE, "", "finalizer " + nrr.Finalizer, func(f *pb.Fact) (write, bool) {
+		others := slices.DeleteFunc(slices.Clone(f.Finalizers), func(name string) bool { return name == nrr.Finalizer })
+		return write{body: &head{Metadata: metadata{Finalizers: &others}}}, len(others) < len(f.Finalizers)
+	}},
+}
+
+// Released is an object that waited for Isoline.
+type Released struct {
+	Key fact.Key
+	// What names the gate or finalizer.
+	What string
+	// Err says why it is still there, unless this was a dry run.
+	Err error
+}
+
+// Release removes Isoline's gates and finalizers from a cluster, with no help from the
+// topology service. It goes on past failures. Its error covers the kinds that it could
+// not list.
+func Release(ctx context.Context, client *kube.Client, dryRun bool) (all []Released, err error) {
+	for _, g := range grips {
+		released, listErr := g.release(ctx, client, dryRun)
+		if all = append(all, released...); listErr != nil {
+			err = errors.Join(err, fmt.Errorf("list %s: %w", kinds.ByID(g.kind).Resource, listErr))
+		}
+	}
+	return all, err
+}
+
+func (g grip) release(ctx context.Context, client *kube.Client, dryRun bool) ([]Released, error) {
+	resource, err := client.Resource(kinds.ByID(g.kind))
+	if err != nil {
+		return nil, err
+	}
+	var waiting []*pb.Fact
+	err = pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return resource.List(ctx, metav1.NamespaceAll, options)
+	}).EachListItem(ctx, metav1.ListOptions{FieldSelector: g.fieldSelector}, func(object runtime.Object) error {
+		f := resource.Normalize(object)
+		if _, waits := g.loosen(f); waits {
+			waiting = append(waiting, f)
+		}
+		return nil
+	})
+	if resource.Custom && apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+
+	released := make([]Released, len(waiting))
+	var writes errgroup.Group
+	writes.SetLimit(releaseConcurrency)
+	for i, f := range waiting {
+		if released[i] = (Released{Key: fact.KeyOf(f), What: g.what}); !dryRun {
+			writes.Go(func() error {
+				released[i].Err = g.letGo(ctx, resource, f)
+				return nil
+			})
+		}
+	}
+	return released, errors.Join(err, writes.Wait())
+}
+
+// letGo loosens one object, reading it again whenever it has changed.
+func (g grip) letGo(ctx context.Context, resource *kube.Resource, f *pb.Fact) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	for range maxConflicts {
+		change, waits := g.loosen(f)
+		if !waits {
+			return nil
+		}
+		if err := update(ctx, func() bool { return true }, resource, f, change); !errors.Is(err, errSuperseded) {
+			return err
+		}
+		object, err := resource.Get(ctx, f.Key.Namespace, f.Key.Name)
+		if apierrors.IsNotFound(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		f = resource.Normalize(object)
+	}
+	return errors.New("it keeps changing")
+}
