@@ -39,7 +39,7 @@ func (b *board) attached(s *slot) *attached {
 	}
 	for r := range b.residentsOn(s) {
 		for _, volume := range r.Spec.GetVolumes() {
-			a.use(b.storage.attachmentOf(&r.Pod, volume), +1)
+			a.use(b.storage.attachmentOf(volume, b.storage.sourceOf(&r.Pod, volume)), +1)
 		}
 	}
 	// A volume stays attached for a while after its last pod has gone.
@@ -95,16 +95,15 @@ func (b *board) attach(d *demand, s *slot) {
 
 // attachmentOf returns the zero value for a volume that no driver counts. A claim
 // without a volume counts under its class's provisioner.
-func (st *storage) attachmentOf(pod *Pod, volume *pb.PodVolume) attachment {
+func (st *storage) attachmentOf(volume *pb.PodVolume, src source) attachment {
 	if disk := volume.GetDisk(); disk != nil {
 		return attachment{disk.Attachment.GetDriver(), disk.Attachment.GetHandle()}
 	}
-	key, _, claim := st.claimOf(pod, volume)
-	if claim == nil {
+	if src.body == nil {
 		return attachment{}
 	}
-	if pv := st.volume(claim.VolumeName).GetPersistentVolume(); pv != nil {
+	if pv := src.volume.GetPersistentVolume(); pv != nil {
 		return attachment{pv.Attachment.GetDriver(), pv.Attachment.GetHandle()}
 	}
-	return attachment{st.class(claim.GetStorageClass()).GetProvisioner(), "claim " + key}
+	return attachment{st.class(src.body.GetStorageClass()).GetProvisioner(), "claim " + src.key}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/isoline-project/isoline/services/topology/placement"
 )
@@ -58,6 +59,7 @@ func BenchmarkPlace(b *testing.B) {
 	}{
 		{"empty", "role w pods=2304 gpu=8 cpu=4 memory=1000", idle, 1},
 		{"full=70%", "role w pods=2304 gpu=2 cpu=4 memory=1000", func(i int) bool { return i*7919%10 < 7 }, 4},
+		{"gatedPods", "role w pods=2304 gpu=8 cpu=4 memory=1000 exists", idle, 1},
 		{"slices=144", "role w pods=2304 gpu=8 cpu=4 slice=16 slice-require=rack", idle, 1},
 		{"roles=2", "role l gpu=8 cpu=8\nrole w pods=2303 gpu=8 cpu=4", idle, 1},
 		{"spread", "role w pods=2304 gpu=8 spread=w/zone anti=w/host", idle, 1},
@@ -68,11 +70,15 @@ func BenchmarkPlace(b *testing.B) {
 			c := w.cluster()
 			b.ReportAllocs()
 			var placed *placement.Placement
+			fastest := time.Hour
 			for b.Loop() {
+				start := time.Now()
 				if placed, _ = placement.Place(c, &w.gang); len(placed.Pins) != 2304 {
 					b.Fatal(placed.Report.Summary)
 				}
+				fastest = min(fastest, time.Since(start))
 			}
+			b.ReportMetric(fastest.Seconds()*1000, "fastest-ms") // holds on a busy machine too
 			counts := map[string]int{}
 			for _, pin := range placed.Pins {
 				if counts[pin.Node]++; counts[pin.Node] > bench.perNode || c.State.Node(pin.Node).Free["gpu"] != 8 {

@@ -31,6 +31,9 @@ type board struct {
 	storage storage
 	ties    tieSet
 
+	// verdict is reused by each call of causes.
+	verdict verdict
+
 	moves []move
 	undo  []func()
 
@@ -54,6 +57,8 @@ type slot struct {
 	held *holdings
 	// spot is its first place in the layout; nil if no pod has room on it.
 	spot *spot
+	// usable is true if the layout is to have a place for it.
+	usable bool
 }
 
 // page holds the slots of a range of node ids, so that a question about a few
@@ -142,6 +147,14 @@ func (b *board) residents(facts iter.Seq[*pb.Fact], guests []*resident) iter.Seq
 			}
 		}
 	}
+}
+
+// read returns a node's slot, or nil if nothing has asked about the node.
+func (b *board) read(id uint32) *slot {
+	if p := b.pages[id/pageSize]; p != nil && p.slots[id%pageSize].Node != nil {
+		return &p.slots[id%pageSize]
+	}
+	return nil
 }
 
 func (b *board) slot(id uint32) *slot {

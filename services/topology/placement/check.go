@@ -23,9 +23,10 @@ func (v *verdict) fail(kind pb.CauseType, subject string) bool {
 	return false
 }
 
-// causes returns everything that keeps a pod off a node now.
+// causes returns everything that keeps a pod off a node now. The next call overwrites it.
 func (b *board) causes(d *demand, s *slot) []cause {
-	v := &verdict{}
+	v := &b.verdict
+	v.causes = v.causes[:0]
 	for _, limits := range [][]limit{d.limits, d.own} {
 		for _, l := range limits {
 			if !l.nodes.Contains(s.ID) {

@@ -105,26 +105,44 @@ func claimName(pod *Pod, volume *pb.PodVolume) string {
 	}
 }
 
-// claimOf returns a volume's claim as namespace/name, its fact if it exists, and
-// its body, which comes from the template if neither it nor the pod exists yet.
-func (st *storage) claimOf(pod *Pod, volume *pb.PodVolume) (string, *pb.Fact, *pb.PersistentVolumeClaim) {
+// source is the claim behind one of a pod's volumes.
+type source struct {
+	// key is namespace/name.
+	key string
+	// fact is nil unless the claim exists. Body comes from a template if neither the
+	// claim nor the pod exists yet, and is nil if there is no claim to be had.
+	fact *pb.Fact
+	body *pb.PersistentVolumeClaim
+	// volume is the PersistentVolume that it names, if that exists.
+	volume *pb.Fact
+}
+
+func (st *storage) sourceOf(pod *Pod, volume *pb.PodVolume) source {
+	if volume.GetDisk() != nil {
+		return source{}
+	}
 	name := claimName(pod, volume)
-	key := pod.Namespace + "/" + name
-	if f := st.state.Get(fact.Key{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Namespace: pod.Namespace, Name: name}); f != nil {
-		return key, f, f.GetPersistentVolumeClaim()
+	src := source{key: pod.Namespace + "/" + name}
+	src.fact = st.state.Get(fact.Key{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Namespace: pod.Namespace, Name: name})
+	if src.body = src.fact.GetPersistentVolumeClaim(); src.fact == nil && pod.UID == "" {
+		src.body = st.withClass(cmp.Or(volume.GetEphemeral(), volume.GetClaimTemplate(), st.planned[src.key]))
 	}
-	template := cmp.Or(volume.GetEphemeral(), volume.GetClaimTemplate(), st.planned[key])
-	if template == nil || pod.UID != "" {
-		return key, nil, nil
+	if name := src.body.GetVolumeName(); name != "" {
+		src.volume = st.volume(name)
 	}
-	if template.StorageClass == nil {
-		if st.templates[template] == nil {
-			st.templates[template] = proto.CloneOf(template)
-			st.templates[template].StorageClass = new(st.defaultClass())
-		}
-		template = st.templates[template]
+	return src
+}
+
+// withClass gives a template that names no class the default one.
+func (st *storage) withClass(template *pb.PersistentVolumeClaim) *pb.PersistentVolumeClaim {
+	if template == nil || template.StorageClass != nil {
+		return template
 	}
-	return key, nil, template
+	if st.templates[template] == nil {
+		st.templates[template] = proto.CloneOf(template)
+		st.templates[template].StorageClass = new(st.defaultClass())
+	}
+	return st.templates[template]
 }
 
 // defaultClass returns the newest of the classes that are marked as the default.
@@ -151,13 +169,14 @@ func (st *storage) class(name string) *pb.StorageClass {
 func (st *storage) resolve(pod *Pod) (v volumes, privateKey, otherKey string) {
 	var seen []string
 	for _, volume := range pod.Spec.GetVolumes() {
-		at := st.attachmentOf(pod, volume)
+		src := st.sourceOf(pod, volume)
+		at := st.attachmentOf(volume, src)
 		if disk := volume.GetDisk(); disk != nil {
 			v.disks = append(v.disks, disk)
 			otherKey = joinKey(otherKey, contentKey(disk))
 		} else if name := claimName(pod, volume); slices.Contains(seen, name) {
 			continue
-		} else if c := st.resolveClaim(pod, volume, &v); c != nil && c.private {
+		} else if c := st.resolveClaim(pod, volume, src, &v); c != nil && c.private {
 			seen, at.handle = append(seen, name), ""
 			privateKey = joinKey(privateKey, strconv.Itoa(c.offer.id))
 		} else {
@@ -173,13 +192,13 @@ func (st *storage) resolve(pod *Pod) (v volumes, privateKey, otherKey string) {
 }
 
 // resolveClaim adds one claim to v. It returns nil if the claim allows no node.
-func (st *storage) resolveClaim(pod *Pod, volume *pb.PodVolume, v *volumes) *claim {
-	key, f, body := st.claimOf(pod, volume)
+func (st *storage) resolveClaim(pod *Pod, volume *pb.PodVolume, src source, v *volumes) *claim {
+	key, f, body, pv := src.key, src.fact, src.body, src.volume
 	restrict := func(kind pb.CauseType, subject string, nodes *roaring.Bitmap) {
 		v.own = append(v.own, limit{cause{kind, subject}, nodes})
 	}
 	foreign := f != nil && volume.GetEphemeral() != nil && (pod.UID == "" || fact.Controller(f).GetUid() != pod.UID)
-	if body == nil || body.Lost || f.GetDeleteTime() != nil || foreign || body.Bound && st.volume(body.VolumeName) == nil {
+	if body == nil || body.Lost || f.GetDeleteTime() != nil || foreign || body.Bound && pv == nil {
 		restrict(pb.CauseType_CAUSE_TYPE_CLAIM_UNUSABLE, key, roaring.New())
 		return nil
 	}
@@ -207,7 +226,6 @@ func (st *storage) resolveClaim(pod *Pod, volume *pb.PodVolume, v *volumes) *cla
 		}
 		return c
 	}
-	pv := st.volume(body.VolumeName)
 	if affinity := pv.GetPersistentVolume().GetNodeAffinity(); affinity != nil {
 		restrict(pb.CauseType_CAUSE_TYPE_VOLUME_AFFINITY, body.VolumeName, st.reach(affinity, honorFields))
 	}
@@ -241,6 +259,11 @@ func (st *storage) reach(affinity *pb.NodeSelector, fields bool) *roaring.Bitmap
 	if affinity == nil {
 		return st.state.AllNodes()
 	}
+	if terms := affinity.Terms; len(terms) == 1 && len(terms[0].MatchExpressions) == 1 && len(terms[0].MatchFields) == 0 {
+		if e := terms[0].MatchExpressions[0]; namesOneValue(e) {
+			return st.state.WithLabel(e.Key, e.Values[0])
+		}
+	}
 	key := strconv.FormatBool(fields) + contentKey(affinity)
 	if st.reaches[key] == nil {
 		st.reaches[key] = selectNodes(st.state, affinity, fields)
@@ -259,6 +282,9 @@ var zoneLabels = [...][2]string{
 // zoneNodes returns the nodes that a volume's zone and region labels allow, or
 // nil if it has none. A node with no such label at all is allowed.
 func zoneNodes(state *model.State, labels map[string]string) *roaring.Bitmap {
+	if len(labels) == 0 {
+		return nil
+	}
 	var allowed *roaring.Bitmap
 	for _, keys := range zoneLabels {
 		values := strings.Split(labels[keys[0]], "__")

@@ -68,8 +68,10 @@ func (d *demand) holds() bool {
 // compiler turns pods into demands, sharing all that can be shared.
 type compiler struct {
 	*board
-	avoid     []string
-	bySpec    map[*pb.PodSpec]*base
+	avoid []string
+	// last is the base of lastSpec, the spec that was last asked about.
+	last      *base
+	lastSpec  *pb.PodSpec
 	byContent map[string]*base
 	byShape   map[shapeKey]*shape
 	byDemand  map[demandKey]*demand
@@ -86,14 +88,14 @@ type demandKey struct {
 }
 
 func (b *board) compile(pods []*Pod, avoid []string) error {
-	c := compiler{b, avoid, map[*pb.PodSpec]*base{}, map[string]*base{}, map[shapeKey]*shape{}, map[demandKey]*demand{}}
+	c := compiler{board: b, avoid: avoid, byContent: map[string]*base{}, byShape: map[shapeKey]*shape{}, byDemand: map[demandKey]*demand{}}
 	carried, err := b.ties.gather(b, pods, c.base)
 	if err != nil {
 		return err
 	}
 	b.demands = make([]*demand, len(pods))
 	for i, pod := range pods {
-		if i > 0 && len(b.ties.all) == 0 && pod.Spec == pods[i-1].Spec && pod.OnlyNode == pods[i-1].OnlyNode && len(pod.Spec.GetVolumes()) == 0 {
+		if i > 0 && c.alike(pod, pods[i-1], b.demands[i-1]) {
 			b.demands[i] = b.demands[i-1]
 		} else {
 			b.demands[i] = c.demand(pod, carried[i])
@@ -105,6 +107,12 @@ func (b *board) compile(pods []*Pod, avoid []string) error {
 		b.demands[i].left++
 	}
 	return nil
+}
+
+// alike reports whether a pod plainly has the demand of the one before it.
+func (c *compiler) alike(pod, previous *Pod, d *demand) bool {
+	return len(c.ties.all) == 0 && pod.OnlyNode == previous.OnlyNode &&
+		len(pod.Spec.GetVolumes())+len(previous.Spec.GetVolumes()) == 0 && c.base(pod.Spec) == d.base
 }
 
 func (c *compiler) demand(pod *Pod, carried []tie) *demand {
@@ -146,23 +154,36 @@ func intersect(nodes *roaring.Bitmap, limits []limit) *roaring.Bitmap {
 }
 
 func (c *compiler) base(spec *pb.PodSpec) *base {
-	if b := c.bySpec[spec]; b != nil {
-		return b
+	if c.last != nil && spec == c.lastSpec {
+		return c.last
 	}
 	for _, name := range spec.GetResourceClaims() {
 		note(&c.notEvaluated, fmt.Sprintf("the resource claim %q: devices are not allocated", name))
+	}
+	if c.lastSpec = spec; c.last != nil && sameBase(spec, c.last.spec) {
+		return c.last
 	}
 	content := contentKey(&pb.PodSpec{
 		Requests: spec.GetRequests(), NodeSelector: spec.GetNodeSelector(), NodeAffinity: spec.GetNodeAffinity(),
 		Tolerations: spec.GetTolerations(), HostPorts: spec.GetHostPorts(), RequiredFeatures: spec.GetRequiredFeatures(),
 	})
-	b := c.byContent[content]
-	if b == nil {
-		b = c.newBase(spec)
-		c.byContent[content] = b
+	if c.last = c.byContent[content]; c.last == nil {
+		c.last = c.newBase(spec)
+		c.byContent[content] = c.last
 	}
-	c.bySpec[spec] = b
-	return b
+	return c.last
+}
+
+// sameBase compares the fields of a base's key. Pods that exist each have their own
+// spec, and this is several times quicker than encoding it.
+func sameBase(a, b *pb.PodSpec) bool {
+	return maps.Equal(a.GetRequests(), b.GetRequests()) && maps.Equal(a.GetNodeSelector(), b.GetNodeSelector()) &&
+		(a.GetNodeAffinity() == b.GetNodeAffinity() || proto.Equal(a.GetNodeAffinity(), b.GetNodeAffinity())) &&
+		slices.EqualFunc(a.GetTolerations(), b.GetTolerations(), func(x, y *pb.Toleration) bool {
+			return x.Key == y.Key && x.Operator == y.Operator && x.Value == y.Value && x.Effect == y.Effect
+		}) &&
+		slices.EqualFunc(a.GetHostPorts(), b.GetHostPorts(), func(x, y *pb.HostPort) bool { return proto.Equal(x, y) }) &&
+		slices.Equal(a.GetRequiredFeatures(), b.GetRequiredFeatures())
 }
 
 func (c *compiler) newBase(spec *pb.PodSpec) *base {

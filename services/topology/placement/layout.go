@@ -3,6 +3,7 @@ package placement
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -150,8 +151,8 @@ func newLayout(b *board, tree *domains.Tree) *layout {
 	addNodes := func(parent *spot, nodes *roaring.Bitmap, hierarchy int) {
 		members = members[:0]
 		nodes.Iterate(func(id uint32) bool {
-			if usable.Contains(id) {
-				members = append(members, b.slot(id))
+			if s := b.read(id); s != nil && s.usable {
+				members = append(members, s)
 			}
 			return true
 		})
@@ -194,29 +195,46 @@ func newLayout(b *board, tree *domains.Tree) *layout {
 // usableNodes returns the nodes that have the resources for a pod that may go
 // there. It narrows a shape whose every pod has limits of its own to their union.
 func (l *layout) usableNodes() *roaring.Bitmap {
-	unions, unlimited := map[*shape][]*roaring.Bitmap{}, map[*shape]bool{}
+	unions, unlimited := map[*shape]map[*roaring.Bitmap]bool{}, map[*shape]bool{}
 	for i, d := range l.demands {
 		switch {
 		case i > 0 && d == l.demands[i-1]:
 		case d.within == nil:
 			unlimited[d.shape] = true
+		case unions[d.shape] == nil:
+			unions[d.shape] = map[*roaring.Bitmap]bool{d.within: true}
 		default:
-			unions[d.shape] = append(unions[d.shape], d.within)
+			unions[d.shape][d.within] = true
 		}
 	}
 	usable := roaring.New()
 	for _, sh := range l.shapes {
 		if !unlimited[sh] {
-			sh.allowed = roaring.And(sh.allowed, roaring.FastOr(unions[sh]...))
+			sh.allowed = roaring.And(sh.allowed, union(maps.Keys(unions[sh])))
 		}
 		ids := slices.DeleteFunc(sh.allowed.ToArray(), func(id uint32) bool {
 			s := l.slot(id)
-			return sh.copies(s) == 0 || !checkNode(sh.base, s.Node, nil)
+			fits := sh.copies(s) > 0 && checkNode(sh.base, s.Node, nil)
+			s.usable = s.usable || fits
+			return !fits
 		})
 		sh.allowed = roaring.BitmapOf(ids...)
 		usable.Or(sh.allowed)
 	}
 	return usable
+}
+
+// union is quick for many sets of one node, for each of which roaring would copy all that it has so far.
+func union(sets iter.Seq[*roaring.Bitmap]) *roaring.Bitmap {
+	all := roaring.New()
+	for set := range sets {
+		if set.GetCardinality() == 1 {
+			all.Add(set.Minimum())
+		} else {
+			all.Or(set)
+		}
+	}
+	return all
 }
 
 func (l *layout) measure() {

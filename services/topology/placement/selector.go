@@ -44,7 +44,7 @@ func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roa
 	}
 	nodes := state.AllNodes()
 	for _, e := range term.MatchExpressions {
-		if e.Operator == "In" && len(e.Values) == 1 { // the form of nearly every local volume
+		if namesOneValue(e) {
 			nodes = roaring.And(nodes, state.WithLabel(e.Key, e.Values[0]))
 			continue
 		}
@@ -69,6 +69,9 @@ func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roa
 	}
 	return nodes
 }
+
+// namesOneValue reports whether a requirement has the form of nearly every local volume's.
+func namesOneValue(e *pb.Requirement) bool { return e.Operator == "In" && len(e.Values) == 1 }
 
 // named returns those of the nodes that exist.
 func named(state *model.State, names ...string) *roaring.Bitmap {

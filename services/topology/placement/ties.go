@@ -107,7 +107,7 @@ func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) 
 		if i > 0 && pod.Spec == pods[i-1].Spec && pod.Namespace == pods[i-1].Namespace && !readsOwnLabels(pod.Spec) {
 			carried[i] = carried[i-1]
 		} else {
-			carried[i] = ts.carriedBy(pod, baseOf(pod.Spec))
+			carried[i] = ts.carriedBy(pod, baseOf)
 		}
 		if i > 0 && len(ts.all) > maxTies {
 			return nil, fmt.Errorf("the pods have more than the limit of %d different rules of affinity and spread", maxTies)
@@ -127,7 +127,7 @@ func readsOwnLabels(spec *pb.PodSpec) bool {
 		slices.ContainsFunc(spec.GetSpread(), func(c *pb.SpreadConstraint) bool { return len(c.MatchLabelKeys) > 0 })
 }
 
-func (ts *tieSet) carriedBy(pod *Pod, of *base) (ties []tie) {
+func (ts *tieSet) carriedBy(pod *Pod, baseOf func(*pb.PodSpec) *base) (ties []tie) {
 	for _, spec := range pod.Spec.GetPodAntiAffinity() {
 		t := ts.term(spec, pod)
 		ties = append(ties, ts.watch(ts.repulsion(t), t))
@@ -142,6 +142,7 @@ func (ts *tieSet) carriedBy(pod *Pod, of *base) (ties []tie) {
 	}
 	if constraints := pod.Spec.GetSpread(); len(constraints) > 0 {
 		// Which nodes count depends on the pod's base and on all its constraints.
+		of := baseOf(pod.Spec)
 		scope := fmt.Sprintf("spread %p %s", of, contentKey(&pb.PodSpec{Spread: constraints}))
 		for i, c := range constraints {
 			t := spreadTerm(c, pod)
@@ -283,7 +284,16 @@ func (ts *tieSet) of(pod *Pod, carried []tie) (ties []tied, key string) {
 // count shows each carried tie the residents that it picks.
 func (ts *tieSet) count(b *board) {
 	for namespace, ties := range ts.watched {
-		for r := range b.residents(b.state.InNamespace(pb.Kind_KIND_POD, namespace), b.guests) {
+		picked := func(yield func(*pb.Fact) bool) { // spares the others the search for their node
+			pod := Pod{Namespace: namespace}
+			for f := range b.state.InNamespace(pb.Kind_KIND_POD, namespace) {
+				pod.Labels = f.Labels
+				if slices.ContainsFunc(ties, func(t tie) bool { return t.picks(&pod) }) && !yield(f) {
+					return
+				}
+			}
+		}
+		for r := range b.residents(picked, b.guests) {
 			for _, t := range ties {
 				if r.Namespace == namespace && t.picks(&r.Pod) {
 					t.observe(r)

@@ -289,6 +289,8 @@ func (w *world) addRole(l line) {
 		m := placement.Member{Rank: rank, Pod: placement.Pod{Namespace: "default", Name: fmt.Sprintf("%s-%d", l.name, rank), Labels: labels, Spec: spec}}
 		if l.options["claims"] != "" {
 			m.Spec = l.spec(strconv.Itoa(rank))
+		} else if l.options["exists"] != "" {
+			m.Spec = l.spec(l.name)
 		}
 		if rank < len(at) && at[rank] != "-" {
 			m.Node = at[rank]
