@@ -44,6 +44,7 @@ func (p *Placement) Better(q *Placement) bool {
 // that hold the gang. The levels that roles and slices prefer are first tried as
 // if required. It returns an error only for a gang that is malformed or too large.
 func Place(c Cluster, g *Gang) (*Placement, error) {
+	g = g.withTiers(c.Tree)
 	q, err := newQuestion(c, g)
 	if err != nil {
 		return nil, err
@@ -195,7 +196,7 @@ func (q *question) known(l Level) bool {
 func (q *question) knownLevels() string {
 	var levels []string
 	for d := range q.tree.All() {
-		if l := (Level{d.Level, d.Tier}).String(); !slices.Contains(levels, l) {
+		if l := cmp.Or(d.Level, fmt.Sprint(tierPrefix, d.Tier)); !slices.Contains(levels, l) {
 			levels = append(levels, l)
 		}
 	}

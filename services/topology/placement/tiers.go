@@ -1,0 +1,46 @@
+package placement
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/isoline-project/isoline/services/topology/domains"
+)
+
+// tierPrefix begins the name that every tier has besides that of its level. The
+// domains of UFM and of a Slurm tree have no other.
+const tierPrefix = "tier-"
+
+// withTiers returns a copy of the gang in which each level named tier-N is tier N,
+// unless the tree has a level of that very name.
+func (g *Gang) withTiers(tree *domains.Tree) *Gang {
+	resolve := func(l Level) Level {
+		number, numbered := strings.CutPrefix(l.Name, tierPrefix)
+		if !numbered {
+			return l
+		}
+		for d := range tree.All() {
+			if l.covers(d) {
+				return l
+			}
+		}
+		if tier, ok := whole(number); ok && tier > 0 {
+			return Level{Tier: tier}
+		}
+		return l
+	}
+	both := func(l *Levels) { l.Required, l.Preferred = resolve(l.Required), resolve(l.Preferred) }
+
+	out := *g
+	both(&out.Levels)
+	out.Roles = slices.Clone(g.Roles)
+	for i := range out.Roles {
+		role := &out.Roles[i]
+		both(&role.Levels)
+		role.Slices = slices.Clone(role.Slices)
+		for j := range role.Slices {
+			both(&role.Slices[j].Levels)
+		}
+	}
+	return &out
+}
