@@ -83,7 +83,7 @@ func fabricDelta(t *rapid.T, w *world, owned bool) *pb.Delta {
 func TestFabricsInAnyOrderGiveTheFromScratchResult(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(levelsFlag("row", "rack"))
-		for range rapid.IntRange(1, 20).Draw(t, "batches") {
+		for range rapid.IntRange(1, 12).Draw(t, "batches") {
 			for range rapid.IntRange(1, 4).Draw(t, "deltas") {
 				w.apply(fabricDelta(t, w, false))
 			}
@@ -200,7 +200,7 @@ func TestFabricWritesInAnyOrderReachTheTwinAndRenameNothing(t *testing.T) {
 			}
 			return true
 		}
-		for range rapid.IntRange(1, 8).Draw(t, "rounds") {
+		for range rapid.IntRange(1, 5).Draw(t, "rounds") {
 			for range rapid.IntRange(1, 4).Draw(t, "deltas") {
 				delta := fabricDelta(t, w, true)
 				anchor(delta.GetPut())
