@@ -8,7 +8,6 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/fleet/room"
 	"github.com/isoline-project/isoline/services/topology/fleet/schedule"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
@@ -23,7 +22,10 @@ var managedLabels = []string{
 
 // derive returns all that one binding still needs.
 func (p *pass) derive(key fact.Key) (out plan.Output) {
-	a := p.allotment(key)
+	a := p.ledger[key]
+	if a == nil {
+		a = readAllotment(p.state, key, p.digest)
+	}
 	recordNeeded := false
 	switch b := a.binding.GetBinding(); {
 	case a.binding.GetMalformed() != "":
@@ -37,7 +39,7 @@ func (p *pass) derive(key fact.Key) (out plan.Output) {
 	default:
 		recordNeeded = p.schedule(a, &out)
 	}
-	if a.record != nil && !recordNeeded && len(p.outstanding(a)) == 0 {
+	if a.record != nil && !recordNeeded && !p.keepsRoom(a) {
 		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(allotmentKey(key))})
 	}
 	return out
@@ -54,18 +56,18 @@ func (p *pass) schedules(binding *pb.Fact) bool {
 }
 
 // schedule adds a binding's steps, and reports whether they rest on a record.
-func (p *pass) schedule(a allotment, out *plan.Output) bool {
+func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 	b, choice := a.binding.GetBinding(), a.record.GetAllotment()
-	if a.due {
+	if a.due(p.now) {
 		out.Steps = p.steps(a, schedule.Verdict{Reason: schedule.Success, Clusters: choice.Clusters, Term: choice.Term}, "")
 		return true
 	}
 
-	shape, seen := room.ShapeOf(b.Replica), map[string]int64{}
+	seen := map[string]int64{}
 	request := schedule.Request{
 		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings,
 		Room: func(cluster string) int64 {
-			seen[cluster] = p.room(shape, cluster)
+			seen[cluster] = p.room(a.shape, cluster)
 			return seen[cluster]
 		},
 	}
@@ -78,7 +80,7 @@ func (p *pass) schedule(a allotment, out *plan.Output) bool {
 	if verdict.Reason != schedule.Success {
 		key := fact.KeyOf(a.binding)
 		if len(seen) > 0 {
-			p.waiting.add(key, shape, seen)
+			p.waiting.add(key, a.shape, seen)
 		}
 		out.Report(string(verdict.Reason), a.binding.Key, "%s: %s", key, clip(verdict.Message))
 		out.Steps = p.steps(a, verdict, "")
@@ -87,7 +89,7 @@ func (p *pass) schedule(a allotment, out *plan.Output) bool {
 	waitsFor := ""
 	if changesSpec(b, verdict) || request.Fresh || !verdict.Kept && verdict.Term != request.Term {
 		waitsFor = "its allotment to be recorded"
-		out.Decisions = append(out.Decisions, p.propose(a, shape, verdict))
+		out.Decisions = append(out.Decisions, p.propose(a, verdict))
 	}
 	out.Steps = p.steps(a, verdict, waitsFor)
 	return len(out.Steps)+len(out.Decisions) > 0

@@ -40,11 +40,14 @@ var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER
 // again only if it changes, or a Cluster does in more than its summary.
 type Result struct {
 	// clusters is the member clusters by name, and digest covers all of them but their room.
-	clusters []*pb.Fact
-	digest   uint64
+	clusters  []*pb.Fact
+	digest    uint64
+	summaries map[string]map[string]int64
 	// peers is the watched members as last seen.
 	peers map[string]plan.Peer
 
+	// ledger is the bindings that have a recorded allotment.
+	ledger map[fact.Key]*allotment
 	// proposed is the bindings whose allotment is asked for but not recorded.
 	proposed sets.Set[fact.Key]
 	waiting  waitingList
@@ -58,7 +61,7 @@ type Result struct {
 
 // New returns the result for a cluster with no facts.
 func New() *Result {
-	return &Result{proposed: sets.New[fact.Key](), waiting: newWaitingList()}
+	return &Result{ledger: map[fact.Key]*allotment{}, proposed: sets.New[fact.Key](), waiting: newWaitingList()}
 }
 
 // Needs implements [plan.Result]. A stale member holds up nothing: it has no room.
@@ -69,14 +72,21 @@ func (*Result) Needs() []pb.Kind {
 // Update implements [plan.Result].
 func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	dirty, contested := r.absorb(in)
-	p := newPass(r, in)
-	if !r.expiry.IsZero() && !in.Now.Before(r.expiry) {
-		r.roomChanged, contested = true, true
+	for key := range dirty {
+		if delete(r.ledger, key); in.State.Get(allotmentKey(key)) != nil {
+			r.ledger[key] = readAllotment(in.State, key, r.digest)
+		}
 	}
+
+	p := newPass(r, in)
+	expired := !r.expiry.IsZero() && !in.Now.Before(r.expiry)
+	review := expired || r.roomChanged && !in.Now.Before(r.lastReview.Add(reviewInterval))
 	// A binding that may want room must not get it ahead of those that wait.
-	review := r.roomChanged && (contested || !in.Now.Before(r.lastReview.Add(reviewInterval)))
+	if review || contested && r.roomChanged {
+		r.waiting.wake(p.room, dirty)
+	}
 	if review {
-		r.review(p, dirty)
+		r.reviewLedger(p, dirty)
 	}
 	// Proposals stand on one another, so they are made again together.
 	if review || len(dirty) > 0 {
@@ -88,8 +98,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 		out.File(key.String(), p.derive(key))
 	}
 
-	busy := len(r.proposed)+len(r.waiting.shapes)+in.State.Count(pb.Kind_KIND_ALLOTMENT) > 0
-	if r.roomChanged && busy {
+	if r.roomChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.ledger) > 0 {
 		return earliest(r.expiry, r.lastReview.Add(reviewInterval))
 	}
 	return r.expiry
@@ -109,7 +118,7 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 		case pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING:
 			dirty.Insert(key)
 			contested = contested || change.New.GetGeneration() != change.Old.GetGeneration()
-			r.roomChanged = r.roomChanged || r.proposed.Has(key) || in.State.Get(allotmentKey(key)) != nil
+			r.roomChanged = r.roomChanged || r.proposed.Has(key) || r.ledger[key] != nil
 		case pb.Kind_KIND_ALLOTMENT:
 			dirty.Insert(bindingKey(key))
 			r.roomChanged = true
@@ -122,6 +131,10 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 
 	if fleetChanged {
 		r.clusters, r.roomChanged = slices.Collect(in.State.All(pb.Kind_KIND_MEMBER_CLUSTER)), true
+		r.summaries = make(map[string]map[string]int64, len(r.clusters))
+		for _, c := range r.clusters {
+			r.summaries[c.Key.Name] = c.GetMemberCluster().GetFree()
+		}
 		if digest := fleetDigest(in.State); digest != r.digest {
 			r.digest, contested = digest, true
 			for _, kind := range bindingKinds {
@@ -134,7 +147,7 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 
 	peers := map[string]plan.Peer{}
 	for _, peer := range in.Peers {
-		if in.State.Get(memberKey(peer.State.Cluster)) != nil {
+		if _, member := r.summaries[peer.State.Cluster]; member {
 			peers[peer.State.Cluster] = peer
 		}
 	}
@@ -144,20 +157,17 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 	return dirty, contested
 }
 
-// review adds the bindings whose allotments have run out, and those that wait
-// for room of which there is now more.
-func (r *Result) review(p *pass, dirty sets.Set[fact.Key]) {
+// reviewLedger adds the bindings whose allotments keep no more room.
+func (r *Result) reviewLedger(p *pass, dirty sets.Set[fact.Key]) {
 	r.roomChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
-	for record := range p.state.All(pb.Kind_KIND_ALLOTMENT) {
-		key := bindingKey(fact.KeyOf(record))
-		if a := p.allotment(key); a.expired || len(p.outstanding(a)) == 0 {
+	for key, a := range r.ledger {
+		if !p.keepsRoom(a) {
 			dirty.Insert(key)
 		}
-		if expiry := p.expiry(record); expiry.After(p.now) {
-			r.expiry = earliest(r.expiry, expiry)
+		if a.expiry.After(p.now) {
+			r.expiry = earliest(r.expiry, a.expiry)
 		}
 	}
-	r.waiting.wake(p.room, dirty)
 }
 
 // fleetDigest covers all that bears on every binding.
@@ -205,5 +215,3 @@ func earliest(a, b time.Time) time.Time {
 	}
 	return a
 }
-
-func memberKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_MEMBER_CLUSTER, Name: name} }

@@ -26,7 +26,7 @@ const (
 
 // steps returns the writes that give a binding a verdict: at most one to its
 // spec, and then at most one to its status.
-func (p *pass) steps(a allotment, verdict schedule.Verdict, waitsFor string) (steps []plan.Step) {
+func (p *pass) steps(a *allotment, verdict schedule.Verdict, waitsFor string) (steps []plan.Step) {
 	b := a.binding.GetBinding()
 	specFirst := changesSpec(b, verdict)
 	if specFirst {
@@ -67,7 +67,7 @@ func intent(binding *pb.Fact, part, summary string, write *pb.BindingWrite) *pb.
 
 // status returns the status that reports a verdict. News is false if it does no
 // more than catch up with a generation that called for no decision.
-func (p *pass) status(a allotment, verdict schedule.Verdict) (status *pb.BindingStatus, news bool) {
+func (p *pass) status(a *allotment, verdict schedule.Verdict) (status *pb.BindingStatus, news bool) {
 	b, now := a.binding.GetBinding(), &timestamppb.Timestamp{Seconds: p.now.Unix()}
 	status = proto.CloneOf(b.Status)
 	i := slices.IndexFunc(status.Conditions, func(c *pb.BindingCondition) bool { return c.Type == scheduledCondition })

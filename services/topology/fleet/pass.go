@@ -1,0 +1,158 @@
+package fleet
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/fleet/room"
+	"github.com/isoline-project/isoline/services/topology/fleet/schedule"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/plan"
+)
+
+// pass is one update's picture of the room in the fleet. It works out only what
+// it is asked for, and is not kept.
+type pass struct {
+	*Result
+	state    *model.State
+	settings *pb.FleetSettings
+	now      time.Time
+
+	pools map[string]*room.Pool
+	// allotted is what the records keep in each cluster, by shape; nil until it is needed.
+	allotted map[string]map[room.Shape]int64
+	// claims is what this pass has proposed in each cluster, and not yet taken from its pool.
+	claims map[string][]claim
+	census map[namespace]room.Census
+}
+
+type claim struct {
+	shape    room.Shape
+	replicas int64
+}
+
+type namespace struct{ cluster, name string }
+
+func newPass(r *Result, in *plan.Input) *pass {
+	return &pass{
+		Result: r, state: in.State, settings: in.State.Settings().GetFleet(), now: in.Now,
+		pools: map[string]*room.Pool{}, claims: map[string][]claim{}, census: map[namespace]room.Census{},
+	}
+}
+
+// awaited yields, by cluster, how many of an allotment's pods are still to appear.
+func (p *pass) awaited(a *allotment) iter.Seq2[string, int32] {
+	return func(yield func(string, int32) bool) {
+		if !p.now.Before(a.expiry) {
+			return
+		}
+		for _, r := range a.record.GetAllotment().Rooms {
+			n := min(r.Replicas, a.expected(r.Cluster, p.now)-p.appeared(a.binding.GetBinding(), r))
+			if n > 0 && !yield(r.Cluster, n) {
+				return
+			}
+		}
+	}
+}
+
+func (p *pass) keepsRoom(a *allotment) bool {
+	for range p.awaited(a) {
+		return true
+	}
+	return false
+}
+
+// appeared counts the binding's pods that the cluster's room already accounts for.
+func (p *pass) appeared(b *pb.Binding, r *pb.AllottedRoom) int32 {
+	peer, watched := p.peers[r.Cluster]
+	if !watched {
+		if p.summaries[r.Cluster]["pods"] == r.SummaryPods {
+			return 0
+		}
+		return b.ReadyReplicas[r.Cluster]
+	}
+	where := namespace{r.Cluster, b.Resource.GetNamespace()}
+	if p.census[where] == nil {
+		p.census[where] = room.TakeCensus(peer.State, where.name)
+	}
+	return p.census[where].Bound(b.Resource.GetKind(), b.Resource.GetName())
+}
+
+// room returns how many more replicas fit in a cluster beside all that is allotted or proposed.
+func (p *pass) room(shape room.Shape, cluster string) int64 {
+	peer, watched := p.peers[cluster]
+	if watched && (!peer.Watched || slices.ContainsFunc(room.Needs, func(k pb.Kind) bool { return !peer.State.Complete(k) })) {
+		return schedule.Stale
+	}
+	pool := p.pools[cluster]
+	if pool == nil {
+		if watched {
+			pool = room.OnNodes(peer.State, p.now)
+		} else {
+			pool = room.InSummary(p.summaries[cluster])
+		}
+		p.pools[cluster] = pool
+		allotted := p.allottedIn(cluster)
+		for _, s := range slices.SortedFunc(maps.Keys(allotted), func(a, b room.Shape) int { return cmp.Compare(a.ID, b.ID) }) {
+			pool.Take(s, allotted[s])
+		}
+	}
+	for _, c := range p.claims[cluster] {
+		pool.Take(c.shape, c.replicas)
+	}
+	delete(p.claims, cluster)
+	return pool.Count(shape)
+}
+
+func (p *pass) allottedIn(cluster string) map[room.Shape]int64 {
+	if p.allotted == nil {
+		p.allotted = map[string]map[room.Shape]int64{}
+		shapes := map[room.ShapeID]room.Shape{}
+		for _, a := range p.ledger {
+			if _, ok := shapes[a.shape.ID]; !ok {
+				shapes[a.shape.ID] = a.shape
+			}
+			for cluster, n := range p.awaited(a) {
+				if p.allotted[cluster] == nil {
+					p.allotted[cluster] = map[room.Shape]int64{}
+				}
+				p.allotted[cluster][shapes[a.shape.ID]] += int64(n)
+			}
+		}
+	}
+	return p.allotted[cluster]
+}
+
+// propose asks to record a verdict, and counts its room as spent from now on. Room
+// that the verdict gives up is free only once the binding says so.
+func (p *pass) propose(a *allotment, verdict schedule.Verdict) plan.Decision {
+	b := a.binding.GetBinding()
+	awaited := maps.Collect(p.awaited(a))
+	for _, share := range verdict.Clusters {
+		if growth := share.Replicas - replicasIn(b.Clusters, share.Cluster); growth > 0 {
+			p.claims[share.Cluster] = append(p.claims[share.Cluster], claim{a.shape, int64(growth)})
+			awaited[share.Cluster] += growth
+		}
+	}
+	choice := &pb.Allotment{Clusters: verdict.Clusters, Term: verdict.Term, RescheduleTime: b.RescheduleTime, FleetDigest: p.digest}
+	for _, cluster := range slices.Sorted(maps.Keys(awaited)) {
+		choice.Rooms = append(choice.Rooms, &pb.AllottedRoom{Cluster: cluster, Replicas: awaited[cluster], SummaryPods: p.summaries[cluster]["pods"]})
+	}
+
+	key := fact.KeyOf(a.binding)
+	p.proposed.Insert(key)
+	return plan.Decision{Delta: fact.Put(&pb.Fact{
+		Key:        allotmentKey(key).Proto(),
+		Uid:        a.binding.Uid,
+		Generation: a.binding.Generation,
+		CreateTime: timestamppb.New(p.now),
+		Body:       &pb.Fact_Allotment{Allotment: choice},
+	})}
+}
