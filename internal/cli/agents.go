@@ -105,7 +105,7 @@ func (w *watcherFlags) bind(cmd *cobra.Command) {
 }
 
 func (w *watcherFlags) build(s session.Config, api *rest.Config, tel telemetry.Telemetry) (runner, error) {
-	settings, err := w.settings.settings()
+	settings, err := w.settings.settings(s.Cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/isoline-project/isoline/internal/dump"
 	"github.com/isoline-project/isoline/internal/fact"
@@ -52,7 +53,7 @@ func (c *client) serveDumps(cmd *cobra.Command) (*grpc.ClientConn, func(), error
 }
 
 func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
-	settings, err := c.settings.settings()
+	settings, err := c.settings.settings("")
 	if err != nil {
 		return nil, err
 	}
@@ -72,15 +73,18 @@ func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
 			return nil, err
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(clusters)) {
+	names := slices.Sorted(maps.Keys(clusters))
+	for _, name := range names {
 		facts, err := fabrics.facts(cmd, name)
 		if err != nil {
 			return nil, err
 		}
-		facts = append(append(facts, clusters[name].Facts()...), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: settings}})
+		own := proto.CloneOf(settings)
+		own.ClusterLabels = c.settings.labels.of(name)
+		facts = append(append(facts, clusters[name].Facts()...), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: own}})
 		views = append(views, view.Of(name, facts, time.Now()))
 	}
-	return views, nil
+	return views, c.settings.labels.check(names)
 }
 
 // readFile passes a file, or standard input for "-", to read, and shows progress if that takes long.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -24,20 +23,22 @@ type setting func(*pb.Settings) error
 
 // settingsFlags is the flags that become a cluster's settings.
 type settingsFlags struct {
-	parts []setting
-	names []string
+	parts  []setting
+	labels clusterLabels
+	names  []string
 }
 
 func (s *settingsFlags) bind(flags *pflag.FlagSet) {
 	for _, bind := range []func(*pflag.FlagSet) setting{
-		levelsSettings, labelsSettings, brakeSettings, fabricSettings, readinessSettings, podGroupSettings, gangSettings, fleetSettings,
+		levelsSettings, brakeSettings, fabricSettings, readinessSettings, podGroupSettings, gangSettings, fleetSettings,
 	} {
 		s.parts = append(s.parts, bind(flags))
 	}
+	flags.Var(&s.labels, "cluster-labels", "the cluster's labels; of several clusters, an entry with a name is for that one alone")
 }
 
-func (s *settingsFlags) settings() (*pb.Settings, error) {
-	settings := &pb.Settings{}
+func (s *settingsFlags) settings(cluster string) (*pb.Settings, error) {
+	settings := &pb.Settings{ClusterLabels: s.labels.of(cluster)}
 	for _, part := range s.parts {
 		if err := part(settings); err != nil {
 			return nil, err
@@ -55,16 +56,6 @@ func levelsSettings(flags *pflag.FlagSet) setting {
 		}
 		if err := kinds.CheckLevels(s.Levels); err != nil {
 			return fmt.Errorf("--levels: %w", err)
-		}
-		return nil
-	}
-}
-
-func labelsSettings(flags *pflag.FlagSet) setting {
-	text := flags.String("cluster-labels", "", "the cluster's labels, as `KEY=VALUE,...`")
-	return func(s *pb.Settings) (err error) {
-		if s.ClusterLabels, err = labels.ConvertSelectorToLabelsMap(*text); err != nil {
-			return fmt.Errorf("--cluster-labels: %w", err)
 		}
 		return nil
 	}

@@ -42,7 +42,7 @@ func upCommand() *cobra.Command {
 		Long: `Run the topology service, and a watcher and a writer for each context, in one process.
 Nothing is written to a cluster unless --write says so.`,
 		Example: `  isoline up
-  isoline up --context east --context west --write hypernodes`,
+  isoline up --context east --context west --cluster-labels east:region=us,west:region=eu --write hypernodes`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&u.kubeconfig, "kubeconfig", "", kubeconfigUsage)
@@ -169,7 +169,7 @@ func (u *up) agents(ctx context.Context, config session.Config) (agents []runner
 		}
 		agents = append(agents, watcher, writer)
 	}
-	return agents, nil
+	return agents, u.watcher.settings.labels.check(taken)
 }
 
 var notInClusterName = regexp.MustCompile(`[^a-z0-9]+`)

@@ -57,9 +57,13 @@ func (s placementServer) inquire(ctx context.Context, req placementRequest) (*in
 	if err != nil {
 		return nil, err
 	}
+	wanted := func(v *view.View) bool {
+		hub := v.Count(pb.Kind_KIND_NODE) == 0 && v.Count(pb.Kind_KIND_MEMBER_CLUSTER) > 0 // Karmada's, where no pod runs
+		return (!hub || req.GetCluster() != "") && selector.Matches(labels.Set(v.Settings().GetClusterLabels()))
+	}
 	selected := func(yield func(*view.View, error) bool) {
 		for v, err := range s.asOf(ctx, views, req.GetAt()) {
-			if (err != nil || selector.Matches(labels.Set(v.Settings().GetClusterLabels()))) && !yield(v, err) {
+			if (err != nil || wanted(v)) && !yield(v, err) {
 				return
 			}
 		}
