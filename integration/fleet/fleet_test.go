@@ -1,11 +1,14 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,6 +17,7 @@ import (
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/fleettest"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
 // fleet is a hub and two watched members. Each member has one node of 8 GPUs that
@@ -49,6 +53,7 @@ func TestFleet(t *testing.T) {
 		{"a refused spec", f.refusal},
 		{"a restart writes nothing", f.restart},
 		{"a stale member", f.staleMember},
+		{"one process for the whole fleet", f.up},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -229,5 +234,41 @@ func (f fleet) staleMember(t *testing.T) {
 	f.expectFree(t, "east", -1)
 	f.apply(t, fleettest.Cluster{Name: "unwatched", GPUs: 2}.YAML())
 	patch(t, f.bindings, "batch", `{"spec": {"replicas": 7}}`)
+	expect(t, f.bindings, "batch", "Success east:3 unwatched:2 west:2")
+}
+
+// up hands the fleet over to `isoline up`, with a database of its own.
+func (f fleet) up(t *testing.T) {
+	f.Writer.Stop()
+	dir := t.TempDir()
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	harness.Must(t, sandbox.WriteKubeconfig(kubeconfig, "hub", map[string]sandbox.User{
+		"hub": f.Sandbox.User, "east": f.east.Sandbox.User, "arn:aws:eks:eu-west-1:0:cluster/west": f.west.Sandbox.User,
+	}))
+	args := []string{
+		"up", "--kubeconfig", kubeconfig, "--data-dir", dir, "--write", "bindings",
+		"--context", "hub", "--context", "east", "--context", "arn:aws:eks:eu-west-1:0:cluster/west",
+	}
+	if r := harness.Run(t, append(args, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--cluster-labels", "north:region=no")...); r.ExitCode != 2 || !strings.Contains(r.Stderr, "no cluster north") {
+		t.Errorf("labels for an unknown cluster give %+v", r)
+	}
+	up := harness.Start(t, harness.Command{Args: append(args, "--cluster-labels", "east:region=us,west:region=eu")})
+	up.WaitReady()
+
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, resources: {limits: {nvidia.com/gpu: 4}}}]}}"
+	for selector, want := range map[string][]string{"": {"east: 2", "west: 1"}, "region=eu": {"west: 1"}} {
+		harness.EventuallyEqual(t, want, func() (got []string, err error) {
+			r := harness.Command{Args: []string{"capacity", "--server", up.Address, "-f", "-", "-o", "json", "--cluster-selector", selector}, Stdin: pod}.Run(t)
+			var reply pb.CapacityResponse
+			err = errors.Join(r.Err(), protojson.Unmarshal([]byte(r.Stdout), &reply))
+			for _, c := range reply.Clusters {
+				got = append(got, fmt.Sprintf("%s: %d", c.Basis.Cluster, c.Gangs))
+			}
+			return got, err
+		})
+	}
+	// By the summaries, which claim 100 GPUs each, this would be 3 and 3.
+	f.bind(t, "everything", 6, "clusterAffinity: {clusterNames: [east, west]}, "+fleettest.Dynamic)
+	expect(t, f.bindings, "everything", "Success east:4 west:2")
 	expect(t, f.bindings, "batch", "Success east:3 unwatched:2 west:2")
 }

@@ -30,6 +30,22 @@ type User struct {
 	Kubeconfig string
 }
 
+// WriteKubeconfig writes one file with a context for each user, under the name of its key.
+func WriteKubeconfig(path, current string, users map[string]User) error {
+	merged := api.NewConfig()
+	merged.CurrentContext = current
+	for name, user := range users {
+		own, err := clientcmd.LoadFromFile(user.Kubeconfig)
+		if err != nil {
+			return err
+		}
+		only := own.Contexts[own.CurrentContext]
+		merged.Clusters[name], merged.AuthInfos[name] = own.Clusters[only.Cluster], own.AuthInfos[only.AuthInfo]
+		merged.Contexts[name] = &api.Context{Cluster: name, AuthInfo: name}
+	}
+	return clientcmd.WriteToFile(*merged, path)
+}
+
 // Rule allows verbs on resources of any API group. "*" is every resource.
 func Rule(verbs []string, resources ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: resources, Verbs: verbs}
