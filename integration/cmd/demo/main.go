@@ -1,4 +1,4 @@
-// Demo runs Isoline on a local control plane with a simulated GPU fleet, until Ctrl-C.
+// Demo runs Isoline on local control planes with a simulated GPU fleet, until Ctrl-C.
 // Start it with `make demo`.
 package main
 
@@ -19,15 +19,23 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/child"
 )
 
+// The demo's clusters, by the names of their contexts.
+const east, west, hub = "east", "west", "karmada"
+
 // demo is what scenes work with.
 type demo struct {
+	// Sandbox is east, the current context, where most scenes play.
 	*sandbox.Sandbox
+	// west is a second cluster and hub a Karmada API server. Neither runs controllers.
+	west, hub *sandbox.Sandbox
+
 	fleet        sandbox.Fleet
 	nodes        []*corev1.Node
 	binary       string
@@ -72,8 +80,8 @@ func (d *demo) run(ctx context.Context) (err error) {
 		title string
 		do    func(context.Context) error
 	}{
-		{"Starting etcd, the API server, the controller manager and the scheduler", d.startCluster},
-		{fmt.Sprintf("Adding %d GPU nodes and their workloads", len(d.nodes)), d.populate},
+		{"Starting the control planes of two clusters and a Karmada hub", d.startClusters},
+		{fmt.Sprintf("Adding %d GPU nodes to east, a few to west, and workloads", len(d.nodes)), d.populate},
 		{"Starting Isoline and its Postgres", d.startIsoline},
 		{"Waiting for Isoline's first writes", d.settle},
 	}
@@ -124,13 +132,25 @@ func (d *demo) checkFlags() (err error) {
 	return nil
 }
 
-func (d *demo) startCluster(ctx context.Context) (err error) {
+func (d *demo) startClusters(ctx context.Context) error {
 	opts := sandbox.Options{Controllers: []string{"*"}, Scheduler: true}
 	for _, s := range scenes {
 		opts.CRDs = append(opts.CRDs, s.crds...)
 	}
-	d.Sandbox, err = sandbox.Start(ctx, opts)
-	return err
+	group, ctx := errgroup.WithContext(ctx)
+	start := func(into **sandbox.Sandbox, opts sandbox.Options) {
+		group.Go(func() (err error) {
+			*into, err = sandbox.Start(ctx, opts)
+			return err
+		})
+	}
+	start(&d.Sandbox, opts)
+	start(&d.west, sandbox.Options{CRDs: opts.CRDs})
+	start(&d.hub, sandbox.Options{CRDs: []string{"clusters", "resourcebindings", "clusterresourcebindings"}})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return sandbox.WriteKubeconfig(d.path("kubeconfig"), east, map[string]sandbox.User{east: d.User, west: d.west.User, hub: d.hub.User})
 }
 
 func (d *demo) populate(ctx context.Context) error {
@@ -156,7 +176,8 @@ func (d *demo) startIsoline(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd := exec.Command(d.binary, "up", "--kubeconfig", d.Kubeconfig, "--data-dir", d.path("data"),
+	cmd := exec.Command(d.binary, "up", "--kubeconfig", d.path("kubeconfig"), "--data-dir", d.path("data"),
+		"--context", east, "--context", west, "--context", hub, "--cluster-labels", east+":region=us,"+west+":region=eu",
 		"--listen", d.listen, "--http", d.http, "--write", "all")
 	cmd.Env = withoutSettings(os.Environ())
 	cmd.Stdout, cmd.Stderr = log, log
@@ -228,8 +249,10 @@ func (d *demo) cleanUp() (err error) {
 	if d.isoline != nil {
 		_ = d.isoline.Stop(syscall.SIGTERM, 30*time.Second) // Its data is about to go.
 	}
-	if d.Sandbox != nil {
-		err = d.Stop()
+	for _, cluster := range []*sandbox.Sandbox{d.Sandbox, d.west, d.hub} {
+		if cluster != nil {
+			err = errors.Join(err, cluster.Stop())
+		}
 	}
 	return errors.Join(err, os.RemoveAll(d.dir))
 }

@@ -42,7 +42,7 @@ func (d *demo) printHints() error {
 		path += ":" + quote(filepath.Join(root, ".cache", "bin"))
 	}
 	env := fmt.Sprintf("export KUBECONFIG=%s KUBECACHEDIR=%s ISOLINE_SERVER=%s PATH=%s\n",
-		quote(d.Kubeconfig), quote(d.path("kubectl")), quote(d.listen), path)
+		quote(d.path("kubeconfig")), quote(d.path("kubectl")), quote(d.listen), path)
 	if err := os.WriteFile(d.path("env"), []byte(env), 0o600); err != nil {
 		return err
 	}
