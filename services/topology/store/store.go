@@ -132,6 +132,10 @@ func Unmigrated(err error) bool {
 // Forget deletes everything about a cluster. It fails with [ErrInUse] while an agent holds a lease.
 func (s *Store) Forget(ctx context.Context, cluster string) error {
 	err := pgx.BeginTxFunc(ctx, s.pool, readWrite, func(tx pgx.Tx) error {
+		// Trimming takes these two locks in this order.
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, id) FROM clusters WHERE name = $2`, lockSpace, cluster); err != nil {
+			return err
+		}
 		row, err := lockCluster(ctx, tx, cluster)
 		if err != nil {
 			return err
