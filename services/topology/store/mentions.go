@@ -111,7 +111,8 @@ type Search struct {
 	Items int
 }
 
-// OFFSET 0 keeps a subquery to index lookups, whatever the statistics say.
+// Each lookup by key bounds the revision on one side at most, and OFFSET 0 keeps it
+// so. Given both bounds, the planner may scan all those revisions for every key.
 const selectMentions = `
 	WITH subject AS (
 		SELECT * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::bigint[]) AS s (kind, namespace, name, first, last)
@@ -119,16 +120,18 @@ const selectMentions = `
 		SELECT DISTINCT c.revision AS entry, s.kind, s.namespace, s.name
 		FROM subject s, LATERAL (
 			SELECT revision FROM changes c WHERE (c.cluster_id, c.kind, c.namespace, c.name) = ($1, s.kind, s.namespace, s.name)
-				AND c.revision BETWEEN greatest(s.first, $7::bigint) AND least(s.last, $9::bigint)
+				AND c.revision <= least(s.last, $9::bigint)
 			ORDER BY c.revision DESC LIMIT $10) c
+		WHERE c.revision >= greatest(s.first, $7::bigint)
 	), caused AS (
-		SELECT w.revision, w.ordinal, coalesce(min(c.revision), min(w.cause_revision)) AS cause
+		SELECT w.revision, w.ordinal,
+			coalesce(min(c.revision) FILTER (WHERE c.revision <= least(w.last_revision, s.last)), min(w.cause_revision)) AS cause
 		FROM subject s, LATERAL (
-			SELECT * FROM concerns w WHERE (w.cluster_id, w.kind, w.namespace, w.name) = ($1, s.kind, s.namespace, s.name)
-				AND w.revision BETWEEN greatest(s.first, $7) AND $8 AND least(w.first_revision, w.cause_revision) <= s.last OFFSET 0) w,
+			SELECT * FROM concerns w WHERE (w.cluster_id, w.kind, w.namespace, w.name) = ($1, s.kind, s.namespace, s.name) OFFSET 0) w,
 		LATERAL (
 			SELECT min(revision) AS revision FROM changes c WHERE (c.cluster_id, c.kind, c.namespace, c.name) = ($1, s.kind, s.namespace, s.name)
-				AND c.revision BETWEEN greatest(w.first_revision, s.first) AND least(w.last_revision, s.last)) c
+				AND c.revision >= greatest(w.first_revision, s.first)) c
+		WHERE w.revision BETWEEN greatest(s.first, $7) AND $8 AND least(w.first_revision, w.cause_revision) <= s.last
 		GROUP BY w.revision, w.ordinal
 	), changes_by_entry AS (
 		SELECT entry, count(*), (array_agg(kind ORDER BY kind, namespace, name))[:$11] AS kinds,
@@ -190,7 +193,9 @@ func (l *Log) Causes(ctx context.Context, r Range, first []fact.Key, limit int, 
 func (l *Log) changes(ctx context.Context, visit ChangeVisitor, query string, args ...any) error {
 	const version = `SELECT fact FROM changes c WHERE (c.cluster_id, c.kind, c.namespace, c.name) = ($1, k.kind, k.namespace, k.name)`
 	rows, _ := l.tx.Query(ctx, `
-		SELECT kind, namespace, name, (`+version+` AND c.revision < k.revision ORDER BY c.revision DESC LIMIT 1), (`+version+` AND c.revision = k.revision)
+		SELECT kind, namespace, name,
+			(`+version+` AND c.revision < k.revision ORDER BY c.revision DESC LIMIT 1),
+			(`+version+` AND c.revision <= k.revision ORDER BY c.revision DESC LIMIT 1)
 		FROM (`+query+`) AS k (kind, namespace, name, revision)`, args...)
 	var (
 		kind, namespace, name string
