@@ -108,7 +108,8 @@ func (w *world) otherHistories(t *testing.T) {
 	const move = `node/` + moved + `  labels\[.*\]: rack-1-1 -> rack-1-2`
 	story := w.Query("history", "gang/default/train", "--since", stamp(w.night), "--at", stamp(w.morning))
 	matches(t, story, move, `trace [0-9a-f]{32}`, `=> hypernode/.*write applied`)
-	matches(t, w.Query("history", "gang/default/train"), `pod/default/train-0  added`)
+	matches(t, w.Query("history", "gang/default/train"),
+		`pod/default/train-0  added`, `hold/default/train\S*  added`, `=> pod/default/train-1  write applied`, `schedulingGates: - isoline.dev/placement`)
 	matches(t, w.Query("history", "domain/rack-1-1"), move, `hypernode/.*spec.members: - `+moved)
 	matches(t, w.Query("history", "domain/block-1", "--limit", "1"), `There is more`)
 	matches(t, w.Query("history", "rule/gpu"),

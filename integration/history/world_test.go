@@ -18,6 +18,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
+	"github.com/isoline-project/isoline/internal/gate"
 )
 
 // The gang runs in the first of two racks. One of its nodes is moved, and one in the other rack breaks.
@@ -76,13 +77,29 @@ func (w *world) settle() {
 	harness.Eventually(w.t, func() error { return w.Query("diff").Err() })
 }
 
+// startGang lets Isoline place a gang, and binds each pod as the scheduler would.
 func (w *world) startGang() {
-	for rank, node := range []string{"b1-r1-n1", moved} {
-		pod := sandbox.Pod(fmt.Sprint("train-", rank), node, 8)
+	ctx, names := w.t.Context(), []string{"train-0", "train-1"}
+	for _, name := range names {
+		pod := sandbox.Pod(name, "", 8)
 		pod.Annotations = map[string]string{"isoline.dev/gang": "train", "isoline.dev/gang-size": "2"}
-		harness.Must(w.t, w.Sandbox.CreatePods(w.t.Context(), pod))
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: gate.Name}}
+		pod.Spec.NodeSelector = map[string]string{sandbox.RackLabel: "rack-1-1"}
+		harness.Must(w.t, w.Sandbox.CreatePods(ctx, pod))
 	}
-	w.awaitHistory("gang/default/train", "train-1  added")
+	pods := w.Sandbox.Client.CoreV1().Pods(metav1.NamespaceDefault)
+	for _, name := range names {
+		harness.Eventually(w.t, func() error {
+			pod, err := pods.Get(ctx, name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			node := corev1.ObjectReference{Kind: "Node", Name: pod.Annotations[gate.NodeKey]} // refused while empty
+			return pods.Bind(ctx, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: name}, Target: node}, metav1.CreateOptions{})
+		})
+	}
+	w.awaitHistory("gang/default/train", `nodeName: \+ b1-r1-n1`, `nodeName: \+ `+moved)
+	w.settle()
 }
 
 func (w *world) patchNode(name, format string, args ...any) {

@@ -61,6 +61,12 @@ func identify(pod *pb.Fact) identity {
 	return identity{namespace, owner.Kind, owner.Name, owner.Uid}
 }
 
+// Of returns the name of a pod's gang, and the key of that gang's hold.
+func Of(pod *pb.Fact) (name string, hold fact.Key) {
+	id := identify(pod)
+	return id.name, id.key()
+}
+
 // gangName returns the name that a pod gives its gang, or "".
 func gangName(pod *pb.Fact) string {
 	if name := cmp.Or(pod.Annotations[gangKey], pod.Labels[gangKey], pod.Labels[kueueGroupKey]); name != "" {

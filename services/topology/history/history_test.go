@@ -15,6 +15,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/pgtest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/history"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/view"
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // fixture is a cluster whose first revision holds its settings.
 type fixture struct {
-	*testing.T
+	testing.TB
 	store   *store.Store
 	deriver *view.Deriver
 	times   map[uint64]*timestamppb.Timestamp
@@ -32,6 +33,10 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
+	return open(t)
+}
+
+func open(t testing.TB) *fixture {
 	s, err := store.Open(t.Context(), pgtest.URL(t), noop.NewTracerProvider())
 	f := &fixture{t, s, view.NewDeriver("c"), map[uint64]*timestamppb.Timestamp{}}
 	f.must(err)
@@ -144,6 +149,13 @@ func node(name, rack string) *pb.Fact {
 	return &pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: name}, Labels: map[string]string{"rack": rack}, Body: &pb.Fact_Node{Node: &pb.Node{}}}
 }
 
+func pod(name, gang, node string) *pb.Fact {
+	return &pb.Fact{
+		Key:         &pb.Key{Kind: pb.Kind_KIND_POD, Namespace: "ml", Name: name},
+		Annotations: map[string]string{"isoline.dev/gang": gang}, Body: &pb.Fact_Pod{Pod: &pb.Pod{NodeName: node}},
+	}
+}
+
 var (
 	nodeA = node("a", "").Key
 	rack  = &pb.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: "rack"}
@@ -232,14 +244,9 @@ func TestADomainHasEachNodeWhileItWasAMember(t *testing.T) {
 
 func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 	f := newFixture(t)
-	pod := func(name, gang, node string) *pb.Fact {
-		return &pb.Fact{
-			Key:         &pb.Key{Kind: pb.Kind_KIND_POD, Namespace: "ml", Name: name},
-			Annotations: map[string]string{"isoline.dev/gang": gang}, Body: &pb.Fact_Pod{Pod: &pb.Pod{NodeName: node}},
-		}
-	}
 	f.put(node("a", "r1"), pod("p", "train", ""), pod("q", "train-2", "a"))
-	f.put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_HOLD, Namespace: "ml", Name: "train"}})
+	_, hold := gangs.Of(pod("p", "train", ""))
+	f.put(&pb.Fact{Key: hold.Proto()})
 	f.write("pin", 3, 3, pod("p", "", "").Key)
 	f.put(pod("p", "train", "a"))
 	f.put(node("a", "r2"))
@@ -247,7 +254,7 @@ func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 	f.put(node("a", "r3"))
 
 	f.expect(func(log *store.Log) (*history.Subject, error) { return history.Gang(t.Context(), log, "ml/train") }, history.Query{},
-		"7 -pod/ml/p", "6 node/a labels[rack]:r1>r2", "5 pod/ml/p nodeName:>a", "3 +hold/ml/train =pin", "2 +pod/ml/p")
+		"7 -pod/ml/p", "6 node/a labels[rack]:r1>r2", "5 pod/ml/p nodeName:>a", "3 +"+hold.String()+" =pin", "2 +pod/ml/p")
 }
 
 func TestABindingComesWithItsAllotment(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
@@ -126,15 +127,17 @@ func Domain(ctx context.Context, log *store.Log, v *view.View, name string) (*Su
 
 func hyperNodeKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: name} }
 
-// Gang returns a gang, given as NAMESPACE/NAME, as a subject: its pods, its hold,
-// and each node while one of the pods was running there.
+// Gang returns the gangs and reservations named NAMESPACE/NAME as a subject: their
+// pods, their holds, and each node while one of the pods was running there.
 func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 	namespace, name, _ := strings.Cut(gang, "/")
 	s := newSubject(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name})
 	return s, s.gather(ctx, log, pb.Kind_KIND_POD, namespace, name, func(pod *pb.Fact, during store.Range) {
-		if pod.Annotations["isoline.dev/gang"] != name && pod.Labels["isoline.dev/gang"] != name && fact.Controller(pod).GetName() != name {
+		its, hold := gangs.Of(pod)
+		if its != name {
 			return
 		}
+		s.add(hold, always)
 		s.add(fact.KeyOf(pod), during)
 		if node := pod.GetPod().GetNodeName(); node != "" && !fact.Finished(pod.GetPod()) {
 			s.add(fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}, during)
