@@ -107,6 +107,8 @@ var admitted = map[string]string{
 	"TopologyService.GetStatus":     readers,
 	"TopologyService.GetTree":       readers,
 	"TopologyService.ListNodes":     readers,
+	"TopologyService.GetNode":       readers,
+	"TopologyService.GetMap":        readers,
 	"TopologyService.GetDiff":       readers,
 	"TopologyService.Watch":         readers,
 	"ReadinessService.GetReadiness": readers,

@@ -104,7 +104,9 @@ type ListGangsRequest struct {
 	// The most gangs in one reply; 500 if unset. A page also ends at about 2 MiB.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before. Pages may rest on different revisions.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Answer as of this time; now if absent.
+	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -172,6 +174,13 @@ func (x *ListGangsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListGangsRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // ListGangsResponse is the output of ListGangs.
@@ -894,14 +903,15 @@ var File_isoline_v1_gang_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1disoline/v1/gang_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xca\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xf6\x01\n" +
 	"\x10ListGangsRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12\x1c\n" +
 	"\x04name\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\x04name\x12%\n" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\"\xc9\x01\n" +
+	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xc9\x01\n" +
 	"\x11ListGangsResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12&\n" +
 	"\x05gangs\x18\x02 \x03(\v2\x10.isoline.v1.GangR\x05gangs\x12;\n" +
@@ -1006,8 +1016,8 @@ var file_isoline_v1_gang_service_proto_goTypes = []any{
 	(*ReserveResponse)(nil),       // 7: isoline.v1.ReserveResponse
 	(*ReleaseRequest)(nil),        // 8: isoline.v1.ReleaseRequest
 	(*ReleaseResponse)(nil),       // 9: isoline.v1.ReleaseResponse
-	(*Basis)(nil),                 // 10: isoline.v1.Basis
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*Basis)(nil),                 // 11: isoline.v1.Basis
 	(*DomainReference)(nil),       // 12: isoline.v1.DomainReference
 	(*Shortfall)(nil),             // 13: isoline.v1.Shortfall
 	(*PlacedPod)(nil),             // 14: isoline.v1.PlacedPod
@@ -1015,30 +1025,31 @@ var file_isoline_v1_gang_service_proto_goTypes = []any{
 	(*ClusterPlacement)(nil),      // 16: isoline.v1.ClusterPlacement
 }
 var file_isoline_v1_gang_service_proto_depIdxs = []int32{
-	10, // 0: isoline.v1.ListGangsResponse.bases:type_name -> isoline.v1.Basis
-	3,  // 1: isoline.v1.ListGangsResponse.gangs:type_name -> isoline.v1.Gang
-	5,  // 2: isoline.v1.ListGangsResponse.reservations:type_name -> isoline.v1.Reservation
-	0,  // 3: isoline.v1.Gang.state:type_name -> isoline.v1.GangState
-	11, // 4: isoline.v1.Gang.create_time:type_name -> google.protobuf.Timestamp
-	12, // 5: isoline.v1.Gang.domain:type_name -> isoline.v1.DomainReference
-	13, // 6: isoline.v1.Gang.shortfalls:type_name -> isoline.v1.Shortfall
-	4,  // 7: isoline.v1.Gang.pods:type_name -> isoline.v1.GangPod
-	11, // 8: isoline.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
-	14, // 9: isoline.v1.Reservation.pods:type_name -> isoline.v1.PlacedPod
-	15, // 10: isoline.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
-	5,  // 11: isoline.v1.ReserveResponse.reservation:type_name -> isoline.v1.Reservation
-	16, // 12: isoline.v1.ReserveResponse.placement:type_name -> isoline.v1.ClusterPlacement
-	1,  // 13: isoline.v1.GangService.ListGangs:input_type -> isoline.v1.ListGangsRequest
-	6,  // 14: isoline.v1.GangService.Reserve:input_type -> isoline.v1.ReserveRequest
-	8,  // 15: isoline.v1.GangService.Release:input_type -> isoline.v1.ReleaseRequest
-	2,  // 16: isoline.v1.GangService.ListGangs:output_type -> isoline.v1.ListGangsResponse
-	7,  // 17: isoline.v1.GangService.Reserve:output_type -> isoline.v1.ReserveResponse
-	9,  // 18: isoline.v1.GangService.Release:output_type -> isoline.v1.ReleaseResponse
-	16, // [16:19] is the sub-list for method output_type
-	13, // [13:16] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	10, // 0: isoline.v1.ListGangsRequest.at:type_name -> google.protobuf.Timestamp
+	11, // 1: isoline.v1.ListGangsResponse.bases:type_name -> isoline.v1.Basis
+	3,  // 2: isoline.v1.ListGangsResponse.gangs:type_name -> isoline.v1.Gang
+	5,  // 3: isoline.v1.ListGangsResponse.reservations:type_name -> isoline.v1.Reservation
+	0,  // 4: isoline.v1.Gang.state:type_name -> isoline.v1.GangState
+	10, // 5: isoline.v1.Gang.create_time:type_name -> google.protobuf.Timestamp
+	12, // 6: isoline.v1.Gang.domain:type_name -> isoline.v1.DomainReference
+	13, // 7: isoline.v1.Gang.shortfalls:type_name -> isoline.v1.Shortfall
+	4,  // 8: isoline.v1.Gang.pods:type_name -> isoline.v1.GangPod
+	10, // 9: isoline.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
+	14, // 10: isoline.v1.Reservation.pods:type_name -> isoline.v1.PlacedPod
+	15, // 11: isoline.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
+	5,  // 12: isoline.v1.ReserveResponse.reservation:type_name -> isoline.v1.Reservation
+	16, // 13: isoline.v1.ReserveResponse.placement:type_name -> isoline.v1.ClusterPlacement
+	1,  // 14: isoline.v1.GangService.ListGangs:input_type -> isoline.v1.ListGangsRequest
+	6,  // 15: isoline.v1.GangService.Reserve:input_type -> isoline.v1.ReserveRequest
+	8,  // 16: isoline.v1.GangService.Release:input_type -> isoline.v1.ReleaseRequest
+	2,  // 17: isoline.v1.GangService.ListGangs:output_type -> isoline.v1.ListGangsResponse
+	7,  // 18: isoline.v1.GangService.Reserve:output_type -> isoline.v1.ReserveResponse
+	9,  // 19: isoline.v1.GangService.Release:output_type -> isoline.v1.ReleaseResponse
+	17, // [17:20] is the sub-list for method output_type
+	14, // [14:17] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_gang_service_proto_init() }

@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// NodeState says whether a node takes new pods. The last that applies is given.
+type NodeState int32
+
+const (
+	NodeState_NODE_STATE_UNSPECIFIED NodeState = 0
+	NodeState_NODE_STATE_READY       NodeState = 1
+	NodeState_NODE_STATE_CORDONED    NodeState = 2
+	// It carries a readiness taint.
+	NodeState_NODE_STATE_HELD NodeState = 3
+	// The status of its Ready condition is not True.
+	NodeState_NODE_STATE_NOT_READY NodeState = 4
+)
+
+// Enum value maps for NodeState.
+var (
+	NodeState_name = map[int32]string{
+		0: "NODE_STATE_UNSPECIFIED",
+		1: "NODE_STATE_READY",
+		2: "NODE_STATE_CORDONED",
+		3: "NODE_STATE_HELD",
+		4: "NODE_STATE_NOT_READY",
+	}
+	NodeState_value = map[string]int32{
+		"NODE_STATE_UNSPECIFIED": 0,
+		"NODE_STATE_READY":       1,
+		"NODE_STATE_CORDONED":    2,
+		"NODE_STATE_HELD":        3,
+		"NODE_STATE_NOT_READY":   4,
+	}
+)
+
+func (x NodeState) Enum() *NodeState {
+	p := new(NodeState)
+	*p = x
+	return p
+}
+
+func (x NodeState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (NodeState) Descriptor() protoreflect.EnumDescriptor {
+	return file_isoline_v1_topology_proto_enumTypes[0].Descriptor()
+}
+
+func (NodeState) Type() protoreflect.EnumType {
+	return &file_isoline_v1_topology_proto_enumTypes[0]
+}
+
+func (x NodeState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use NodeState.Descriptor instead.
+func (NodeState) EnumDescriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{0}
+}
+
 // ChangeType sorts changes.
 type ChangeType int32
 
@@ -60,11 +118,11 @@ func (x ChangeType) String() string {
 }
 
 func (ChangeType) Descriptor() protoreflect.EnumDescriptor {
-	return file_isoline_v1_topology_proto_enumTypes[0].Descriptor()
+	return file_isoline_v1_topology_proto_enumTypes[1].Descriptor()
 }
 
 func (ChangeType) Type() protoreflect.EnumType {
-	return &file_isoline_v1_topology_proto_enumTypes[0]
+	return &file_isoline_v1_topology_proto_enumTypes[1]
 }
 
 func (x ChangeType) Number() protoreflect.EnumNumber {
@@ -73,7 +131,7 @@ func (x ChangeType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeType.Descriptor instead.
 func (ChangeType) EnumDescriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{0}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{1}
 }
 
 // GetStatusRequest is the input of GetStatus.
@@ -1249,6 +1307,570 @@ func (x *DomainReference) GetValue() string {
 	return ""
 }
 
+// GetNodeRequest is the input of GetNode.
+type GetNodeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// May be empty if only one cluster has a node of that name.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Name    string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Answer as of this time; now if absent.
+	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNodeRequest) Reset() {
+	*x = GetNodeRequest{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNodeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNodeRequest) ProtoMessage() {}
+
+func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
+func (*GetNodeRequest) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *GetNodeRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *GetNodeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetNodeRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+// GetNodeResponse is the output of GetNode.
+type GetNodeResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Basis      *Basis                 `protobuf:"bytes,1,opt,name=basis,proto3" json:"basis,omitempty"`
+	Node       *NodeSummary           `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Conditions []*NodeCondition       `protobuf:"bytes,3,rep,name=conditions,proto3" json:"conditions,omitempty"`
+	// Its bound, unfinished pods, by namespace and name.
+	Pods []*NodePod `protobuf:"bytes,4,rep,name=pods,proto3" json:"pods,omitempty"`
+	// The PersistentVolumes that are local to it, attached to it or used by its pods, by name.
+	Volumes       []*NodeVolume `protobuf:"bytes,5,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetNodeResponse) Reset() {
+	*x = GetNodeResponse{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetNodeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetNodeResponse) ProtoMessage() {}
+
+func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetNodeResponse.ProtoReflect.Descriptor instead.
+func (*GetNodeResponse) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *GetNodeResponse) GetBasis() *Basis {
+	if x != nil {
+		return x.Basis
+	}
+	return nil
+}
+
+func (x *GetNodeResponse) GetNode() *NodeSummary {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *GetNodeResponse) GetConditions() []*NodeCondition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
+func (x *GetNodeResponse) GetPods() []*NodePod {
+	if x != nil {
+		return x.Pods
+	}
+	return nil
+}
+
+func (x *GetNodeResponse) GetVolumes() []*NodeVolume {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// NodePod is a pod with the room that it takes on its node.
+type NodePod struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Phase         PodPhase               `protobuf:"varint,3,opt,name=phase,proto3,enum=isoline.v1.PodPhase" json:"phase,omitempty"`
+	Gpus          uint32                 `protobuf:"varint,4,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	CpuMillis     int64                  `protobuf:"varint,5,opt,name=cpu_millis,json=cpuMillis,proto3" json:"cpu_millis,omitempty"`
+	MemoryBytes   int64                  `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePod) Reset() {
+	*x = NodePod{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePod) ProtoMessage() {}
+
+func (x *NodePod) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePod.ProtoReflect.Descriptor instead.
+func (*NodePod) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *NodePod) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *NodePod) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodePod) GetPhase() PodPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return PodPhase_POD_PHASE_UNSPECIFIED
+}
+
+func (x *NodePod) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *NodePod) GetCpuMillis() int64 {
+	if x != nil {
+		return x.CpuMillis
+	}
+	return 0
+}
+
+func (x *NodePod) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+// NodeVolume is a PersistentVolume as one node sees it.
+type NodeVolume struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	StorageClass  string                 `protobuf:"bytes,2,opt,name=storage_class,json=storageClass,proto3" json:"storage_class,omitempty"`
+	CapacityBytes int64                  `protobuf:"varint,3,opt,name=capacity_bytes,json=capacityBytes,proto3" json:"capacity_bytes,omitempty"`
+	// The volume's status.phase.
+	Phase string `protobuf:"bytes,4,opt,name=phase,proto3" json:"phase,omitempty"`
+	// The claim that it is bound to or set aside for, as NAMESPACE/NAME; may be empty.
+	Claim string `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
+	// Its node affinity admits this node and no other.
+	Local bool `protobuf:"varint,6,opt,name=local,proto3" json:"local,omitempty"`
+	// A VolumeAttachment ties it to this node.
+	Attached bool `protobuf:"varint,7,opt,name=attached,proto3" json:"attached,omitempty"`
+	// An unfinished pod on this node names its claim.
+	InUse         bool `protobuf:"varint,8,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeVolume) Reset() {
+	*x = NodeVolume{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeVolume) ProtoMessage() {}
+
+func (x *NodeVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeVolume.ProtoReflect.Descriptor instead.
+func (*NodeVolume) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *NodeVolume) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeVolume) GetStorageClass() string {
+	if x != nil {
+		return x.StorageClass
+	}
+	return ""
+}
+
+func (x *NodeVolume) GetCapacityBytes() int64 {
+	if x != nil {
+		return x.CapacityBytes
+	}
+	return 0
+}
+
+func (x *NodeVolume) GetPhase() string {
+	if x != nil {
+		return x.Phase
+	}
+	return ""
+}
+
+func (x *NodeVolume) GetClaim() string {
+	if x != nil {
+		return x.Claim
+	}
+	return ""
+}
+
+func (x *NodeVolume) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
+func (x *NodeVolume) GetAttached() bool {
+	if x != nil {
+		return x.Attached
+	}
+	return false
+}
+
+func (x *NodeVolume) GetInUse() bool {
+	if x != nil {
+		return x.InUse
+	}
+	return false
+}
+
+// GetMapRequest is the input of GetMap.
+type GetMapRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// A Kubernetes label selector for the nodes to list. The tree stays whole.
+	Selector string `protobuf:"bytes,2,opt,name=selector,proto3" json:"selector,omitempty"`
+	// Answer as of this time; now if absent.
+	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMapRequest) Reset() {
+	*x = GetMapRequest{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMapRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMapRequest) ProtoMessage() {}
+
+func (x *GetMapRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMapRequest.ProtoReflect.Descriptor instead.
+func (*GetMapRequest) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *GetMapRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *GetMapRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *GetMapRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+// GetMapResponse is the output of GetMap.
+type GetMapResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Clusters      []*ClusterMap          `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetMapResponse) Reset() {
+	*x = GetMapResponse{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetMapResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetMapResponse) ProtoMessage() {}
+
+func (x *GetMapResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetMapResponse.ProtoReflect.Descriptor instead.
+func (*GetMapResponse) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *GetMapResponse) GetClusters() []*ClusterMap {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+// ClusterMap is the domains and nodes of one cluster.
+type ClusterMap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tree  *Tree                  `protobuf:"bytes,1,opt,name=tree,proto3" json:"tree,omitempty"`
+	// By name.
+	Nodes         []*MapNode `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterMap) Reset() {
+	*x = ClusterMap{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterMap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterMap) ProtoMessage() {}
+
+func (x *ClusterMap) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterMap.ProtoReflect.Descriptor instead.
+func (*ClusterMap) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ClusterMap) GetTree() *Tree {
+	if x != nil {
+		return x.Tree
+	}
+	return nil
+}
+
+func (x *ClusterMap) GetNodes() []*MapNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+// MapNode is what a map shows of a node.
+type MapNode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State         NodeState              `protobuf:"varint,2,opt,name=state,proto3,enum=isoline.v1.NodeState" json:"state,omitempty"`
+	Gpus          uint32                 `protobuf:"varint,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	FreeGpus      uint32                 `protobuf:"varint,4,opt,name=free_gpus,json=freeGpus,proto3" json:"free_gpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MapNode) Reset() {
+	*x = MapNode{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MapNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MapNode) ProtoMessage() {}
+
+func (x *MapNode) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MapNode.ProtoReflect.Descriptor instead.
+func (*MapNode) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *MapNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MapNode) GetState() NodeState {
+	if x != nil {
+		return x.State
+	}
+	return NodeState_NODE_STATE_UNSPECIFIED
+}
+
+func (x *MapNode) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *MapNode) GetFreeGpus() uint32 {
+	if x != nil {
+		return x.FreeGpus
+	}
+	return 0
+}
+
 // GetDiffRequest is the input of GetDiff.
 type GetDiffRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1261,7 +1883,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	mi := &file_isoline_v1_topology_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1895,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	mi := &file_isoline_v1_topology_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1908,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{15}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetDiffRequest) GetCluster() string {
@@ -1313,7 +1935,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	mi := &file_isoline_v1_topology_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1947,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	mi := &file_isoline_v1_topology_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1960,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{16}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetDiffResponse) GetClusters() []*Diff {
@@ -1361,7 +1983,7 @@ type Diff struct {
 
 func (x *Diff) Reset() {
 	*x = Diff{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1995,7 @@ func (x *Diff) String() string {
 func (*Diff) ProtoMessage() {}
 
 func (x *Diff) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +2008,7 @@ func (x *Diff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diff.ProtoReflect.Descriptor instead.
 func (*Diff) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{17}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Diff) GetBasis() *Basis {
@@ -1425,7 +2047,7 @@ type PendingWrite struct {
 
 func (x *PendingWrite) Reset() {
 	*x = PendingWrite{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +2059,7 @@ func (x *PendingWrite) String() string {
 func (*PendingWrite) ProtoMessage() {}
 
 func (x *PendingWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +2072,7 @@ func (x *PendingWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingWrite.ProtoReflect.Descriptor instead.
 func (*PendingWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{18}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PendingWrite) GetFeature() Feature {
@@ -1503,7 +2125,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +2137,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +2150,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{19}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchRequest) GetCluster() string {
@@ -1567,7 +2189,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1579,7 +2201,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1592,7 +2214,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{20}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchResponse) GetCluster() string {
@@ -1650,7 +2272,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1662,7 +2284,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1675,7 +2297,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{21}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Change) GetKey() *Key {
@@ -1715,7 +2337,7 @@ type FieldChange struct {
 
 func (x *FieldChange) Reset() {
 	*x = FieldChange{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +2349,7 @@ func (x *FieldChange) String() string {
 func (*FieldChange) ProtoMessage() {}
 
 func (x *FieldChange) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +2362,7 @@ func (x *FieldChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldChange.ProtoReflect.Descriptor instead.
 func (*FieldChange) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{22}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FieldChange) GetPath() string {
@@ -1769,7 +2391,7 @@ var File_isoline_v1_topology_proto protoreflect.FileDescriptor
 const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/topology.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x17isoline/v1/fabric.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x17isoline/v1/record.proto\"5\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x17isoline/v1/fabric.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x17isoline/v1/record.proto\"5\n" +
 	"\x10GetStatusRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\"J\n" +
 	"\x11GetStatusResponse\x125\n" +
@@ -1868,7 +2490,53 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x0fDomainReference\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\tR\x05level\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\tR\x05value\"n\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value\"\x7f\n" +
+	"\x0eGetNodeRequest\x12!\n" +
+	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12\x1e\n" +
+	"\x04name\x18\x02 \x01(\tB\n" +
+	"\xbaH\ar\x05 \x01(\xfd\x01R\x04name\x12*\n" +
+	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xfd\x01\n" +
+	"\x0fGetNodeResponse\x12'\n" +
+	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12+\n" +
+	"\x04node\x18\x02 \x01(\v2\x17.isoline.v1.NodeSummaryR\x04node\x129\n" +
+	"\n" +
+	"conditions\x18\x03 \x03(\v2\x19.isoline.v1.NodeConditionR\n" +
+	"conditions\x12'\n" +
+	"\x04pods\x18\x04 \x03(\v2\x13.isoline.v1.NodePodR\x04pods\x120\n" +
+	"\avolumes\x18\x05 \x03(\v2\x16.isoline.v1.NodeVolumeR\avolumes\"\xbd\x01\n" +
+	"\aNodePod\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12*\n" +
+	"\x05phase\x18\x03 \x01(\x0e2\x14.isoline.v1.PodPhaseR\x05phase\x12\x12\n" +
+	"\x04gpus\x18\x04 \x01(\rR\x04gpus\x12\x1d\n" +
+	"\n" +
+	"cpu_millis\x18\x05 \x01(\x03R\tcpuMillis\x12!\n" +
+	"\fmemory_bytes\x18\x06 \x01(\x03R\vmemoryBytes\"\xe1\x01\n" +
+	"\n" +
+	"NodeVolume\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
+	"\rstorage_class\x18\x02 \x01(\tR\fstorageClass\x12%\n" +
+	"\x0ecapacity_bytes\x18\x03 \x01(\x03R\rcapacityBytes\x12\x14\n" +
+	"\x05phase\x18\x04 \x01(\tR\x05phase\x12\x14\n" +
+	"\x05claim\x18\x05 \x01(\tR\x05claim\x12\x14\n" +
+	"\x05local\x18\x06 \x01(\bR\x05local\x12\x1a\n" +
+	"\battached\x18\a \x01(\bR\battached\x12\x15\n" +
+	"\x06in_use\x18\b \x01(\bR\x05inUse\"\x84\x01\n" +
+	"\rGetMapRequest\x12!\n" +
+	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12$\n" +
+	"\bselector\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\x12*\n" +
+	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"D\n" +
+	"\x0eGetMapResponse\x122\n" +
+	"\bclusters\x18\x01 \x03(\v2\x16.isoline.v1.ClusterMapR\bclusters\"]\n" +
+	"\n" +
+	"ClusterMap\x12$\n" +
+	"\x04tree\x18\x01 \x01(\v2\x10.isoline.v1.TreeR\x04tree\x12)\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x13.isoline.v1.MapNodeR\x05nodes\"{\n" +
+	"\aMapNode\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x15.isoline.v1.NodeStateR\x05state\x12\x12\n" +
+	"\x04gpus\x18\x03 \x01(\rR\x04gpus\x12\x1b\n" +
+	"\tfree_gpus\x18\x04 \x01(\rR\bfreeGpus\"n\n" +
 	"\x0eGetDiffRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x129\n" +
 	"\bfeatures\x18\x02 \x03(\x0e2\x13.isoline.v1.FeatureB\b\xbaH\x05\x92\x01\x02\x10 R\bfeatures\"?\n" +
@@ -1908,17 +2576,25 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x06before\x18\x02 \x01(\tH\x00R\x06before\x88\x01\x01\x12\x19\n" +
 	"\x05after\x18\x03 \x01(\tH\x01R\x05after\x88\x01\x01B\t\n" +
 	"\a_beforeB\b\n" +
-	"\x06_after*r\n" +
+	"\x06_after*\x85\x01\n" +
+	"\tNodeState\x12\x1a\n" +
+	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
+	"\x10NODE_STATE_READY\x10\x01\x12\x17\n" +
+	"\x13NODE_STATE_CORDONED\x10\x02\x12\x13\n" +
+	"\x0fNODE_STATE_HELD\x10\x03\x12\x18\n" +
+	"\x14NODE_STATE_NOT_READY\x10\x04*r\n" +
 	"\n" +
 	"ChangeType\x12\x1b\n" +
 	"\x17CHANGE_TYPE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CHANGE_TYPE_ADDED\x10\x01\x12\x17\n" +
 	"\x13CHANGE_TYPE_UPDATED\x10\x02\x12\x17\n" +
-	"\x13CHANGE_TYPE_REMOVED\x10\x032\x86\x03\n" +
+	"\x13CHANGE_TYPE_REMOVED\x10\x032\x95\x04\n" +
 	"\x0fTopologyService\x12M\n" +
 	"\tGetStatus\x12\x1c.isoline.v1.GetStatusRequest\x1a\x1d.isoline.v1.GetStatusResponse\"\x03\x90\x02\x01\x12G\n" +
 	"\aGetTree\x12\x1a.isoline.v1.GetTreeRequest\x1a\x1b.isoline.v1.GetTreeResponse\"\x03\x90\x02\x01\x12M\n" +
 	"\tListNodes\x12\x1c.isoline.v1.ListNodesRequest\x1a\x1d.isoline.v1.ListNodesResponse\"\x03\x90\x02\x01\x12G\n" +
+	"\aGetNode\x12\x1a.isoline.v1.GetNodeRequest\x1a\x1b.isoline.v1.GetNodeResponse\"\x03\x90\x02\x01\x12D\n" +
+	"\x06GetMap\x12\x19.isoline.v1.GetMapRequest\x1a\x1a.isoline.v1.GetMapResponse\"\x03\x90\x02\x01\x12G\n" +
 	"\aGetDiff\x12\x1a.isoline.v1.GetDiffRequest\x1a\x1b.isoline.v1.GetDiffResponse\"\x03\x90\x02\x01\x12C\n" +
 	"\x05Watch\x12\x18.isoline.v1.WatchRequest\x1a\x19.isoline.v1.WatchResponse\"\x03\x90\x02\x010\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
@@ -1934,108 +2610,135 @@ func file_isoline_v1_topology_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_topology_proto_rawDescData
 }
 
-var file_isoline_v1_topology_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_isoline_v1_topology_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_isoline_v1_topology_proto_goTypes = []any{
-	(ChangeType)(0),               // 0: isoline.v1.ChangeType
-	(*GetStatusRequest)(nil),      // 1: isoline.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 2: isoline.v1.GetStatusResponse
-	(*ClusterStatus)(nil),         // 3: isoline.v1.ClusterStatus
-	(*Agent)(nil),                 // 4: isoline.v1.Agent
-	(*KindStatus)(nil),            // 5: isoline.v1.KindStatus
-	(*FailingWrite)(nil),          // 6: isoline.v1.FailingWrite
-	(*GetTreeRequest)(nil),        // 7: isoline.v1.GetTreeRequest
-	(*GetTreeResponse)(nil),       // 8: isoline.v1.GetTreeResponse
-	(*Tree)(nil),                  // 9: isoline.v1.Tree
-	(*Domain)(nil),                // 10: isoline.v1.Domain
-	(*Usage)(nil),                 // 11: isoline.v1.Usage
-	(*ListNodesRequest)(nil),      // 12: isoline.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 13: isoline.v1.ListNodesResponse
-	(*NodeSummary)(nil),           // 14: isoline.v1.NodeSummary
-	(*DomainReference)(nil),       // 15: isoline.v1.DomainReference
-	(*GetDiffRequest)(nil),        // 16: isoline.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),       // 17: isoline.v1.GetDiffResponse
-	(*Diff)(nil),                  // 18: isoline.v1.Diff
-	(*PendingWrite)(nil),          // 19: isoline.v1.PendingWrite
-	(*WatchRequest)(nil),          // 20: isoline.v1.WatchRequest
-	(*WatchResponse)(nil),         // 21: isoline.v1.WatchResponse
-	(*Change)(nil),                // 22: isoline.v1.Change
-	(*FieldChange)(nil),           // 23: isoline.v1.FieldChange
-	nil,                           // 24: isoline.v1.ClusterStatus.LabelsEntry
-	nil,                           // 25: isoline.v1.NodeSummary.LabelsEntry
-	(*Basis)(nil),                 // 26: isoline.v1.Basis
-	(*Levels)(nil),                // 27: isoline.v1.Levels
-	(*Problem)(nil),               // 28: isoline.v1.Problem
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(Feature)(0),                  // 30: isoline.v1.Feature
-	(Kind)(0),                     // 31: isoline.v1.Kind
-	(FreshnessState)(0),           // 32: isoline.v1.FreshnessState
-	(*Failure)(nil),               // 33: isoline.v1.Failure
-	(*SlurmBlocks)(nil),           // 34: isoline.v1.SlurmBlocks
-	(*Taint)(nil),                 // 35: isoline.v1.Taint
-	(*Key)(nil),                   // 36: isoline.v1.Key
-	(*Write)(nil),                 // 37: isoline.v1.Write
+	(NodeState)(0),                // 0: isoline.v1.NodeState
+	(ChangeType)(0),               // 1: isoline.v1.ChangeType
+	(*GetStatusRequest)(nil),      // 2: isoline.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 3: isoline.v1.GetStatusResponse
+	(*ClusterStatus)(nil),         // 4: isoline.v1.ClusterStatus
+	(*Agent)(nil),                 // 5: isoline.v1.Agent
+	(*KindStatus)(nil),            // 6: isoline.v1.KindStatus
+	(*FailingWrite)(nil),          // 7: isoline.v1.FailingWrite
+	(*GetTreeRequest)(nil),        // 8: isoline.v1.GetTreeRequest
+	(*GetTreeResponse)(nil),       // 9: isoline.v1.GetTreeResponse
+	(*Tree)(nil),                  // 10: isoline.v1.Tree
+	(*Domain)(nil),                // 11: isoline.v1.Domain
+	(*Usage)(nil),                 // 12: isoline.v1.Usage
+	(*ListNodesRequest)(nil),      // 13: isoline.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 14: isoline.v1.ListNodesResponse
+	(*NodeSummary)(nil),           // 15: isoline.v1.NodeSummary
+	(*DomainReference)(nil),       // 16: isoline.v1.DomainReference
+	(*GetNodeRequest)(nil),        // 17: isoline.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),       // 18: isoline.v1.GetNodeResponse
+	(*NodePod)(nil),               // 19: isoline.v1.NodePod
+	(*NodeVolume)(nil),            // 20: isoline.v1.NodeVolume
+	(*GetMapRequest)(nil),         // 21: isoline.v1.GetMapRequest
+	(*GetMapResponse)(nil),        // 22: isoline.v1.GetMapResponse
+	(*ClusterMap)(nil),            // 23: isoline.v1.ClusterMap
+	(*MapNode)(nil),               // 24: isoline.v1.MapNode
+	(*GetDiffRequest)(nil),        // 25: isoline.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),       // 26: isoline.v1.GetDiffResponse
+	(*Diff)(nil),                  // 27: isoline.v1.Diff
+	(*PendingWrite)(nil),          // 28: isoline.v1.PendingWrite
+	(*WatchRequest)(nil),          // 29: isoline.v1.WatchRequest
+	(*WatchResponse)(nil),         // 30: isoline.v1.WatchResponse
+	(*Change)(nil),                // 31: isoline.v1.Change
+	(*FieldChange)(nil),           // 32: isoline.v1.FieldChange
+	nil,                           // 33: isoline.v1.ClusterStatus.LabelsEntry
+	nil,                           // 34: isoline.v1.NodeSummary.LabelsEntry
+	(*Basis)(nil),                 // 35: isoline.v1.Basis
+	(*Levels)(nil),                // 36: isoline.v1.Levels
+	(*Problem)(nil),               // 37: isoline.v1.Problem
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(Feature)(0),                  // 39: isoline.v1.Feature
+	(Kind)(0),                     // 40: isoline.v1.Kind
+	(FreshnessState)(0),           // 41: isoline.v1.FreshnessState
+	(*Failure)(nil),               // 42: isoline.v1.Failure
+	(*SlurmBlocks)(nil),           // 43: isoline.v1.SlurmBlocks
+	(*Taint)(nil),                 // 44: isoline.v1.Taint
+	(*NodeCondition)(nil),         // 45: isoline.v1.NodeCondition
+	(PodPhase)(0),                 // 46: isoline.v1.PodPhase
+	(*Key)(nil),                   // 47: isoline.v1.Key
+	(*Write)(nil),                 // 48: isoline.v1.Write
 }
 var file_isoline_v1_topology_proto_depIdxs = []int32{
-	3,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
-	26, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
-	24, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
-	4,  // 3: isoline.v1.ClusterStatus.watcher:type_name -> isoline.v1.Agent
-	4,  // 4: isoline.v1.ClusterStatus.writer:type_name -> isoline.v1.Agent
-	27, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
-	5,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
-	28, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
-	6,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
-	29, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
-	30, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
-	31, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
-	32, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
-	33, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
-	29, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
-	29, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
-	9,  // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
-	26, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
-	27, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
-	10, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
-	11, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
-	11, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
-	34, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
-	11, // 23: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
-	29, // 24: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
-	26, // 25: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
-	14, // 26: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
-	25, // 27: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
-	35, // 28: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
-	15, // 29: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
-	11, // 30: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
-	30, // 31: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
-	18, // 32: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
-	26, // 33: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
-	19, // 34: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
-	30, // 35: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
-	36, // 36: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
-	31, // 37: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
-	29, // 38: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
-	22, // 39: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
-	37, // 40: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
-	36, // 41: isoline.v1.Change.key:type_name -> isoline.v1.Key
-	0,  // 42: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
-	23, // 43: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
-	1,  // 44: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
-	7,  // 45: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
-	12, // 46: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
-	16, // 47: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
-	20, // 48: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
-	2,  // 49: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
-	8,  // 50: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
-	13, // 51: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
-	17, // 52: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
-	21, // 53: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
-	49, // [49:54] is the sub-list for method output_type
-	44, // [44:49] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	4,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
+	35, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
+	33, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
+	5,  // 3: isoline.v1.ClusterStatus.watcher:type_name -> isoline.v1.Agent
+	5,  // 4: isoline.v1.ClusterStatus.writer:type_name -> isoline.v1.Agent
+	36, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
+	6,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
+	37, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
+	7,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
+	38, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
+	39, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
+	40, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
+	41, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
+	42, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
+	38, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
+	38, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
+	10, // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
+	35, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
+	36, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
+	11, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
+	12, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
+	12, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
+	43, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
+	12, // 23: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
+	38, // 24: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
+	35, // 25: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
+	15, // 26: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
+	34, // 27: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
+	44, // 28: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
+	16, // 29: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
+	12, // 30: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
+	38, // 31: isoline.v1.GetNodeRequest.at:type_name -> google.protobuf.Timestamp
+	35, // 32: isoline.v1.GetNodeResponse.basis:type_name -> isoline.v1.Basis
+	15, // 33: isoline.v1.GetNodeResponse.node:type_name -> isoline.v1.NodeSummary
+	45, // 34: isoline.v1.GetNodeResponse.conditions:type_name -> isoline.v1.NodeCondition
+	19, // 35: isoline.v1.GetNodeResponse.pods:type_name -> isoline.v1.NodePod
+	20, // 36: isoline.v1.GetNodeResponse.volumes:type_name -> isoline.v1.NodeVolume
+	46, // 37: isoline.v1.NodePod.phase:type_name -> isoline.v1.PodPhase
+	38, // 38: isoline.v1.GetMapRequest.at:type_name -> google.protobuf.Timestamp
+	23, // 39: isoline.v1.GetMapResponse.clusters:type_name -> isoline.v1.ClusterMap
+	10, // 40: isoline.v1.ClusterMap.tree:type_name -> isoline.v1.Tree
+	24, // 41: isoline.v1.ClusterMap.nodes:type_name -> isoline.v1.MapNode
+	0,  // 42: isoline.v1.MapNode.state:type_name -> isoline.v1.NodeState
+	39, // 43: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
+	27, // 44: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
+	35, // 45: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
+	28, // 46: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
+	39, // 47: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
+	47, // 48: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
+	40, // 49: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
+	38, // 50: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
+	31, // 51: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
+	48, // 52: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
+	47, // 53: isoline.v1.Change.key:type_name -> isoline.v1.Key
+	1,  // 54: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
+	32, // 55: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
+	2,  // 56: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
+	8,  // 57: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
+	13, // 58: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
+	17, // 59: isoline.v1.TopologyService.GetNode:input_type -> isoline.v1.GetNodeRequest
+	21, // 60: isoline.v1.TopologyService.GetMap:input_type -> isoline.v1.GetMapRequest
+	25, // 61: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
+	29, // 62: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
+	3,  // 63: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
+	9,  // 64: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
+	14, // 65: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
+	18, // 66: isoline.v1.TopologyService.GetNode:output_type -> isoline.v1.GetNodeResponse
+	22, // 67: isoline.v1.TopologyService.GetMap:output_type -> isoline.v1.GetMapResponse
+	26, // 68: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
+	30, // 69: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
+	63, // [63:70] is the sub-list for method output_type
+	56, // [56:63] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_topology_proto_init() }
@@ -2049,16 +2752,17 @@ func file_isoline_v1_topology_proto_init() {
 	file_isoline_v1_intent_proto_init()
 	file_isoline_v1_key_proto_init()
 	file_isoline_v1_node_proto_init()
+	file_isoline_v1_pod_proto_init()
 	file_isoline_v1_record_proto_init()
-	file_isoline_v1_topology_proto_msgTypes[19].OneofWrappers = []any{}
-	file_isoline_v1_topology_proto_msgTypes[22].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[27].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_topology_proto_rawDesc), len(file_isoline_v1_topology_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   25,
+			NumEnums:      2,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,8 @@ const (
 	TopologyService_GetStatus_FullMethodName = "/isoline.v1.TopologyService/GetStatus"
 	TopologyService_GetTree_FullMethodName   = "/isoline.v1.TopologyService/GetTree"
 	TopologyService_ListNodes_FullMethodName = "/isoline.v1.TopologyService/ListNodes"
+	TopologyService_GetNode_FullMethodName   = "/isoline.v1.TopologyService/GetNode"
+	TopologyService_GetMap_FullMethodName    = "/isoline.v1.TopologyService/GetMap"
 	TopologyService_GetDiff_FullMethodName   = "/isoline.v1.TopologyService/GetDiff"
 	TopologyService_Watch_FullMethodName     = "/isoline.v1.TopologyService/Watch"
 )
@@ -47,6 +49,11 @@ type TopologyServiceClient interface {
 	GetTree(ctx context.Context, in *GetTreeRequest, opts ...grpc.CallOption) (*GetTreeResponse, error)
 	// ListNodes returns nodes by cluster and name.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
+	// GetNode returns one node with its pods and volumes. An unknown node gives NOT_FOUND.
+	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*GetNodeResponse, error)
+	// GetMap returns the domains and a few facts about every node, unpaged and from
+	// one revision of each cluster. It is for drawing a whole fleet.
+	GetMap(ctx context.Context, in *GetMapRequest, opts ...grpc.CallOption) (*GetMapResponse, error)
 	// GetDiff returns the writes that are wanted and not yet observed.
 	GetDiff(ctx context.Context, in *GetDiffRequest, opts ...grpc.CallOption) (*GetDiffResponse, error)
 	// Watch streams log entries as they are committed, in order within a cluster.
@@ -86,6 +93,26 @@ func (c *topologyServiceClient) ListNodes(ctx context.Context, in *ListNodesRequ
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListNodesResponse)
 	err := c.cc.Invoke(ctx, TopologyService_ListNodes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *topologyServiceClient) GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*GetNodeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetNodeResponse)
+	err := c.cc.Invoke(ctx, TopologyService_GetNode_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *topologyServiceClient) GetMap(ctx context.Context, in *GetMapRequest, opts ...grpc.CallOption) (*GetMapResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetMapResponse)
+	err := c.cc.Invoke(ctx, TopologyService_GetMap_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +169,11 @@ type TopologyServiceServer interface {
 	GetTree(context.Context, *GetTreeRequest) (*GetTreeResponse, error)
 	// ListNodes returns nodes by cluster and name.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	// GetNode returns one node with its pods and volumes. An unknown node gives NOT_FOUND.
+	GetNode(context.Context, *GetNodeRequest) (*GetNodeResponse, error)
+	// GetMap returns the domains and a few facts about every node, unpaged and from
+	// one revision of each cluster. It is for drawing a whole fleet.
+	GetMap(context.Context, *GetMapRequest) (*GetMapResponse, error)
 	// GetDiff returns the writes that are wanted and not yet observed.
 	GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error)
 	// Watch streams log entries as they are committed, in order within a cluster.
@@ -165,6 +197,12 @@ func (UnimplementedTopologyServiceServer) GetTree(context.Context, *GetTreeReque
 }
 func (UnimplementedTopologyServiceServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
+}
+func (UnimplementedTopologyServiceServer) GetNode(context.Context, *GetNodeRequest) (*GetNodeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetNode not implemented")
+}
+func (UnimplementedTopologyServiceServer) GetMap(context.Context, *GetMapRequest) (*GetMapResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetMap not implemented")
 }
 func (UnimplementedTopologyServiceServer) GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetDiff not implemented")
@@ -247,6 +285,42 @@ func _TopologyService_ListNodes_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TopologyService_GetNode_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetNodeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TopologyServiceServer).GetNode(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TopologyService_GetNode_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TopologyServiceServer).GetNode(ctx, req.(*GetNodeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TopologyService_GetMap_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetMapRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TopologyServiceServer).GetMap(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TopologyService_GetMap_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TopologyServiceServer).GetMap(ctx, req.(*GetMapRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TopologyService_GetDiff_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetDiffRequest)
 	if err := dec(in); err != nil {
@@ -294,6 +368,14 @@ var TopologyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListNodes",
 			Handler:    _TopologyService_ListNodes_Handler,
+		},
+		{
+			MethodName: "GetNode",
+			Handler:    _TopologyService_GetNode_Handler,
+		},
+		{
+			MethodName: "GetMap",
+			Handler:    _TopologyService_GetMap_Handler,
 		},
 		{
 			MethodName: "GetDiff",

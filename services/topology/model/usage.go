@@ -16,6 +16,14 @@ const ReadinessTaintPrefix = "readiness.k8s.io/"
 // gpuResources are the resources that count whole accelerators.
 var gpuResources = [...]string{"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi"}
 
+// GPUs counts the accelerators among a node's or a pod's resources. A negative amount counts as none.
+func GPUs(resources map[string]int64) (gpus uint32) {
+	for _, resource := range gpuResources {
+		gpus += uint32(max(resources[resource], 0))
+	}
+	return gpus
+}
+
 // Held reports whether the node carries a readiness taint.
 func (n *Node) Held() bool {
 	return slices.ContainsFunc(n.Fact.GetNode().GetTaints(), func(t *pb.Taint) bool {
@@ -32,13 +40,10 @@ func (s *State) Usage(ids *roaring.Bitmap) *pb.Usage {
 	u := &pb.Usage{}
 	for node := range s.Nodes(ids) {
 		total := node.Fact.GetNode().GetAllocatable()
-		var gpus uint32
-		for _, resource := range gpuResources {
-			gpus += uint32(total[resource])
-			u.FreeGpus += uint32(max(node.Free[resource], 0))
-		}
+		gpus := GPUs(total)
 		u.Nodes++
 		u.Gpus += gpus
+		u.FreeGpus += GPUs(node.Free)
 		u.CpuMillis += total["cpu"]
 		u.FreeCpuMillis += max(node.Free["cpu"], 0)
 		u.MemoryBytes += total["memory"]

@@ -37,6 +37,15 @@ func selectNodes(state *model.State, s *pb.NodeSelector, fields bool) *roaring.B
 	return nodes
 }
 
+// LocalTo reports whether a volume's node affinity admits one node and no other.
+func LocalTo(state *model.State, volume *pb.PersistentVolume, node *model.Node) bool {
+	if volume.GetNodeAffinity() == nil {
+		return false
+	}
+	nodes := selectNodes(state, volume.NodeAffinity, honorFields)
+	return nodes.GetCardinality() == 1 && nodes.Contains(node.ID)
+}
+
 // selectTerm returns nil for a term that is empty or invalid.
 func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roaring.Bitmap {
 	if len(term.MatchExpressions)+len(term.MatchFields) == 0 {

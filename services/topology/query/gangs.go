@@ -48,9 +48,9 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 		return nil, err
 	}
 
-	reply, now, bytes, last := &pb.ListGangsResponse{}, time.Now(), 0, ""
-	for _, v := range views {
-		if err := ctx.Err(); err != nil {
+	reply, now, bytes, last := &pb.ListGangsResponse{}, timeOf(req.At), 0, ""
+	for v, err := range s.asOf(ctx, views, req.At) {
+		if err != nil {
 			return nil, err
 		}
 		reply.Bases = append(reply.Bases, v.Basis(now, v.Plan(pb.Feature_FEATURE_GANGS).Needs...))
