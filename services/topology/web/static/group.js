@@ -1,0 +1,64 @@
+// The panel's pages on the fleet, a cluster and a domain. With the page on a node, they
+// hold as links all that the map shows.
+
+import { h } from "./dom.js";
+import { feed } from "./feed.js";
+import { isWaiting } from "./fleet.js";
+import { historySection } from "./history.js";
+import { badge, callout, gangRow, groupRow, heading, list, nodeRow, quiet, room, section } from "./parts.js";
+import { route } from "./route.js";
+import { count, moment } from "./text.js";
+
+/** @import {Fleet, Group} from "./fleet.js" */
+/** @import {Page} from "./parts.js" */
+/** @import {Usage} from "./types.js" */
+
+/** @param {Fleet} fleet @returns {Page} */
+export function fleetPage({ clusters, nodes, gangs }) {
+  /** @param {keyof Usage} field */
+  const sum = (field) => clusters.reduce((total, c) => total + Number(c.usage[field]), 0);
+  const usage = {
+    gpus: sum("gpus"), cpuMillis: `${sum("cpuMillis")}`, memoryBytes: `${sum("memoryBytes")}`,
+    freeGpus: sum("freeGpus"), freeCpuMillis: `${sum("freeCpuMillis")}`, freeMemoryBytes: `${sum("freeMemoryBytes")}`,
+  };
+  return {
+    title: "",
+    content: [
+      h("div.heading", {}, h("h2", {}, "Fleet"), quiet(`${count(nodes.size, "node")} in ${count(clusters.length, "cluster")}`)),
+      nodes.size > 0 && room(usage),
+      section("Clusters", list(clusters, groupRow, "None yet.")),
+      clusters.length === 1 && clusters[0].children.length > 0 && section("Domains", list(clusters[0].children, groupRow)),
+      section("Gangs", list([...gangs.filter(isWaiting), ...gangs.filter((gang) => !isWaiting(gang))], gangRow, "No pod asks Isoline for a place.")),
+    ],
+  };
+}
+
+/** @param {Fleet} fleet @param {string} cluster @param {string} domain empty for the cluster itself @returns {Promise<Page>} */
+export async function groupPage(fleet, cluster, domain) {
+  const group = fleet.groups.get(route.open);
+  const history = domain !== "" && (await historySection(cluster, { domain }));
+  if (!group) {
+    return { title: domain || cluster, content: [heading(domain || cluster), quiet(`There is no such ${domain ? "domain" : "cluster"} at this time.`), history] };
+  }
+  return {
+    title: group.name,
+    marks: { outlined: [group.id] },
+    subject: [group.id],
+    content: [
+      heading(group.name, group.parent, ...agents(group)),
+      group.level && quiet(group.level),
+      group.basis?.time && quiet(`Revision ${group.basis.revision}, from ${moment(group.basis.time)}`),
+      group.basis?.stale && callout("warn", "This cluster is stale", group.basis.staleReason),
+      room(group.usage),
+      group.children.length > 0 && section("Domains", list(group.children, groupRow)),
+      (group.nodes.length > 0 || group.children.length === 0) && section(domain ? "Nodes" : "Nodes in no domain", list(group.nodes, nodeRow, "None.")),
+      history,
+    ],
+  };
+}
+
+/** Says who attends to a cluster, which is known only of the present. @param {Group} group */
+function agents(group) {
+  const status = group.basis && !route.at && feed.statuses.find((s) => s.basis.cluster === group.cluster);
+  return status ? [status.paused && badge("warn", "paused"), !status.writer && badge("", "no writer")] : [];
+}

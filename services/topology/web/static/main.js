@@ -1,0 +1,44 @@
+// Starts the page. All that it shows is a function of the route and the feed, and is shown
+// again when either changes.
+
+import { element, h, show } from "./dom.js";
+import { feed, reload, startFeed } from "./feed.js";
+import { concerns, showGlance } from "./glance.js";
+import { modeOf, modes, swatch } from "./looks.js";
+import { followRoute, restyle, setFleet, startMap } from "./map.js";
+import { showNotice, startNotice } from "./notice.js";
+import { showPanel, startPanel } from "./panel.js";
+import { href, onRoute, route } from "./route.js";
+import { showSearch } from "./search.js";
+import { startTheme } from "./theme.js";
+import { showTimeline, startTimeline } from "./timeline.js";
+
+function showFrame() {
+  const { fleet } = feed, mode = modeOf(route.color);
+  show(element("modes", HTMLElement), [...modes].map(([color, m]) => h("a", { href: href({ color }), "aria-current": m === mode && "true" }, m.name)));
+  show(element("legend", HTMLElement), fleet && mode.legend(fleet).map(([look, text]) => h("li", {}, swatch(look), text)));
+  showSearch();
+  showGlance(fleet);
+  showTimeline();
+  showNotice();
+}
+
+startMap();
+startTheme(restyle);
+startPanel();
+startTimeline();
+startNotice();
+onRoute((before) => {
+  followRoute(location.hash === "" || (before.open !== "" && route.open === "" && route.view === ""));
+  if (route.at !== before.at) reload();
+  if (JSON.stringify({ ...before, view: "" }) === JSON.stringify({ ...route, view: "" })) return;
+  showFrame();
+  showPanel();
+});
+startFeed(async (changed) => {
+  showFrame();
+  if (changed) setFleet(feed.fleet);
+  if (changed || concerns.has(route.panel)) await showPanel();
+});
+showFrame();
+showPanel();

@@ -1,0 +1,102 @@
+// The pieces that the panel's pages are made of.
+
+import { asCallError } from "./api.js";
+import { h } from "./dom.js";
+import { groupId, isWaiting, pathTo } from "./fleet.js";
+import { describe, gangLook, modeOf, swatch } from "./looks.js";
+import { hrefTo, route } from "./route.js";
+import { bytes, cores, count, number, word } from "./text.js";
+
+/** @import {Content} from "./dom.js" */
+/** @import {FleetGang, FleetNode, Group} from "./fleet.js" */
+/** @import {Marks} from "./paint.js" */
+/** @import {Shortfall, Usage} from "./types.js" */
+
+/**
+ * @typedef {object} Page
+ * @property {string} title
+ * @property {Content[]} content
+ * @property {Marks} [marks]
+ * @property {string[]} [subject] the ids to bring into sight when the page is opened
+ */
+
+const maxRows = 200;
+
+/** @param {string} title @param {Content[]} content */
+export const section = (title, ...content) => h("section", {}, h("h3", {}, title), ...content);
+
+/** @param {string} text */
+export const quiet = (text) => h("p.quiet", {}, text);
+
+/** @param {"good" | "warn" | "bad" | ""} tone @param {string} text */
+export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
+
+/** @param {"good" | "warn" | "bad"} tone @param {string} title @param {string} text */
+export const callout = (tone, title, text) => h(`div.callout.${tone}`, {}, h("strong", {}, title), h("p", {}, text));
+
+/** Shows a failure in place of a part of a page. @param {unknown} error */
+export const failure = (error) => callout("bad", "This could not be loaded", asCallError(error).message);
+
+/** @param {string} title @param {Group} [within] @param {Content[]} beside */
+export function heading(title, within, ...beside) {
+  const crumbs = [h("a", { href: hrefTo("") }, "Fleet"), ...pathTo(within).map((group) => h("a", { href: hrefTo(group.id) }, group.name))];
+  return h("div.heading", {}, h("nav.crumbs", { "aria-label": "Path" }, crumbs), h("div", {}, h("h2", {}, title), ...beside));
+}
+
+/**
+ * Lists the first items, and says how many more there are.
+ * @template T
+ * @param {T[]} items @param {(item: T) => HTMLElement} render @param {string} [empty] said if there are none
+ */
+export function list(items, render, empty = "", total = items.length) {
+  if (total === 0) return quiet(empty);
+  const shown = items.slice(0, maxRows);
+  return h("ul.rows", {}, shown.map((item) => h("li", {}, render(item))), total > shown.length && h("li.quiet", {}, `and ${number(total - shown.length)} more`));
+}
+
+/** @param {{link?: string, lead?: Content, title: string, note?: string, end?: Content}} parts */
+export const row = ({ link, lead, title, note, end }) =>
+  h(link ? "a.row" : "div.row", { href: link }, lead, h("span.words", {}, h("span.title", {}, title), note && h("span.quiet", {}, note)), end);
+
+/** @param {number} free @param {number} of @param {string} label */
+const meter = (free, of, label) => h("progress", { value: free, max: of || 1, "aria-label": label });
+
+/** @param {Pick<Usage, "gpus" | "freeGpus" | "cpuMillis" | "freeCpuMillis" | "memoryBytes" | "freeMemoryBytes">} u */
+export function room(u) {
+  /** @param {string} name @param {string | number} free @param {string | number} of @param {(n: number) => string} format */
+  const line = (name, free, of, format) =>
+    h("div", {}, h("span", {}, name), meter(Number(free), Number(of), `Free ${name}`), h("span.figure", {}, format(Number(free)), h("span.quiet", {}, ` of ${format(Number(of))}`)));
+  return section("Free", h("div.room", {},
+    u.gpus > 0 && line("GPUs", u.freeGpus, u.gpus, number),
+    line("CPUs", u.freeCpuMillis, u.cpuMillis, cores),
+    line("Memory", u.freeMemoryBytes, u.memoryBytes, bytes)));
+}
+
+/** @param {Group} group */
+export function groupRow({ id, name, usage, basis }) {
+  const note = count(usage.nodes, "node") + (usage.heldNodes > 0 ? `, ${number(usage.heldNodes)} held` : "");
+  const free = usage.gpus > 0 && h("span.gauge", {}, h("span", {}, `${number(usage.freeGpus)} free`), meter(usage.freeGpus, usage.gpus, "Free GPUs"));
+  return row({ link: hrefTo(id), title: name, note, end: [basis?.stale && badge("warn", "stale"), free] });
+}
+
+/** @param {FleetNode} node */
+export const nodeRow = (node) => row({ link: hrefTo(node.id), lead: swatch(modeOf(route.color).look(node)), title: node.name, note: describe(node) });
+
+/** @param {FleetGang} gang */
+export function gangBadge(gang) {
+  const state = word(gang.state, "GANG_STATE");
+  return badge(state === "stranded" || state === "invalid" ? "bad" : isWaiting(gang) ? "warn" : "good", state);
+}
+
+/** @param {FleetGang} gang */
+export const gangRow = (gang) =>
+  row({ link: hrefTo(gang.id), lead: swatch(gangLook(gang)), title: `${gang.namespace}/${gang.name}`, note: `${count(gang.size, "pod")} in ${gang.cluster}`, end: gangBadge(gang) });
+
+/** @param {string} cluster @param {Shortfall[]} all */
+export const shortfalls = (cluster, all) =>
+  list(all, (s) => h("a.shortfall", { href: hrefTo(groupId(cluster, s.domain)) },
+    h("span.row", {}, h("span.words.title", {}, s.domain?.value ?? cluster), h("span.gauge", {}, h("span", {}, `${number(s.fits)} of ${count(s.need, "pod")} fit`), meter(s.fits, s.need, "Pods that fit"))),
+    s.causes.map((c) => h("span.quiet", {}, `${count(c.nodes, "node")}: ${c.cause.message}`))));
+
+/** Returns the marks of some shortfalls. @param {string} cluster @param {Shortfall[]} all @returns {[string, string][]} */
+export const shortMarks = (cluster, all) => all.map((s) => [groupId(cluster, s.domain), `${s.fits} of ${s.need}`]);

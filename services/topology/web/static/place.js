@@ -1,0 +1,102 @@
+// The form for a manifest, and the panel's page on where it would land.
+
+import { asCallError, call } from "./api.js";
+import { element, h } from "./dom.js";
+import { feed } from "./feed.js";
+import { groupId, nodeId } from "./fleet.js";
+import { podRow } from "./gang.js";
+import { callout, list, quiet, section, shortfalls, shortMarks } from "./parts.js";
+import { go, maxLinkedManifest, route } from "./route.js";
+import { moment } from "./text.js";
+
+/** @import {Page} from "./parts.js" */
+/** @import {ClusterPlacement, Placement} from "./types.js" */
+
+const form = element("place", HTMLFormElement);
+const text = element("manifest", HTMLTextAreaElement);
+
+/** A search can be costly, so it is not repeated as the fleet changes. @type {{manifest: string, at: string, time: number, reply: Promise<Placement>} | undefined} */
+let asked;
+let shownManifest = "";
+
+/** @returns {Promise<Page>} */
+export async function placePage() {
+  const title = "Place a workload", { manifest, at } = route;
+  if (!manifest) return { title, content: [] };
+  if (asked?.manifest !== manifest || asked.at !== at) {
+    asked = { manifest, at, time: Date.now(), reply: call("PlacementService/Place", { manifest, at: at || undefined }) };
+  }
+  const { time, reply } = asked;
+  const answer = await reply.catch(asCallError);
+  if (answer instanceof Error) {
+    if (answer.code === "invalid_argument") return { title, content: [callout("bad", "This manifest cannot be read", answer.message)] };
+    if (answer.code !== "resource_exhausted") asked = undefined;
+    throw answer;
+  }
+
+  const chosen = answer.clusters.find((c) => c.basis.cluster === answer.cluster);
+  const ranks = Map.groupBy(answer.pods, (pod) => nodeId(answer.cluster, pod.node));
+  const landing = new Map([...ranks].map(([id, pods]) => [id, pods.length > 1 ? `×${pods.length}` : `#${pods[0].rank}`]));
+  const short = new Map(chosen ? [] : answer.clusters.flatMap((c) => shortMarks(c.basis.cluster, c.shortfalls)));
+  return {
+    title,
+    marks: { landing, short, outlined: chosen ? [groupId(answer.cluster, chosen.domain)] : [] },
+    subject: [...landing.keys(), ...short.keys()],
+    content: [
+      chosen ? callout("good", `It fits in ${answer.cluster}`, chosen.summary) : callout("bad", "It does not fit", refusal(answer)),
+      chosen && section("Pods", list(answer.pods, (pod) => podRow(answer.cluster, pod)), remarks(chosen)),
+      answer.clusters.filter((c) => c !== chosen).map((c) => answer.clusters.length > 1
+        ? section(c.basis.cluster, h("p", {}, c.summary), shortfalls(c.basis.cluster, c.shortfalls), remarks(c))
+        : section(c.shortfalls.length > 0 ? "Nearest domains" : c.basis.cluster, shortfalls(c.basis.cluster, c.shortfalls), remarks(c))),
+      h("p.quiet.footnote", {}, `As of ${moment(at || time)}.`, manifest.length > maxLinkedManifest && " This manifest is too long to be part of the link."),
+    ],
+  };
+}
+
+/** @param {Placement} answer */
+const refusal = ({ clusters }) => (clusters.length === 1 ? clusters[0].summary : `None of the ${clusters.length} clusters can take it.`);
+
+/** @param {ClusterPlacement} c */
+const remarks = (c) => [...c.warnings.map((warning) => quiet(`Warning: ${warning}`)), ...c.notEvaluated.map((rule) => quiet(`Not checked: ${rule}`))];
+
+/** Returns a Job that suits the fleet. */
+function example() {
+  const nodes = [...(feed.fleet?.nodes.values() ?? [])], node = nodes.find((n) => n.gpus > 0);
+  const level = (node ?? nodes.at(0))?.parent.level;
+  return `apiVersion: batch/v1
+kind: Job
+metadata: {name: example}
+spec:
+  parallelism: 8
+  template:
+${level ? `    metadata:
+      annotations:
+        isoline.dev/preferred-level: ${JSON.stringify(level)}
+` : ""}    spec:
+      containers:
+        - name: trainer
+          resources:
+            limits: {${node ? `nvidia.com/gpu: ${node.gpus}` : "cpu: 1"}}
+`;
+}
+
+/** @param {boolean} visible */
+export function showPlaceForm(visible) {
+  form.hidden = !visible;
+  if (route.manifest && route.manifest !== shownManifest) text.value = shownManifest = route.manifest; // else a draft stays
+}
+
+/** @param {() => void} askAgain opens the panel's page afresh */
+export function startPlaceForm(askAgain) {
+  form.addEventListener("submit", (e) => {
+    e.preventDefault();
+    asked = undefined;
+    if (text.value === route.manifest) askAgain();
+    else go({ manifest: text.value, view: "" });
+  });
+  text.addEventListener("keydown", (e) => e.key === "Enter" && (e.ctrlKey || e.metaKey) && form.requestSubmit());
+  element("example", HTMLElement).addEventListener("click", () => {
+    text.value = example();
+    form.requestSubmit();
+  });
+}

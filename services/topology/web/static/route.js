@@ -1,0 +1,70 @@
+// The view, as the fragment of the page's address. Every view therefore has a link, and
+// none of it is sent to a server.
+
+/**
+ * An empty field has its default.
+ * @typedef {object} Route
+ * @property {string} color "readiness" or "gang"; free GPUs by default
+ * @property {string} at a past time
+ * @property {string} q the search
+ * @property {string} open the id of what is selected; see fleet.js
+ * @property {string} panel "place", or a concern of glance.js
+ * @property {string} manifest
+ * @property {string} view the camera; see camera.js
+ */
+
+/** @type {(keyof Route)[]} */
+const fields = ["color", "at", "q", "open", "panel", "view", "manifest"];
+
+/** A longer manifest is left out of links. */
+export const maxLinkedManifest = 16 << 10;
+
+/** @type {Route} */
+export const route = parse();
+
+/** @type {(before: Route) => void} */
+let listener = () => {};
+
+function parse() {
+  const params = new URLSearchParams(location.hash.slice(1));
+  return /** @type {Route} */ (Object.fromEntries(fields.map((field) => [field, params.get(field) ?? ""])));
+}
+
+/** @param {Route} r */
+function format(r) {
+  const linked = fields.filter((field) => r[field] && (field !== "manifest" || r.manifest.length <= maxLinkedManifest));
+  return "#" + linked.map((field) => `${field}=${encodeURIComponent(r[field].toWellFormed()).replace(/%2F|%3A|%2C/g, decodeURIComponent)}`).join("&");
+}
+
+/** Returns a link to this view with some changes. Following it leaves the camera to the map. @param {Partial<Route>} changes */
+export const href = (changes) => format({ ...route, view: "", ...(changes.panel === "" && { manifest: "" }), ...changes });
+
+/** Returns a link that selects something. @param {string} id */
+export const hrefTo = (id) => href({ open: id, panel: "", q: "" });
+
+/** @param {Route} next */
+function arrive(next) {
+  const before = { ...route };
+  Object.assign(route, next);
+  listener(before);
+}
+
+/** Changes the view as a link would. @param {Partial<Route>} changes */
+export function go(changes) {
+  const next = { ...route, ...changes };
+  history.pushState(null, "", format(next));
+  arrive(next);
+}
+
+/** Changes the view with no step for the Back button. @param {Partial<Route>} changes */
+export function adjust(changes) {
+  const next = { ...route, ...changes };
+  history.replaceState(null, "", format(next));
+  arrive(next);
+}
+
+/** @param {(before: Route) => void} changed */
+export function onRoute(changed) {
+  listener = changed;
+  addEventListener("hashchange", () => arrive(parse()));
+}

@@ -1,0 +1,61 @@
+// The parts of the API's replies that the map reads; proto/isoline/v1 defines them.
+// Times are RFC 3339 text, and 64-bit numbers are text too.
+
+/**
+ * @typedef {{cluster: string, revision: string, time?: string, stale: boolean, staleReason: string}} Basis
+ * @typedef {{kind: string, namespace: string, name: string}} Key
+ * @typedef {{name: string, level: string, value: string}} DomainReference
+ * @typedef {{nodes: number, gpus: number, freeGpus: number, cpuMillis: string, freeCpuMillis: string,
+ *   memoryBytes: string, freeMemoryBytes: string, heldNodes: number}} Usage
+ *
+ * @typedef {DomainReference & {parent: string, nodes: string[], usage: Usage}} Domain
+ * @typedef {{basis: Basis, domains: Domain[], total: Usage, unplacedNodes?: string[]}} Tree
+ * @typedef {"NODE_STATE_READY" | "NODE_STATE_CORDONED" | "NODE_STATE_HELD" | "NODE_STATE_NOT_READY"} NodeState
+ * @typedef {{name: string, state: NodeState, gpus: number, freeGpus: number}} MapNode
+ * @typedef {{tree: Tree, nodes: MapNode[]}} ClusterMap
+ *
+ * @typedef {{reason: string, object?: Key, message: string}} Problem
+ * @typedef {{failure: {target: Key, summary: string, error: string}, since: string}} FailingWrite
+ * @typedef {{basis: Basis, watcher?: object, writer?: object, paused: boolean, pendingWrites: number, problems: Problem[],
+ *   problemCount: number, failingWrites: FailingWrite[], failingWriteCount: number, earliestTime?: string}} ClusterStatus
+ * @typedef {{basis: Basis, writes: {target: Key, summary: string, waitsFor: string}[], writeCount: number}} Diff
+ *
+ * @typedef {{key: string, value: string, effect: string}} Taint
+ * @typedef {{labels: Record<string, string>, taints: Taint[], usage: Usage}} NodeSummary
+ * @typedef {{namespace: string, name: string, phase: string, gpus: number, cpuMillis: string, memoryBytes: string}} NodePod
+ * @typedef {{name: string, storageClass: string, capacityBytes: string, phase: string, claim: string,
+ *   local: boolean, attached: boolean, inUse: boolean}} NodeVolume
+ * @typedef {{node: NodeSummary, conditions: {type: string, status: string}[], pods: NodePod[], volumes: NodeVolume[]}} NodeDetail
+ * @typedef {{condition: {type: string, requiredStatus: string}, met: boolean, current?: {status: string}}} ConditionResult
+ * @typedef {{rule: string, state: string, dryRun: boolean, conditions: ConditionResult[], since?: string, pendingWrite: string}} Verdict
+ *
+ * @typedef {{key: Key, type: string, fields: {path: string, before?: string, after?: string}[]}} Change
+ * @typedef {{target: Key, summary: string, outcome?: {result: string, error: string}, traceId: string}} Write
+ * @typedef {{time: string, changes: Change[], causes: Change[], writes: {write: Write}[], omittedChanges: number, omittedWrites: number}} HistoryEntry
+ * @typedef {{entries: HistoryEntry[], nextPageToken: string}} History
+ *
+ * @typedef {{domain?: DomainReference, need: number, fits: number, causes: {cause: {message: string}, nodes: number}[],
+ *   nodesAwaitingReadiness: number}} Shortfall
+ * @typedef {{role: string, rank: number, node: string, name: string}} Pod
+ * @typedef {{basis: Basis, verdict: string, summary: string, domain?: DomainReference, shortfalls: Shortfall[],
+ *   notEvaluated: string[], warnings: string[]}} ClusterPlacement
+ * @typedef {{placed: boolean, cluster: string, pods: Pod[], clusters: ClusterPlacement[]}} Placement
+ * @typedef {{cluster: string, namespace: string, name: string, kind: string, state: string, message: string, position: number,
+ *   createTime?: string, size: number, bound: number, nodes: string[], shortfalls: Shortfall[], pods: Pod[]}} Gang
+ */
+
+/**
+ * Reply gives the type of each method's reply.
+ * @typedef {{
+ *   "TopologyService/GetMap": {clusters: ClusterMap[]},
+ *   "TopologyService/GetStatus": {clusters: ClusterStatus[]},
+ *   "TopologyService/GetDiff": {clusters: Diff[]},
+ *   "TopologyService/GetNode": NodeDetail,
+ *   "ReadinessService/GetReadiness": {nodes: {rules: Verdict[]}[]},
+ *   "HistoryService/GetHistory": History,
+ *   "PlacementService/Place": Placement,
+ *   "GangService/ListGangs": {gangs: Gang[], nextPageToken: string},
+ * }} Reply
+ */
+
+export {};
