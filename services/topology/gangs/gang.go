@@ -95,6 +95,9 @@ func (g *gang) count(test func(*member) bool) (n int) {
 func isGated(m *member) bool    { return m.gated }
 func isStranded(m *member) bool { return m.stranded }
 
+// alone reports whether the gang is a pod on its own, and not the pods that another pod owns.
+func (g *gang) alone() bool { return g.kind == kindAlone && g.uid == g.members[0].Uid }
+
 // queued reports whether the gang asks for room.
 func (g *gang) queued() bool {
 	return g.fault == "" && g.missing == "" && g.doubt == "" && g.has((*member).unplaced)
@@ -177,7 +180,7 @@ func (g *gang) findOwners(state *model.State) {
 	seen := sets.New[string]()
 	for _, m := range g.members {
 		ref := fact.Controller(m.Fact)
-		if ref == nil || g.kind == kindAlone && g.uid == m.Uid || seen.Has(ref.Uid) {
+		if ref == nil || g.alone() || seen.Has(ref.Uid) {
 			continue
 		}
 		seen.Insert(ref.Uid)
@@ -250,7 +253,7 @@ func (g *gang) readSize() {
 			g.size = max(size, 1)
 		}
 	}
-	switch alone := g.uid == g.members[0].Uid; {
+	switch alone := g.alone(); {
 	case alone && g.size > 1:
 		g.fail("annotation %s: it needs %s, to name the gang", sizeKey, gangKey)
 	case alone:

@@ -38,6 +38,9 @@ func likenessOf(state *model.State, question *placement.Gang) likeness {
 	return likeness(hash.Sum(nil))
 }
 
+// repels reports whether an assumed pod may tell gangs of one likeness apart, by their labels.
+func repels(pod placement.Assumed) bool { return len(pod.Spec.GetPodAntiAffinity()) > 0 }
+
 // repelled reports whether the anti-affinity of a bound pod may pick a pod with these labels.
 func repelled(state *model.State, labels map[string]string) bool {
 	if state.Empty(model.PodsByRepelledLabel) {

@@ -111,7 +111,10 @@ func (r *review) room(g *gang, held []placement.Assumed) placement.Cluster {
 
 func (r *review) take(g *gang) *turn {
 	question, t := g.question(), &turn{}
-	like := likenessOf(r.State, question)
+	like := unique
+	if !slices.ContainsFunc(r.held(), repels) && !slices.ContainsFunc(r.promised, repels) {
+		like = likenessOf(r.State, question)
+	}
 	answer, err := r.ask(g, question, like, t)
 	switch {
 	case err != nil:
