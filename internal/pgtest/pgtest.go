@@ -7,15 +7,18 @@ package pgtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/localpg"
@@ -61,8 +64,8 @@ func URL(t testing.TB) string {
 		t.Fatal(err)
 	}
 	name := fmt.Sprintf("test_%d", databases.Add(1))
-	execute(t, "CREATE DATABASE "+name)
-	t.Cleanup(func() { execute(t, "DROP DATABASE "+name+" WITH (FORCE)") })
+	Execute(t, running.URL(), "CREATE DATABASE "+name)
+	t.Cleanup(func() { Execute(t, running.URL(), "DROP DATABASE "+name+" WITH (FORCE)") })
 	u, err := url.Parse(running.URL())
 	if err != nil {
 		t.Fatal(err)
@@ -71,17 +74,25 @@ func URL(t testing.TB) string {
 	return u.String()
 }
 
-func execute(t testing.TB, sql string) {
+// Execute runs statements, and again if they lose a deadlock.
+func Execute(t testing.TB, url, sql string) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	conn, err := pgx.Connect(ctx, running.URL())
+	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close(ctx) }()
-	if _, err := conn.Exec(ctx, sql); err != nil {
-		t.Fatalf("%s: %v", sql, err)
+	for {
+		const deadlock = "40P01"
+		_, err := conn.Exec(ctx, sql)
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == deadlock {
+			continue
+		} else if err != nil {
+			t.Fatalf("%s: %v", sql, err)
+		}
+		return
 	}
 }
 
@@ -116,6 +127,53 @@ func (s *Server) Restart() {
 	_ = s.Stop()
 	if s.start(); s.URL() != before {
 		s.t.Fatal("another process took Postgres's port while it was down")
+	}
+}
+
+// Backup is a copy of a server's files.
+type Backup struct{ dir string }
+
+// Save backs the server up, and restarts it to do so.
+func (s *Server) Save() Backup {
+	s.t.Helper()
+	b := Backup{s.t.TempDir()}
+	_ = s.Stop()
+	if err := os.CopyFS(b.dir, os.DirFS(filepath.Join(s.dir, "data"))); err != nil {
+		s.t.Fatal(err)
+	}
+	s.Restart()
+	return b
+}
+
+// Restore crashes the server and starts it from a backup, which it uses up.
+func (s *Server) Restore(b Backup) {
+	s.t.Helper()
+	s.Crash()
+	data := filepath.Join(s.dir, "data")
+	if err := errors.Join(os.RemoveAll(data), os.Rename(b.dir, data), os.Chmod(data, 0o700)); err != nil {
+		s.t.Fatal(err)
+	}
+	s.Restart()
+}
+
+// Snapshot copies a database's tables while it runs. The function that it returns puts
+// them back and breaks no connection: to clients behind a pooler, that is a failover to a
+// standby that was behind.
+func Snapshot(t testing.TB, url string) (rewind func()) {
+	t.Helper()
+	eachTable := func(statement string) string {
+		return `DO $$ DECLARE t name; BEGIN
+			FOR t IN SELECT tablename FROM pg_tables WHERE schemaname = 'public' LOOP EXECUTE format('` + statement + `', t); END LOOP;
+		END $$;`
+	}
+	Execute(t, url, `BEGIN ISOLATION LEVEL REPEATABLE READ; CREATE SCHEMA snapshot;`+
+		eachTable(`CREATE TABLE snapshot.%1$I AS TABLE public.%1$I`)+`COMMIT`)
+	return func() {
+		t.Helper()
+		Execute(t, url, `SET LOCAL session_replication_role = replica;`+ // which turns foreign keys off
+			eachTable(`LOCK public.%I IN EXCLUSIVE MODE`)+
+			eachTable(`DELETE FROM public.%1$I; INSERT INTO public.%1$I OVERRIDING SYSTEM VALUE TABLE snapshot.%1$I`)+
+			`DROP SCHEMA snapshot CASCADE`)
 	}
 }
 

@@ -264,6 +264,38 @@ func TestAStandbyTakesOverThroughAnotherReplica(t *testing.T) {
 	}
 }
 
+func TestRestoredFactsAreStaleThoughTheirLeaseStillRuns(t *testing.T) {
+	url := pgtest.URL(t)
+	r := startReplica(t, url)
+	status := func() string {
+		reply, _ := r.GetStatus(t.Context(), &pb.GetStatusRequest{})
+		if len(reply.GetClusters()) == 0 || strings.Contains(reply.Clusters[0].Basis.StaleReason, "no watcher") {
+			return "unwatched"
+		}
+		return "watched"
+	}
+	watcher := r.open(t, "c")
+	must(t, watcher.send(put("a", "1")))
+	rewind := pgtest.Snapshot(t, url)
+	must(t, watcher.send(put("a", "2")))
+	eventually(t, []string{"a=2"}, r.nodes("c"))
+
+	rewind()
+	eventually(t, []string{"a=1"}, r.nodes("c"))
+	if got := status(); got != "unwatched" {
+		t.Errorf("the restored facts are %s", got)
+	}
+	if err := watcher.send(put("b", "1")); err == nil {
+		t.Error("the watcher went on as if nothing were lost")
+	}
+
+	watcher = r.open(t, "c")
+	eventually(t, "watched", func() string {
+		must(t, watcher.send(put("a", "2")))
+		return status()
+	})
+}
+
 func TestBadRequestsNameTheirFault(t *testing.T) {
 	r := startReplica(t, pgtest.URL(t))
 	ctx := t.Context()

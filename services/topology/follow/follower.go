@@ -41,6 +41,8 @@ type follower struct {
 	factCause bool
 	// cause is the traceparent of the latest derivation.
 	cause string
+	// diverged is when the log was last found not to hold what was applied.
+	diverged time.Time
 }
 
 func (c *Cluster) run(ctx context.Context) {
@@ -97,8 +99,10 @@ func (f *follower) step(ctx context.Context) (err error) {
 	}
 	// The head is no newer than the view, so a new watcher vouches only for its own facts.
 	v.Presence = view.Presence{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent, Earliest: in.head.Earliest}
-	if v.Watcher != nil {
-		v.WatchedUntil = in.asked.Add(in.head.Watcher.Remaining)
+	// A restored database may hold a lease that is still running, beside facts that its
+	// watcher has long replaced. So only a renewal since then counts.
+	if until := in.asked.Add(in.head.Watcher.Remaining); v.Watcher != nil && until.After(f.diverged.Add(store.LeaseTerm)) {
+		v.WatchedUntil = until
 	}
 	f.publish(&v)
 	return f.decide(ctx, &v, in.writer)
@@ -121,7 +125,7 @@ func (f *follower) catchUp(ctx context.Context, in inbox) error {
 		cancel()
 		if errors.Is(err, store.ErrDiverged) {
 			f.replica.tel.Log.Warn("the log was trimmed or restored; loading the cluster again", "cluster", f.name, "error", err)
-			f.deriver = nil
+			f.deriver, f.diverged = nil, time.Now()
 		} else if err != nil {
 			return err
 		}
@@ -145,7 +149,7 @@ func (f *follower) load(ctx context.Context) error {
 		return err
 	}
 	f.replica.loads.Inc()
-	*f = follower{Cluster: f.Cluster, deriver: deriver, at: at, underived: true}
+	*f = follower{Cluster: f.Cluster, deriver: deriver, at: at, underived: true, diverged: f.diverged}
 	return nil
 }
 

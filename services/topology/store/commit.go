@@ -76,6 +76,11 @@ func (s *Store) Commit(ctx context.Context, commits ...Commit) (entries []Entry,
 	if err != nil {
 		return nil, fmt.Errorf("commit: %w", err)
 	}
+	for _, c := range commits {
+		if c.Lease != nil && c.Cursor != nil {
+			c.Lease.sequence.Store(c.Cursor.Sequence)
+		}
+	}
 	return entries, nil
 }
 
@@ -85,7 +90,7 @@ func commit(ctx context.Context, tx pgx.Tx, c Commit) (Entry, error) {
 	batch.Queue(selectCluster+` FOR NO KEY UPDATE`, c.Cluster).QueryRow(row.scan)
 	if l := c.Lease; l != nil {
 		// A statement of its own, to see whoever took the lease while the lock was awaited.
-		batch.Queue(`SELECT EXISTS (SELECT FROM leases`+whereLease+`)`, l.Cluster, l.Role, l.token).
+		batch.Queue(`SELECT EXISTS (SELECT FROM leases`+whereLease+`)`, l.Cluster, l.Role, l.token, l.sequence.Load()).
 			QueryRow(func(r pgx.Row) error { return r.Scan(&held) })
 	}
 	if err := tx.SendBatch(ctx, batch).Close(); err != nil {

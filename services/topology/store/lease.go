@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,11 +26,14 @@ const (
 )
 
 // Lease is one session's right to act in a role. It outlives its term for as long
-// as nobody else takes it.
+// as nobody else takes it, and the database keeps every batch committed under it.
 type Lease struct {
 	Cluster string
 	Role    Role
 	token   int64
+	// sequence is that of the last batch committed under the lease. A failover can lose
+	// batches but keep the token, and behind a pooler it need not break a connection.
+	sequence atomic.Uint64
 }
 
 // Grant is the answer to a request for a lease.
@@ -103,7 +107,8 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 	return grant, nil
 }
 
-const whereLease = ` WHERE cluster_id = (SELECT id FROM clusters WHERE name = $1) AND role = $2 AND token = $3`
+// whereLease finds a lease by its cluster, role and token, if the database has the batch with a given sequence.
+const whereLease = ` WHERE cluster_id = (SELECT id FROM clusters WHERE name = $1 AND sequence >= $4) AND role = $2 AND token = $3`
 
 // noteAbsence begins a statement that extends a lease. If that is a watcher's and
 // has run out, the time since then is recorded as unwatched.
@@ -116,8 +121,8 @@ func noteAbsence(where string) string {
 
 // Renew makes a lease last for another term. It does not wait for commits.
 func (s *Store) Renew(ctx context.Context, l *Lease) error {
-	tag, err := s.pool.Exec(ctx, noteAbsence(whereLease)+`UPDATE leases SET expires_at = clock_timestamp() + $4::interval`+whereLease,
-		l.Cluster, l.Role, l.token, LeaseTerm)
+	tag, err := s.pool.Exec(ctx, noteAbsence(whereLease)+`UPDATE leases SET expires_at = clock_timestamp() + $5::interval`+whereLease,
+		l.Cluster, l.Role, l.token, l.sequence.Load(), LeaseTerm)
 	if err == nil && tag.RowsAffected() == 0 {
 		err = ErrLeaseLost
 	}
@@ -130,7 +135,7 @@ func (s *Store) Renew(ctx context.Context, l *Lease) error {
 // Release frees a lease, unless it has already passed on.
 func (s *Store) Release(ctx context.Context, l *Lease) error {
 	// The row stays, to say since when nobody has held it.
-	if _, err := s.pool.Exec(ctx, `UPDATE leases SET token = 0, expires_at = least(expires_at, now())`+whereLease, l.Cluster, l.Role, l.token); err != nil {
+	if _, err := s.pool.Exec(ctx, `UPDATE leases SET token = 0, expires_at = least(expires_at, now())`+whereLease, l.Cluster, l.Role, l.token, 0); err != nil {
 		return fmt.Errorf("release the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
 	}
 	return nil

@@ -27,7 +27,7 @@ var (
 	ErrNoCluster    = errors.New("no such cluster")
 	ErrWrongCluster = errors.New("wrong cluster")
 	ErrInUse        = errors.New("the cluster is in use")
-	ErrLeaseLost    = errors.New("the lease has passed to another session")
+	ErrLeaseLost    = errors.New("the lease has passed to another session, or the database went back in time")
 	// ErrConflict means that a decision was made without knowing of an earlier one.
 	ErrConflict = errors.New("another decision came first")
 	// ErrDiverged means that the log does not hold a position: it was trimmed, or

@@ -247,6 +247,29 @@ func TestAWatcherResumesOnlyFromItsLastBatch(t *testing.T) {
 	}
 }
 
+func TestALeaseEndsIfTheDatabaseLosesItsBatches(t *testing.T) {
+	f := newFixture(t)
+	lease := f.acquire("c", "w", nil).Lease
+	batch := func(sequence uint64) store.Commit {
+		return store.Commit{Cluster: "c", Lease: lease, Cursor: &pb.Cursor{Run: "r", Sequence: sequence}, Deltas: []*pb.Delta{rack("a", fmt.Sprint(sequence))}}
+	}
+	f.commit(batch(1))
+	url := f.sql.Config().ConnString()
+	pgtest.Snapshot(t, url)() // which loses nothing
+	must(t, f.Renew(t.Context(), lease))
+
+	rewind := pgtest.Snapshot(t, url)
+	f.commit(batch(2))
+	rewind()
+	wantErr(t, f.Renew(t.Context(), lease), store.ErrLeaseLost)
+	_, err := f.Commit(t.Context(), batch(3))
+	wantErr(t, err, store.ErrLeaseLost)
+	must(t, f.Release(t.Context(), lease))
+	if f.acquire("c", "standby", nil).Lease == nil {
+		t.Error("the lease was not released")
+	}
+}
+
 func TestViewsKeepTextAsText(t *testing.T) {
 	f := newFixture(t)
 	f.acquire("c", "w", nil)
