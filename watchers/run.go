@@ -40,7 +40,8 @@ type run struct {
 	// listing is the kinds with a snapshot open as of acked, and unreported those
 	// whose first snapshot has neither ended nor failed.
 	listing, unreported sets.Set[pb.Kind]
-	parted              time.Time
+	// parted is when the last session's lease ran out, or would have.
+	parted time.Time
 }
 
 func (w *Watcher) start(ctx context.Context) *run {
@@ -88,7 +89,8 @@ func (r *run) cursor() *pb.Cursor {
 // pump sends batches until the session ends. A batch is whatever queued up while
 // the one before was committed, so no timer adds latency.
 func (r *run) pump(ctx context.Context, s *ingestSession) error {
-	defer func() { r.parted = time.Now() }()
+	// The time of the return will not do: a frozen process learns late that its session is over.
+	defer func() { r.parted = s.HeldUntil() }()
 	for {
 		if r.unacked == nil {
 			select {

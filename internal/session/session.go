@@ -98,7 +98,10 @@ func (s *Session[Req, Resp]) Send(message *Req) {
 
 // Held reports whether no other session can have the lease now. It needs no
 // agreement between clocks, and is false after a freeze that outlasted the lease.
-func (s *Session[Req, Resp]) Held() bool { return time.Since(s.opened) < time.Duration(s.held.Load()) }
+func (s *Session[Req, Resp]) Held() bool { return time.Now().Before(s.HeldUntil()) }
+
+// HeldUntil is when Held turns false, unless the lease is renewed.
+func (s *Session[Req, Resp]) HeldUntil() time.Time { return s.opened.Add(time.Duration(s.held.Load())) }
 
 // Fatal marks an error from Hello or Serve as one that trying again cannot mend.
 func Fatal(err error) error { return fatalError{err} }
