@@ -240,6 +240,9 @@ func (f fleet) staleMember(t *testing.T) {
 // up hands the fleet over to `isoline up`, with a database of its own.
 func (f fleet) up(t *testing.T) {
 	f.Writer.Stop()
+	// The new database has no allotments, yet what is placed keeps its room. These two
+	// leave, so that beside "batch" east has 5 GPUs free and west 2.
+	f.unbind(t, "ordered", "refused")
 	dir := t.TempDir()
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	harness.Must(t, sandbox.WriteKubeconfig(kubeconfig, "hub", map[string]sandbox.User{

@@ -1,6 +1,12 @@
 package fact
 
-import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
 
 // FreshnessKey returns the key of the record of kind's freshness.
 func FreshnessKey(kind pb.Kind) Key {
@@ -13,6 +19,16 @@ func Freshness(kind pb.Kind, state pb.FreshnessState, cause string) *pb.Fact {
 		Key:  FreshnessKey(kind).Proto(),
 		Body: &pb.Fact_Freshness{Freshness: &pb.Freshness{Kind: kind, State: state, Error: cause}},
 	}
+}
+
+// Listed returns the record that kind is fresh. That of a kind of binding says since when,
+// for what was decided before a list may have been lost. Listing another kind changes nothing.
+func Listed(kind pb.Kind, at time.Time) *pb.Fact {
+	f := Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")
+	if kind == pb.Kind_KIND_RESOURCE_BINDING || kind == pb.Kind_KIND_CLUSTER_RESOURCE_BINDING {
+		f.CreateTime = timestamppb.New(at)
+	}
+	return f
 }
 
 // FailureKey returns the key of the record that a write to target is failing.

@@ -128,7 +128,7 @@ func (open snapshots) add(c *store.Commit, item *pb.Item) error {
 		if item.SnapshotEnd.Absent {
 			mark(pb.FreshnessState_FRESHNESS_STATE_ABSENT, "")
 		} else {
-			mark(pb.FreshnessState_FRESHNESS_STATE_FRESH, "")
+			c.Deltas = append(c.Deltas, fact.Put(fact.Listed(kind, time.Now())))
 		}
 
 	case *pb.Item_Interruption:

@@ -1,10 +1,13 @@
 package fleet
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -30,7 +33,9 @@ func bindingKey(allotment fact.Key) fact.Key {
 type allotment struct {
 	binding, record *pb.Fact
 	shape           room.Shape
-	// expiry is zero if there is no record of this very binding.
+	// rooms is kept until expiry, which is zero if there is no record of this very
+	// binding and none can have been lost.
+	rooms  []*pb.AllottedRoom
 	expiry time.Time
 	// written is true if the binding holds the recorded choice, and current if
 	// nothing that the choice rests on has changed.
@@ -41,18 +46,46 @@ func readAllotment(state *model.State, key fact.Key, fleetDigest uint64) *allotm
 	a := &allotment{binding: state.Get(key), record: state.Get(allotmentKey(key))}
 	b, choice := a.binding.GetBinding(), a.record.GetAllotment()
 	a.shape = room.ShapeOf(b.GetReplica())
-	if b == nil || choice == nil || a.binding.Uid != a.record.Uid {
-		return a
-	}
 	timeout := DefaultAllotmentTimeout
 	if set := state.Settings().GetFleet().GetAllotmentTimeout().AsDuration(); set > 0 {
 		timeout = set
 	}
-	a.expiry = a.record.CreateTime.AsTime().Add(timeout)
+	if b == nil || choice == nil || a.binding.Uid != a.record.Uid {
+		a.presume(listedAt(state, key.Kind), timeout)
+		return a
+	}
+	a.rooms, a.expiry = choice.Rooms, a.record.CreateTime.AsTime().Add(timeout)
 	unchanged := a.binding.Generation == a.record.Generation
 	a.written = sameShares(b.Clusters, choice.Clusters) && (!unchanged || placementApplied(b))
 	a.current = unchanged && choice.FleetDigest == fleetDigest
 	return a
+}
+
+// listedAt returns when a kind was last listed, or nil while it is not fresh. A list follows
+// every restore of the database or of etcd, after which records and bindings may disagree.
+func listedAt(state *model.State, kind pb.Kind) *timestamppb.Timestamp {
+	return state.Get(fact.FreshnessKey(kind)).GetCreateTime()
+}
+
+// reportDelay allows for a status that is written some time after its spec.
+const reportDelay = time.Minute
+
+// presume keeps room for a binding that was placed before it was listed. A restore may
+// have parted it from its record, and a dump has none.
+func (a *allotment) presume(listed *timestamppb.Timestamp, timeout time.Duration) {
+	b := a.binding.GetBinding()
+	if listed == nil || len(b.GetClusters()) == 0 {
+		return
+	}
+	placed := cmp.Or(b.Status.GetScheduleTime(), listed).AsTime()
+	if placed.After(listed.AsTime().Add(reportDelay)) {
+		return
+	}
+	a.expiry = placed.Add(timeout)
+	for _, share := range b.Clusters {
+		// No summary has so many pods, so the replicas that are ready count as having appeared.
+		a.rooms = append(a.rooms, &pb.AllottedRoom{Cluster: share.Cluster, Replicas: share.Replicas, SummaryPods: math.MinInt64})
+	}
 }
 
 // due reports whether the recorded choice is still to be written.

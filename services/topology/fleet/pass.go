@@ -53,7 +53,7 @@ func (p *pass) awaited(a *allotment) iter.Seq2[string, int32] {
 		if !p.now.Before(a.expiry) {
 			return
 		}
-		for _, r := range a.record.GetAllotment().Rooms {
+		for _, r := range a.rooms {
 			n := min(r.Replicas, a.expected(r.Cluster, p.now)-p.appeared(a.binding.GetBinding(), r))
 			if n > 0 && !yield(r.Cluster, n) {
 				return

@@ -46,7 +46,7 @@ type Result struct {
 	// peers is the watched members as last seen.
 	peers map[string]plan.Peer
 
-	// ledger is the bindings that have a recorded allotment.
+	// ledger is the bindings that have a recorded allotment, or are presumed to have lost one.
 	ledger map[fact.Key]*allotment
 	// proposed is the bindings whose allotment is asked for but not recorded.
 	proposed sets.Set[fact.Key]
@@ -73,8 +73,9 @@ func (*Result) Needs() []pb.Kind {
 func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	dirty, contested := r.absorb(in)
 	for key := range dirty {
-		if delete(r.ledger, key); in.State.Get(allotmentKey(key)) != nil {
-			r.ledger[key] = readAllotment(in.State, key, r.digest)
+		delete(r.ledger, key)
+		if a := readAllotment(in.State, key, r.digest); a.record != nil || in.Now.Before(a.expiry) {
+			r.ledger[key], r.roomChanged = a, r.roomChanged || a.record == nil
 		}
 	}
 
@@ -114,7 +115,7 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 		case pb.Kind_KIND_MEMBER_CLUSTER, pb.Kind_KIND_SETTINGS:
 			fleetChanged = true
 		case pb.Kind_KIND_FRESHNESS:
-			fleetChanged = fleetChanged || key == fact.FreshnessKey(pb.Kind_KIND_MEMBER_CLUSTER)
+			fleetChanged = fleetChanged || slices.Contains(r.Needs(), cmp.Or(change.New, change.Old).GetFreshness().GetKind())
 		case pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING:
 			dirty.Insert(key)
 			contested = contested || change.New.GetGeneration() != change.Old.GetGeneration()
@@ -161,7 +162,9 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 func (r *Result) reviewLedger(p *pass, dirty sets.Set[fact.Key]) {
 	r.roomChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
 	for key, a := range r.ledger {
-		if !p.keepsRoom(a) {
+		if a.record == nil && !p.now.Before(a.expiry) {
+			delete(r.ledger, key)
+		} else if a.record != nil && !p.keepsRoom(a) {
 			dirty.Insert(key)
 		}
 		if a.expiry.After(p.now) {
@@ -178,6 +181,9 @@ func fleetDigest(state *model.State) uint64 {
 		_, _ = hash.Write(binary.BigEndian.AppendUint64(nil, digest)) // never fails
 	}
 	add(&pb.Fact{Body: &pb.Fact_Settings{Settings: &pb.Settings{Fleet: state.Settings().GetFleet()}}})
+	for _, kind := range bindingKinds {
+		add(&pb.Fact{CreateTime: listedAt(state, kind)})
+	}
 	if state.Absent(pb.Kind_KIND_MEMBER_CLUSTER) {
 		return ^hash.Sum64()
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/fleettest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/fleet"
 )
 
 type cluster = fleettest.Cluster
@@ -106,6 +107,56 @@ func TestAllotmentInAnUnwatchedClusterWaitsForItsSummary(t *testing.T) {
 	w.expectAllotments(1)
 	w.edit(fact.Key{Kind: pb.Kind_KIND_MEMBER_CLUSTER, Name: "a"}, func(f *pb.Fact) { f.GetMemberCluster().Free["pods"] -= 4 })
 	w.expectAllotments(0)
+}
+
+func TestALostAllotmentStillKeepsItsRoom(t *testing.T) {
+	for name, c := range map[string]struct{ stepsBefore, podsAfter int }{
+		"after the spec":   {2, 0},
+		"after the status": {3, 0},
+		"some pods appear": {3, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, cluster{Name: "a"})
+			a := w.watch("a", 6)
+			w.bind("web", 4, dynamic)
+			for range c.stepsBefore {
+				w.step()
+			}
+			lost := w.now
+			w.hub.Apply(fact.Remove(fact.Key{Kind: pb.Kind_KIND_ALLOTMENT, Namespace: "default", Name: "web"}), fact.Put(fact.Listed(pb.Kind_KIND_RESOURCE_BINDING, lost)))
+			for i := range c.podsAfter {
+				a.run("web", i, "n0")
+			}
+			w.bind("xl", 3, dynamic)
+			w.expect("xl", "Unschedulable")
+			w.bind("small", 2, dynamic)
+			w.expect("small", "Success a:2")
+			w.expect("web", "Success a:4")
+
+			w.hub.Apply(fact.Remove(keyOf("small")))
+			w.expect("xl", "Unschedulable")
+			if want := lost.Add(fleet.DefaultAllotmentTimeout); !w.wake.Equal(want) {
+				t.Fatalf("wakes at %v, want %v", w.wake, want)
+			}
+			w.now = w.wake
+			w.expect("xl", "Success a:3")
+		})
+	}
+}
+
+func TestARestoredHubDoesNotRepeatALaterChoice(t *testing.T) {
+	w := newWorld(t, cluster{Name: "a", GPUs: 4})
+	w.bind("first", 4, dynamic)
+	w.settle()
+	w.bind("second", 4, dynamic)
+	w.expect("second", "Unschedulable")
+	first, second := w.state.Get(keyOf("first")), w.state.Get(keyOf("second"))
+	w.hub.Apply(fact.Remove(keyOf("first")))
+	w.expect("second", "Success a:4")
+
+	w.hub.Apply(fact.Put(first), fact.Put(second), fact.Put(fact.Listed(pb.Kind_KIND_RESOURCE_BINDING, w.now)))
+	w.expect("first", "Success a:4")
+	w.expect("second", "Unschedulable")
 }
 
 func TestAllotmentTimesOutAndPriorityGoesFirst(t *testing.T) {

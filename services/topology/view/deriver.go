@@ -104,7 +104,7 @@ func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	d := NewDeriver(cluster)
 	for _, kind := range fact.Kinds() {
 		if fact.Watched(kind) {
-			d.Apply(fact.Put(fact.Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")))
+			d.Apply(fact.Put(fact.Listed(kind, now)))
 		}
 	}
 	for _, f := range facts {
