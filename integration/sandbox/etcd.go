@@ -65,13 +65,19 @@ func (s *Sandbox) Compact(ctx context.Context) error {
 }
 
 // Backup is etcd's data at one moment. It lasts as long as its sandbox.
-type Backup struct{ dir string }
+type Backup struct {
+	// Revision is etcd's revision in it.
+	Revision int64
+	dir      string
+}
 
 // Save backs etcd up. It restarts the control plane.
 func (s *Sandbox) Save(ctx context.Context) (b Backup, err error) {
 	if b.dir, err = os.MkdirTemp(s.dir, "backup-"); err != nil {
 		return b, err
 	}
+	s.StopAPIServer()
+	b.Revision = s.Revision()
 	return b, s.whileDown(ctx, func() error { return os.CopyFS(b.dir, os.DirFS(s.path("etcd"))) })
 }
 
