@@ -47,6 +47,7 @@ export function buildFleet(maps, gangs, previous) {
   /** @type {Fleet} */
   const fleet = { clusters: [], groups: new Map(), nodes: new Map(), gangs: markGangs(gangs, previous?.gangs ?? []) };
   for (const map of maps) addCluster(fleet, map);
+  fleet.clusters.sort((a, b) => Number(a.usage.nodes === 0) - Number(b.usage.nodes === 0)); // a Karmada hub goes last
   for (const gang of fleet.gangs) {
     for (const name of gang.nodes) fleet.nodes.get(nodeId(gang.cluster, name))?.gangs.push(gang);
   }

@@ -51,7 +51,7 @@ function entry(e) {
 const change = (c, prefix) =>
   h("div", {}, `${prefix}${keyName(c.key)} ${word(c.type, "CHANGE_TYPE")}`, c.fields.map((f) =>
     h("p.field", {}, h("span.quiet", {}, `${f.path} `), f.before !== undefined && h("del", {}, f.before || "“”"),
-      f.before !== undefined && f.after !== undefined && " → ", f.after !== undefined && h("ins", {}, f.after || "“”"))));
+      f.after !== undefined && (f.before === undefined ? "+ " : " → "), f.after !== undefined && h("ins", {}, f.after || "“”"))));
 
 /** @param {Write} w */
 function write(w) {

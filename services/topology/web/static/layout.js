@@ -35,8 +35,8 @@ function groupBox(group, aspect, clusterHead) {
   if (group.nodes.length > 0 || boxes.length === 0) boxes.push(grid(group.nodes));
   // Margins and titles grow with a box, so that those of the wider levels can be read from afar.
   const side = Math.sqrt(boxes.reduce((sum, box) => sum + box.w * box.h, 0));
-  const pad = Math.max(leafPad, side / 55);
-  const head = group.parent ? Math.max(leafHead, Math.min(side / 9, clusterHead * 0.85)) : clusterHead;
+  const pad = Math.max(leafPad, group.parent ? side / 55 : clusterHead / 3.5);
+  const head = group.parent ? Math.max(leafHead, Math.min(side / 8, clusterHead * 0.85)) : clusterHead;
   const inner = pack(boxes, aspect, pad);
   if (!group.parent) inner.w = Math.max(inner.w, 4 * head); // room for the name
   Object.assign(inner, { x: pad, y: head });
@@ -69,12 +69,19 @@ function pack(boxes, aspect, gap) {
 /** @param {Box[]} boxes @param {number} limit @param {number} gap */
 function flow(boxes, limit, gap) {
   let x = 0, y = 0, w = 0, h = 0;
+  /** @type {Box | undefined} */
+  let last;
   for (const box of boxes) {
-    if (x > 0 && x + box.w > limit + 0.01) [x, y] = [0, h + gap];
-    Object.assign(box, { x, y });
-    w = Math.max(w, x + box.w);
-    h = Math.max(h, y + box.h);
-    x += box.w + gap;
+    if (last && last.y + last.h + gap + box.h <= h && last.x + box.w <= limit + 0.01) { // small boxes stack beside a tall one
+      Object.assign(box, { x: last.x, y: last.y + last.h + gap });
+    } else {
+      if (x > 0 && x + box.w > limit + 0.01) [x, y] = [0, h + gap];
+      Object.assign(box, { x, y });
+    }
+    w = Math.max(w, box.x + box.w);
+    h = Math.max(h, box.y + box.h);
+    x = Math.max(x, box.x + box.w + gap);
+    last = box;
   }
   return { w, h };
 }

@@ -144,7 +144,7 @@ export class Painter {
 
     const { gpus, freeGpus } = group.usage;
     const room = r.w - 2 * inset - ctx.measureText(name).width - size / 2;
-    const free = gpus === 0 ? [] : [...(group.children.length > 0 ? [`${number(freeGpus)} of ${number(gpus)} GPUs free`] : []), `${number(freeGpus)} free`];
+    const free = group.usage.nodes === 0 ? ["no nodes"] : gpus === 0 ? [] : [...(group.children.length > 0 ? [`${number(freeGpus)} of ${number(gpus)} GPUs free`] : []), `${number(freeGpus)} free`];
     const notes = shortfall ? [shortfall] : group.basis?.stale ? [`Stale: ${group.basis.staleReason}`, "Stale"] : free;
     ctx.font = `${notes === free ? 400 : 600} ${Math.min(size, 12 * this.#ratio)}px ${this.#font}`;
     ctx.fillStyle = this.#color(shortfall ? "bad-text" : notes === free ? "quiet" : "warn-text");

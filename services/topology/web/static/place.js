@@ -54,7 +54,7 @@ export async function placePage() {
 }
 
 /** @param {Placement} answer */
-const refusal = ({ clusters }) => (clusters.length === 1 ? clusters[0].summary : `None of the ${clusters.length} clusters can take it.`);
+const refusal = ({ clusters }) => (clusters.length === 1 ? clusters[0].summary : "No cluster can take it.");
 
 /** @param {ClusterPlacement} c */
 const remarks = (c) => [...c.warnings.map((warning) => quiet(`Warning: ${warning}`)), ...c.notEvaluated.map((rule) => quiet(`Not checked: ${rule}`))];
