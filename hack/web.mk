@@ -11,4 +11,4 @@ screenshot: build tools chromium ## Retake docs/images/map.png from the demo
 	go run ./integration/cmd/screenshot
 
 bench-web: chromium ## Measure the map's frames and updates at 5,000 nodes
-	go test ./integration/web -run '^$$' -bench Map -benchtime 100x
+	go test ./integration/web -run '^$$' -bench Map -benchtime 40x

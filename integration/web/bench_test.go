@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-rod/rod/lib/proto"
+
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/fleettest"
@@ -54,36 +56,49 @@ const frames = `async (n, zoom) => {
 	return String((performance.now() - start) / n);
 }`
 
-// updates does n times what the page does when the fleet changes, and gives the mean of one part in
-// milliseconds: the call, or the layout, which holds up frames.
-const updates = `async (n, part) => {
+// updates fetches and lays out the fleet n times, as the page does when it changes, and
+// gives the mean in milliseconds.
+const updates = `async (n, nodes) => {
 	const [{call}, {buildFleet}, {layOut}] = await Promise.all(["api", "fleet", "layout"].map((m) => import("./static/" + m + ".js")));
-	const spent = {call: 0, layout: 0};
+	const start = performance.now();
 	for (let i = 0; i < n; i++) {
-		const start = performance.now(), {clusters} = await call("TopologyService/GetMap", {}), answered = performance.now();
-		if (layOut(buildFleet(clusters, []), 1.6).tiles.length !== 5000) throw new Error("nodes are missing");
-		spent.call += answered - start;
-		spent.layout += performance.now() - answered;
+		const {clusters} = await call("TopologyService/GetMap", {});
+		if (layOut(buildFleet(clusters, []), 1.6).tiles.length !== nodes) throw new Error("nodes are missing");
 	}
-	return String(spent[part] / n);
+	return String((performance.now() - start) / n);
 }`
+
+// threadSeconds is the CPU time of the page's main thread, which a busy machine does not inflate.
+func threadSeconds(b *testing.B, p tab) float64 {
+	reply, err := proto.PerformanceGetMetrics{}.Call(p.page)
+	harness.Must(b, err)
+	for _, metric := range reply.Metrics {
+		if metric.Name == "ThreadTime" {
+			return metric.Value
+		}
+	}
+	b.Fatal("the browser does not report ThreadTime")
+	return 0
+}
 
 func BenchmarkMap(b *testing.B) {
 	p := newTab(b, serveLargeFleet(b))
 	p.load("")
 	p.sees("#panel", "5,000 nodes")
-	measure := func(name, function string, arg any) {
+	harness.Must(b, proto.PerformanceEnable{}.Call(p.page))
+	measure := func(name, function string, arg int) {
 		b.Run("nodes=5000/"+name, func(b *testing.B) {
+			before := threadSeconds(b, p)
 			result, err := p.eval(function, b.N, arg)
 			harness.Must(b, err)
 			millis, err := strconv.ParseFloat(result, 64)
 			harness.Must(b, err)
 			b.ReportMetric(millis*1e6, "ns/op")
+			b.ReportMetric((threadSeconds(b, p)-before)*1e9/float64(b.N), "page-cpu-ns/op")
 		})
 	}
 	for _, zoom := range []int{1, 2, 4, 12} {
 		measure(fmt.Sprintf("frame/zoom=%d", zoom), frames, zoom)
 	}
-	measure("update/call", updates, "call")
-	measure("update/layout", updates, "layout")
+	measure("update", updates, 5000)
 }

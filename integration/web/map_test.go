@@ -124,7 +124,7 @@ func TestMap(t *testing.T) {
 		p.await("true", `() => String(location.hash.includes("view="))`)
 		zoomed := p.link()
 		harness.Must(t, p.page.Mouse.Down(proto.InputMouseButtonLeft, 1))
-		harness.Must(t, p.page.Mouse.MoveLinear(before.Add(proto.Point{X: -150, Y: 60}), 3))
+		harness.Must(t, p.page.Mouse.MoveTo(before.Add(proto.Point{X: -150, Y: 60})))
 		harness.Must(t, p.page.Mouse.Up(proto.InputMouseButtonLeft, 1))
 		moved := func() error {
 			tiles, err := p.patches("warn")
@@ -134,11 +134,8 @@ func TestMap(t *testing.T) {
 			return err
 		}
 		harness.Eventually(t, moved)
-		harness.Eventually(t, func() error { // the link trails the camera
-			p.load(p.link())
-			p.draws(1, "warn")
-			return moved()
-		})
+		p.load(p.link())
+		harness.Eventually(t, moved)
 		p.sees("#panel h2", "Fleet") // a drag selects nothing
 	})
 

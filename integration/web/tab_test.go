@@ -78,9 +78,14 @@ func (p tab) run(name string, test func(t *testing.T, p tab)) {
 // load opens a link afresh, as its recipient would.
 func (p tab) load(fragment string) {
 	p.t.Helper()
-	harness.Must(p.t, p.page.Navigate("about:blank"))
-	harness.Must(p.t, p.page.Navigate(p.site+"/"+fragment))
-	harness.Must(p.t, p.page.Timeout(harness.Patience).WaitLoad())
+	url := p.site + "/" + fragment
+	if p.mustEval(`() => { window.outgoing = true; return location.href }`) == "about:blank" {
+		harness.Must(p.t, p.page.Navigate(url))
+	} else { // going to another fragment would not load the page
+		p.mustEval(`(url) => history.replaceState(null, "", url)`, url)
+		harness.Must(p.t, proto.PageReload{}.Call(p.page))
+	}
+	p.await("complete", `() => window.outgoing ? "outgoing" : document.readyState`)
 }
 
 // eval runs a JavaScript function, and returns its result as text.

@@ -23,7 +23,7 @@ import (
 
 func main() {
 	demo := flag.String("demo", "bin/demo", "`path` of the demo's binary; further arguments go to it")
-	view := flag.String("view", "#open=node/sandbox/b2-r3-n17", "the `link` to show")
+	view := flag.String("view", "#open=node/east/b2-r3-n17", "the `link` to show")
 	out := flag.String("out", "docs/images/map.png", "the `file` to write")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
