@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -156,9 +157,9 @@ func TestMap(t *testing.T) {
 	p.run("every control has a name", func(t *testing.T, p tab) {
 		tree, err := proto.AccessibilityGetFullAXTree{}.Call(p.page)
 		harness.Must(t, err)
-		controls := 0
+		roles, controls := []string{"link", "button", "searchbox", "slider", "application", "progressbar"}, 0
 		for _, node := range tree.Nodes {
-			if !node.Ignored && strings.Contains(" link button searchbox slider application progressbar ", " "+node.Role.Value.Str()+" ") {
+			if !node.Ignored && slices.Contains(roles, node.Role.Value.Str()) {
 				if controls++; node.Name == nil || node.Name.Value.Str() == "" {
 					t.Errorf("a %s has no name", node.Role.Value.Str())
 				}
