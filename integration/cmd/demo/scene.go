@@ -31,7 +31,7 @@ type hint struct{ why, command string }
 
 var scenes []scene
 
-func addScene(s scene) scene {
+func addScene(s scene) scene { //nolint:unparam // Only a call with a result can stand in a declaration.
 	scenes = append(scenes, s)
 	return s
 }
