@@ -42,6 +42,9 @@ type run struct {
 	listing, unreported sets.Set[pb.Kind]
 	// parted is when the last session's lease ran out, or would have.
 	parted time.Time
+	// expiry ends the sources once the run is not worth resuming, as in a watcher that
+	// has become the standby. It is nil until the first session has ended.
+	expiry *time.Timer
 }
 
 func (w *Watcher) start(ctx context.Context) *run {
@@ -89,8 +92,13 @@ func (r *run) cursor() *pb.Cursor {
 // pump sends batches until the session ends. A batch is whatever queued up while
 // the one before was committed, so no timer adds latency.
 func (r *run) pump(ctx context.Context, s *ingestSession) error {
-	// The time of the return will not do: a frozen process learns late that its session is over.
-	defer func() { r.parted = s.HeldUntil() }()
+	if r.expiry != nil && !r.expiry.Stop() {
+		return errors.New("the watcher was away too long to resume")
+	}
+	defer func() {
+		r.parted = s.HeldUntil() // not now: a frozen process learns late that its session is over
+		r.expiry = time.AfterFunc(time.Until(r.parted)+maxAbsence, r.cancel)
+	}()
 	for {
 		if r.unacked == nil {
 			select {

@@ -64,16 +64,27 @@ var groups = map[string][]fault{
 	},
 }
 
-// What piles up in a frozen watcher's sockets must not pass for the present once it thaws.
-func TestALongFrozenWatcherListsAgain(t *testing.T) {
+// What piles up while a watcher is away must not pass for the present, nor go on piling up.
+func TestAWatcherThatWasLongAwayListsAgain(t *testing.T) {
 	t.Parallel()
-	stack := harness.NewStack(t, harness.NewSandbox(t, sandbox.Options{}), harness.StackOptions{})
-	lists := func() float64 { return stack.Watcher.Metrics().Sum("isoline_watcher_snapshots_total", "kind=node") }
-	before := lists()
-	stack.Watcher.Freeze()
-	time.Sleep(store.LeaseTerm + 30*time.Second) // the longest absence after which it resumes
-	stack.Watcher.Thaw()
-	harness.EventuallyEqual(t, true, func() (bool, error) { return lists() > before, nil })
+	sb := harness.NewSandbox(t, sandbox.Options{})
+	frozen, alone := harness.NewStack(t, sb, harness.StackOptions{}), harness.NewStack(t, sb, harness.StackOptions{})
+	lists := func(s *harness.Stack) float64 {
+		return s.Watcher.Metrics().Sum("isoline_watcher_snapshots_total", "kind=node")
+	}
+	goroutines := func() float64 { return alone.Watcher.Metrics().Sum("go_goroutines") }
+	before, watching := map[*harness.Stack]float64{frozen: lists(frozen), alone: lists(alone)}, goroutines()
+
+	frozen.Watcher.Freeze()
+	alone.Topology.Stop()
+	time.Sleep(store.LeaseTerm + 30*time.Second) // the longest absence after which a watcher resumes
+	harness.EventuallyEqual(t, true, func() (bool, error) { return goroutines() < watching/2, nil })
+
+	frozen.Watcher.Thaw()
+	alone.Topology.Restart()
+	for stack, n := range before {
+		harness.EventuallyEqual(t, true, func() (bool, error) { return lists(stack) > n, nil })
+	}
 }
 
 func TestFaults(t *testing.T) {

@@ -25,7 +25,7 @@ func BenchmarkSoak(b *testing.B) {
 	random := rand.New(rand.NewPCG(chosen, 0))
 	r := newRig(b, rand.New(rand.NewPCG(chosen, 1)))
 	r.outage = func() time.Duration { // now and then past every timeout
-		return pick(random, []time.Duration{1, 3, 5, 7, 7, 12, 20, 50}) * time.Second
+		return time.Duration(pick(random, []int{1, 3, 5, 7, 7, 12, 20, 50})) * time.Second
 	}
 	var faults []fault
 	for _, name := range slices.Sorted(maps.Keys(groups)) {
