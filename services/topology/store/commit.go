@@ -63,7 +63,8 @@ func (e Entry) Appended() bool { return e.Parent != e.Entry }
 func (s *Store) Commit(ctx context.Context, commits ...Commit) (entries []Entry, err error) {
 	// One order of locks rules out deadlocks.
 	commits = slices.SortedFunc(slices.Values(commits), func(a, b Commit) int { return strings.Compare(a.Cluster, b.Cluster) })
-	err = pgx.BeginTxFunc(ctx, s.pool, readWrite, func(tx pgx.Tx) error {
+	err = s.write(ctx, func(tx pgx.Tx) error {
+		entries = nil
 		for _, c := range commits {
 			entry, err := commit(ctx, tx, c)
 			if err != nil {

@@ -53,7 +53,7 @@ type Grant struct {
 // [ErrNoCluster] until then. Unless a watcher resumes, every kind stops being
 // fresh in the same transaction.
 func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant Grant, err error) {
-	err = pgx.BeginTxFunc(ctx, s.pool, readWrite, func(tx pgx.Tx) error {
+	err = s.write(ctx, func(tx pgx.Tx) error {
 		row, err := lockCluster(ctx, tx, hello.Cluster)
 		if errors.Is(err, ErrNoCluster) && role == Watcher {
 			if _, err := tx.Exec(ctx, `INSERT INTO clusters (name, uid) VALUES ($1, $2) ON CONFLICT DO NOTHING`, hello.Cluster, hello.ClusterUid); err != nil {

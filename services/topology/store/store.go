@@ -45,7 +45,7 @@ const (
 // A replica that freezes in a transaction loses it, and its locks, well within a lease's term.
 var (
 	readWrite = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED;
-		SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '4s'`}
+		SET LOCAL lock_timeout = '1s'; SET LOCAL statement_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '4s'`}
 	snapshot = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 		SET LOCAL lock_timeout = '10s'; SET LOCAL statement_timeout = '5min'; SET LOCAL idle_in_transaction_session_timeout = '60s'`}
 )
@@ -70,7 +70,7 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = 16
 	}
-	config.ConnConfig.Tracer = otelpgx.NewTracer(otelpgx.WithTracerProvider(tracing), otelpgx.WithTrimSQLInSpanName())
+	config.ConnConfig.Tracer = otelpgx.NewTracer(otelpgx.WithTracerProvider(tracing))
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("open the database: %w", err)
@@ -90,6 +90,22 @@ func passwordAstray(url string) bool {
 	path, query, _ := strings.Cut(rest[end:], "?")
 	first, _, _ := strings.Cut(query, "=")
 	return strings.Contains(path+first, "@")
+}
+
+// lockTries is how many lock timeouts a transaction waits in all.
+const lockTries = 10
+
+// write runs a transaction, which must be safe to repeat. It waits for a lock in short
+// turns, so that a frozen replica's transactions drop out of the queue. Otherwise each
+// would get the lock in its turn, and keep it until it timed out.
+func (s *Store) write(ctx context.Context, do func(pgx.Tx) error) error {
+	const lockNotAvailable = "55P03"
+	for try := 1; ; try++ {
+		err := pgx.BeginTxFunc(ctx, s.pool, readWrite, do)
+		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != lockNotAvailable || try == lockTries {
+			return err
+		}
+	}
 }
 
 // Close waits for running calls and closes the connections.
@@ -131,7 +147,7 @@ func Unmigrated(err error) bool {
 
 // Forget deletes everything about a cluster. It fails with [ErrInUse] while an agent holds a lease.
 func (s *Store) Forget(ctx context.Context, cluster string) error {
-	err := pgx.BeginTxFunc(ctx, s.pool, readWrite, func(tx pgx.Tx) error {
+	err := s.write(ctx, func(tx pgx.Tx) error {
 		// Trimming takes these two locks in this order.
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, id) FROM clusters WHERE name = $2`, lockSpace, cluster); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -268,6 +269,23 @@ func TestALeaseEndsIfTheDatabaseLosesItsBatches(t *testing.T) {
 	if f.acquire("c", "standby", nil).Lease == nil {
 		t.Error("the lease was not released")
 	}
+}
+
+func TestACommitQueuesAfreshWhileItWaitsForTheLock(t *testing.T) {
+	f := newFixture(t)
+	f.acquire("c", "w", nil)
+	f.strings(`BEGIN`)
+	f.strings(`SELECT name FROM clusters FOR UPDATE`)
+	done := make(chan error, 1)
+	go func() {
+		_, err := f.Commit(t.Context(), store.Commit{Cluster: "c", Deltas: []*pb.Delta{rack("a", "1")}})
+		done <- err
+	}()
+	for waiters := sets.New[string](); waiters.Len() < 2 && len(done) == 0; time.Sleep(20 * time.Millisecond) {
+		waiters.Insert(f.strings(`SELECT virtualtransaction FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))`)...)
+	}
+	f.strings(`ROLLBACK`)
+	must(t, <-done)
 }
 
 func TestViewsKeepTextAsText(t *testing.T) {
