@@ -115,7 +115,7 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 	host, _ := os.Hostname()
 	instance := host + "-" + strings.ToLower(rand.Text()[:8])
 	var reported string
-	for attempt, failures := 0, 0; ; attempt++ {
+	for attempt, failures := 0, 0; ctx.Err() == nil; attempt++ {
 		server := a.Servers[attempt%len(a.Servers)]
 		started := time.Now()
 		err := a.session(ctx, server, &pb.Hello{Cluster: a.Cluster, Instance: instance, Version: version.String()})
@@ -124,8 +124,7 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 		}
 		_, fatal := errors.AsType[fatalError](err)
 		switch code := status.Code(err); {
-		case ctx.Err() != nil:
-			return nil
+		case ctx.Err() != nil: // told to stop, so the error is no news
 		case fatal:
 			return err
 		case code == codes.FailedPrecondition || code == codes.InvalidArgument || code == codes.PermissionDenied:
@@ -136,11 +135,11 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
-			return nil
 		case <-time.After(wait.Jitter(retryDelay*time.Duration(min(failures, 5)), 0.5)):
 			failures++
 		}
 	}
+	return nil
 }
 
 // session dials afresh, so that a load balancer can pick another replica. It always returns an error.
