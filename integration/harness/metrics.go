@@ -3,6 +3,7 @@ package harness
 import (
 	"slices"
 	"strings"
+	"testing"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -17,9 +18,15 @@ func (p *Process) Metrics() Metrics {
 	p.t.Helper()
 	text, err := p.Get("/metrics")
 	Must(p.t, err)
+	return ParseMetrics(p.t, text)
+}
+
+// ParseMetrics reads Prometheus's text format.
+func ParseMetrics(t testing.TB, text string) Metrics {
+	t.Helper()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-	Must(p.t, err)
+	Must(t, err)
 	return families
 }
 

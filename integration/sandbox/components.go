@@ -98,7 +98,13 @@ clientConnection: {kubeconfig: %q, qps: 500, burst: 1000}
 	if err := os.WriteFile(s.path("scheduler.yaml"), []byte(config), 0o600); err != nil {
 		return err
 	}
-	return s.startComponent(ctx, "kube-scheduler", "/readyz", "--config="+s.path("scheduler.yaml"))
+	return s.startComponent(ctx, "kube-scheduler", "/readyz", "--config="+s.path("scheduler.yaml"),
+		"--authorization-always-allow-paths=/readyz,/metrics")
+}
+
+// SchedulerMetrics returns kube-scheduler's metrics, in Prometheus's text format.
+func (s *Sandbox) SchedulerMetrics(ctx context.Context) ([]byte, error) {
+	return s.read(ctx, s.ports["kube-scheduler"], "/metrics")
 }
 
 func (s *Sandbox) startComponent(ctx context.Context, name, probe string, flags ...string) error {
@@ -111,7 +117,7 @@ func (s *Sandbox) startComponent(ctx context.Context, name, probe string, flags 
 	if err != nil {
 		return err
 	}
-	s.components = append(s.components, p)
+	s.components, s.ports[name] = append(s.components, p), port
 	return nil
 }
 
@@ -131,13 +137,18 @@ func (s *Sandbox) servingFlags(port int) []string {
 
 // get succeeds if the component on a port answers path with 200.
 func (s *Sandbox) get(ctx context.Context, port int, path string) error {
+	_, err := s.read(ctx, port, path)
+	return err
+}
+
+func (s *Sandbox) read(ctx context.Context, port int, path string) ([]byte, error) {
 	config := rest.CopyConfig(s.Config)
 	config.Host = "https://" + child.Loopback(port)
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
+	return client.RESTClient().Get().AbsPath(path).MaxRetries(0).DoRaw(ctx)
 }
 
 // run starts a program and waits until ready succeeds.

@@ -22,7 +22,7 @@ func (s *Sandbox) startEtcd(ctx context.Context) (err error) {
 	config.ListenClientUrls, config.AdvertiseClientUrls = clients, clients
 	config.ListenPeerUrls, config.AdvertisePeerUrls = peers, peers
 	config.InitialCluster = config.InitialClusterFromName(config.Name)
-	config.UnsafeNoFsync = true
+	config.UnsafeNoFsync = !s.opts.Durable
 	config.TickMs = 10 // The lone member elects itself sooner.
 	config.ElectionMs = 100
 	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())

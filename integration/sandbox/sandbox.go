@@ -37,6 +37,8 @@ type Options struct {
 	SchedulerConfig string
 	// APIServerFlags follow the sandbox's own flags.
 	APIServerFlags []string
+	// Durable makes etcd sync each write to disk, as it does in production.
+	Durable bool
 }
 
 // Sandbox is a running control plane.
@@ -54,6 +56,7 @@ type Sandbox struct {
 	etcd                        *embed.Etcd
 	apiServer                   *child.Process
 	components                  []*child.Process
+	ports                       map[string]int // of the components
 
 	// lifetime ends at Stop, which then waits for background.
 	lifetime   context.Context
@@ -68,7 +71,7 @@ const Admin = "sandbox-admin"
 // call Stop.
 func Start(ctx context.Context, opts Options) (*Sandbox, error) {
 	checkout.UseTools()
-	s := &Sandbox{opts: opts}
+	s := &Sandbox{opts: opts, ports: map[string]int{}}
 	s.lifetime, s.end = context.WithCancel(context.WithoutCancel(ctx))
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("start sandbox: %w", err), s.Stop())

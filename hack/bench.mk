@@ -1,0 +1,12 @@
+# BENCH picks benchmarks, as -bench does. The results are in the format that benchstat reads.
+BENCH ?= .
+BENCH_OUT ?= bin/bench
+
+.PHONY: bench
+bench: tools ## Measure the real stack at full scale (see docs/performance.md)
+	@mkdir -p $(dir $(BENCH_OUT))
+	set -o pipefail; { \
+		go test -run '^$$' -bench '$(BENCH)' ./services/topology/placement && \
+		go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h -p 1 ./integration/bench ./integration/fleet; \
+	} | tee $(BENCH_OUT).txt
+	go run ./integration/cmd/scorecard -chart $(BENCH_OUT).svg < $(BENCH_OUT).txt

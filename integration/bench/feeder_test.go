@@ -1,0 +1,118 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/session"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/watchers/kinds"
+)
+
+// batchItems is the size of a watcher's batches during a snapshot.
+const batchItems = 1000
+
+// feeder stands in for one cluster's API server and watcher. It holds a real session, and
+// sends what the watcher's own normalizers make of generated objects.
+type feeder struct {
+	cluster
+	session *session.Session[pb.IngestRequest, pb.IngestResponse]
+	ended   <-chan struct{}
+	cursor  *pb.Cursor
+}
+
+// feed opens a session that lasts as long as b, and goes on from the cluster's last one.
+func (s *service) feed(b *testing.B, c cluster) *feeder {
+	b.Helper()
+	cursor := cmp.Or(s.cursors[c.name], &pb.Cursor{Run: "bench"})
+	s.cursors[c.name] = cursor
+	opened := make(chan *feeder, 1)
+	agent := &session.Agent[pb.IngestRequest, pb.IngestResponse]{
+		Config: session.Config{Servers: []string{s.Address}, Cluster: c.name}, Log: slog.New(slog.DiscardHandler),
+		Open: pb.AgentServiceClient.Ingest, Lease: (*pb.IngestResponse).GetLease,
+		Hello: func(_ context.Context, hello *pb.Hello) (*pb.IngestRequest, error) {
+			hello.ClusterUid, hello.Resume = string(c.uid("kube-system")), cursor
+			return &pb.IngestRequest{Message: &pb.IngestRequest_Hello{Hello: hello}}, nil
+		},
+		Heartbeat: func(h *pb.Heartbeat) *pb.IngestRequest {
+			return &pb.IngestRequest{Message: &pb.IngestRequest_Heartbeat{Heartbeat: h}}
+		},
+		Serve: func(ctx context.Context, s *session.Session[pb.IngestRequest, pb.IngestResponse]) error {
+			opened <- &feeder{cluster: c, session: s, ended: ctx.Done(), cursor: cursor}
+			<-ctx.Done()
+			return session.Fatal(ctx.Err())
+		},
+	}
+	failed := make(chan error, 1)
+	background(b, func(ctx context.Context) { failed <- agent.Run(ctx) })
+	select {
+	case f := <-opened:
+		return f
+	case err := <-failed:
+		b.Fatal(err)
+		return nil
+	}
+}
+
+func put(kind pb.Kind, object runtime.Object) *pb.Item {
+	f := kinds.ByID(kind).Normalize(object)
+	f.ResourceVersion = "123456789"
+	return &pb.Item{Item: &pb.Item_Delta{Delta: fact.Put(f)}}
+}
+
+// snapshot returns the batches that list every kind, already encoded, so that the
+// generator's own work and garbage stay out of the measurement.
+func (c cluster) snapshot(b *testing.B) (batches []*pb.Batch) {
+	b.Helper()
+	var items []*pb.Item
+	for _, kind := range slices.DeleteFunc(fact.Kinds(), func(k pb.Kind) bool { return !fact.Watched(k) }) {
+		items = append(items, &pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind, Id: 1}}})
+		switch kind {
+		case pb.Kind_KIND_NODE:
+			for i := range c.nodes {
+				node := c.node(i)
+				node.UID, node.CreationTimestamp = c.uid(node.Name), created
+				items = append(items, put(kind, node))
+			}
+		case pb.Kind_KIND_POD:
+			for pod := range c.allPods(modelPod(b)) {
+				items = append(items, put(kind, pod))
+			}
+		}
+		items = append(items, &pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind, Id: 1}}})
+	}
+	for chunk := range slices.Chunk(items, batchItems) {
+		wire, err := proto.Marshal(&pb.Batch{Items: chunk})
+		if err != nil {
+			b.Fatal(err)
+		}
+		batch := &pb.Batch{}
+		batch.ProtoReflect().SetUnknown(wire) // These bytes are sent as they are.
+		batches = append(batches, batch)
+	}
+	return batches
+}
+
+// send returns once the batches are durable, with the revision after the last.
+func (f *feeder) send(b *testing.B, batches ...*pb.Batch) (revision uint64) {
+	b.Helper()
+	for _, batch := range batches {
+		f.cursor.Sequence++
+		batch.Cursor = f.cursor
+		f.session.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: batch}})
+		select {
+		case message := <-f.session.Messages:
+			revision = message.GetAck().GetRevision()
+		case <-f.ended:
+			b.Fatalf("the session of cluster %s ended", f.name)
+		}
+	}
+	return revision
+}

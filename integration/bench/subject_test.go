@@ -1,0 +1,123 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/isoline-project/isoline/integration/harness"
+	"github.com/isoline-project/isoline/integration/sandbox"
+	"github.com/isoline-project/isoline/internal/child"
+	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/rpc"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+// service is a topology service on a durable Postgres of its own.
+type service struct {
+	*harness.Process
+	databaseURL string
+	topology    pb.TopologyServiceClient
+	placement   pb.PlacementServiceClient
+	// cursors is how far each cluster's feeder has got.
+	cursors map[string]*pb.Cursor
+}
+
+func startService(b *testing.B) *service {
+	b.Helper()
+	s := &service{databaseURL: pgtest.NewServer(b).URL(), cursors: map[string]*pb.Cursor{}}
+	s.Process = harness.Start(b, harness.Command{Args: []string{"topology", "--database-url", s.databaseURL, "--pprof"}})
+	s.WaitReady()
+	conn, err := rpc.Transport{}.Dial(s.Address)
+	harness.Must(b, err)
+	b.Cleanup(func() { _ = conn.Close() })
+	s.topology, s.placement = pb.NewTopologyServiceClient(conn), pb.NewPlacementServiceClient(conn)
+	return s
+}
+
+// holds returns nil once the service answers for all of a cluster, and has nothing to write.
+func (s *service) holds(b *testing.B, c cluster, writing bool) error {
+	reply, err := s.topology.GetStatus(b.Context(), &pb.GetStatusRequest{Cluster: c.name})
+	if err != nil {
+		return err
+	}
+	status, counts := reply.Clusters[0], map[pb.Kind]int{}
+	for _, kind := range status.Kinds {
+		counts[kind.Kind] = int(kind.Objects)
+	}
+	if nodes, pods := counts[pb.Kind_KIND_NODE], counts[pb.Kind_KIND_POD]; nodes != c.nodes || pods < c.pods {
+		return fmt.Errorf("cluster %s has %d nodes and %d pods, want %s", c.name, nodes, pods, c)
+	}
+	if status.Basis.Stale {
+		return fmt.Errorf("cluster %s is stale: %s", c.name, status.Basis.StaleReason)
+	}
+	if writing && status.PendingWrites > 0 {
+		return fmt.Errorf("cluster %s has %d writes pending", c.name, status.PendingWrites)
+	}
+	return nil
+}
+
+// isoline is the three processes, with nothing between them and the API server.
+type isoline struct {
+	*service
+	watcher, writer *harness.Process
+}
+
+func startIsoline(b *testing.B, sb *sandbox.Sandbox, c cluster) *isoline {
+	b.Helper()
+	s := &isoline{service: startService(b)}
+	agent := func(user string, verbs []string, args ...string) *harness.Process {
+		credentials, err := sb.Grant(b.Context(), user, sandbox.Rule(verbs, "*"))
+		harness.Must(b, err)
+		return harness.Start(b, harness.Command{Args: append(args, "--server", s.Address, "--cluster", c.name, "--kubeconfig", credentials.Kubeconfig, "--pprof")})
+	}
+	s.watcher = agent(harness.WatcherUser, sandbox.Read, "watcher")
+	s.writer = agent(harness.WriterUser, sandbox.ReadWrite, "writer", "--write", "all")
+	awaitReady(b, s.watcher, s.writer)
+	await(b, func() error { return s.holds(b, c, true) })
+	return s
+}
+
+// subject is whatever is being measured: Isoline, or another controller.
+type subject struct {
+	// user is who it writes as.
+	user string
+	pids []int
+	// mayLag excuses effects that have not come by the deadline, which then count at that time.
+	mayLag bool
+}
+
+func (s *isoline) subject() subject {
+	return subject{user: harness.WriterUser, pids: []int{s.PID(), s.watcher.PID(), s.writer.PID()}}
+}
+
+// startPeer runs a shell command that finds its credentials in $KUBECONFIG.
+func startPeer(b *testing.B, sb *sandbox.Sandbox, command string) subject {
+	b.Helper()
+	user, err := sb.Grant(b.Context(), "peer", sandbox.Rule([]string{"*"}, "*"))
+	harness.Must(b, err)
+	log, err := os.Create(filepath.Join(b.TempDir(), "peer.log"))
+	harness.Must(b, err)
+	defer func() { _ = log.Close() }()
+
+	cmd := exec.Command("sh", "-c", "exec "+command)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+user.Kubeconfig), log, log
+	process, err := child.Start(cmd, syscall.SIGKILL)
+	harness.Must(b, err)
+	b.Cleanup(func() {
+		process.Kill()
+		if b.Failed() {
+			b.Logf("the peer's log ends with:\n%s", child.Tail(log.Name(), 20))
+		}
+	})
+	select {
+	case <-process.Done():
+		b.Fatalf("the peer ended at once: %v", process.Wait())
+	case <-time.After(time.Second):
+	}
+	return subject{user: user.Name, pids: []int{process.PID()}, mayLag: true}
+}

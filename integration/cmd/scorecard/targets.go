@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// target bounds one metric of one benchmark.
+type target struct {
+	work            string
+	benchmark, unit string
+	limit           float64
+	atLeast         bool
+	// format words a value, and detail the benchmark's other metrics, each named as {unit}.
+	format, detail string
+}
+
+const (
+	atMost, atLeast = false, true
+	controllers     = "Controllers/.*/"
+	isoline         = controllers + "isoline/"
+)
+
+var targets = []target{
+	{"A node changes rack, p50", isoline + "move", "p50-x-floor", 8, atMost, "%s× floor", "{p50-ms} ms"},
+	{"Writes for that move", isoline + "move", "writes/move", 4, atMost, "%s", ""},
+	{"A condition flips, 5 a second, p50", isoline + "flip", "p50-x-floor", 5, atMost, "%s× floor", "{p50-ms} ms"},
+	{"The same, p99", isoline + "flip", "p99-x-floor", 30, atMost, "%s× floor", "{p99-ms} ms"},
+	{"500 flips at once", isoline + "burst", "x-bare", 2, atMost, "%s× bare patches", "{s} s"},
+	{"A pod until its PodGroup, p50", isoline + "podgroup", "p50-x-floor", 5, atMost, "%s× floor", "{p50-ms} ms"},
+	{"Fit over gRPC, bound local PV", "Fit/nodes=[0-9]+/pods=[0-9]+", "x-faster", 100, atLeast, "%s× kube-scheduler's speed", "{mean-ms} ms against {scheduler-mean-ms} ms"},
+	{"Place 2,304 pods on 2,500 nodes", "Place/.*/empty", "ms/op", 2, atMost, "%s ms", ""},
+	{"The same, 70% full", "Place/.*/full=70%", "ms/op", 2, atMost, "%s ms", ""},
+	{"1,000 Karmada bindings", "Bindings/.*", "x-bare", 2, atMost, "%s× bare writes", "{s/backlog} s"},
+	{"Durable ingest over gRPC", "Ingest/.*", "%-of-sql", 50, atLeast, "%s%% of plain SQL", "{rows/s} against {sql-rows/s} rows/s"},
+	{"Peak memory: watcher", "Memory/.*", "watcher-MiB", 100, atMost, "%s MiB", ""},
+	{"Peak memory: service", "Memory/.*", "service-MiB", 600, atMost, "%s MiB", ""},
+	{"Peak memory: writer", "Memory/.*", "writer-MiB", 60, atMost, "%s MiB", ""},
+	{"Ten clusters: memory", "Clusters/.*/ten", "memory-x-one", 12, atMost, "%s× one", "{peak-MiB} MiB"},
+	{"Ten clusters: start-up", "Clusters/.*/ten", "start-x-one", 12, atMost, "%s× one", "{start-s} s"},
+	{"Ten clusters: CPU for one delta", "Clusters/.*/ten", "delta-x-one", 1.5, atMost, "%s× one", "{delta-cpu-ms} ms"},
+	{"Query p99 during another's snapshot", "Clusters/.*/during-snapshot", "x-rest", 5, atMost, "%s× at rest", "{p99-ms} ms against {rest-p99-ms} ms"},
+}
+
+var placeholder = regexp.MustCompile(`\{.*?\}`)
+
+func (t target) details(all results) string {
+	return placeholder.ReplaceAllStringFunc(t.detail, func(unit string) string {
+		value, _ := all.find(t.benchmark, strings.Trim(unit, "{}"))
+		return figure(value)
+	})
+}
+
+type score struct {
+	target
+	value  float64
+	detail string
+}
+
+// share is how much of its allowance a result uses. Above 1 it misses the target.
+func (s score) share() float64 {
+	if s.atLeast {
+		return s.limit / s.value
+	}
+	return s.value / s.limit
+}
+
+func (s score) words(v float64) string { return fmt.Sprintf(s.format, figure(v)) }
+
+func table(scores []score) string {
+	var b strings.Builder
+	b.WriteString("| Work | Result | Target | Met |\n|---|---|---|---|\n")
+	for _, s := range scores {
+		result, bound, met := s.words(s.value), "≤", "yes"
+		if s.detail != "" {
+			result += " (" + s.detail + ")"
+		}
+		if s.atLeast {
+			bound = "≥"
+		}
+		if s.share() > 1 {
+			met = "**no**"
+		}
+		number, _, _ := strings.Cut(s.words(s.limit), " ")
+		fmt.Fprintf(&b, "| %s | %s | %s %s | %s |\n", s.work, result, bound, number, met)
+	}
+	return b.String()
+}
+
+var contests = []struct{ work, peer, benchmark, unit string }{
+	{"A node changes rack, p50 in ms", "hypernodes", "move", "p50-ms"},
+	{"Writes for that move", "hypernodes", "move", "writes/move"},
+	{"A pod until its PodGroup, p50 in ms", "podgroups", "podgroup", "p50-ms"},
+	{"A condition flips, 5 a second, p50 in ms", "readiness", "flip", "p50-ms"},
+	{"500 flips at once, in s", "readiness", "burst", "s"},
+	{"Peak MiB, all of Isoline against HyperNodes alone", "hypernodes", "memory", "peak-MiB"},
+	{"The same against PodGroups alone", "podgroups", "memory", "peak-MiB"},
+	{"The same against readiness alone", "readiness", "memory", "peak-MiB"},
+}
+
+// peerTable is empty if no other controller was measured.
+func peerTable(all results) string {
+	var b strings.Builder
+	for _, c := range contests {
+		theirName := controllers + "peer-" + c.peer + "/" + c.benchmark
+		ours, ranOurs := all.find(isoline+c.benchmark, c.unit)
+		theirs, ranTheirs := all.find(theirName, c.unit)
+		if !ranOurs || !ranTheirs {
+			continue
+		}
+		if b.Len() == 0 {
+			b.WriteString("\n| Work | Isoline | Peer | Peer ÷ Isoline |\n|---|---|---|---|\n")
+		}
+		over, note := "", ""
+		if n, ok := all.find(theirName, "unfinished"); ok {
+			over, note = "> ", fmt.Sprintf(" (%s unfinished)", figure(n))
+		}
+		fmt.Fprintf(&b, "| %s | %s | %s%s%s | %s%s |\n", c.work, figure(ours), over, figure(theirs), note, over, figure(theirs/ours))
+	}
+	return b.String()
+}
