@@ -65,7 +65,7 @@ func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 
 	seen := map[string]int64{}
 	request := schedule.Request{
-		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings,
+		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings, Stale: p.stale,
 		Room: func(cluster string) int64 {
 			seen[cluster] = p.room(a.shape, cluster)
 			return seen[cluster]

@@ -87,10 +87,10 @@ func (p *pass) appeared(b *pb.Binding, r *pb.AllottedRoom) int32 {
 
 // room returns how many more replicas fit in a cluster beside all that is allotted or proposed.
 func (p *pass) room(shape room.Shape, cluster string) int64 {
-	peer, watched := p.peers[cluster]
-	if watched && (!peer.Watched || slices.ContainsFunc(room.Needs, func(k pb.Kind) bool { return !peer.State.Complete(k) })) {
+	if p.stale.Has(cluster) {
 		return schedule.Stale
 	}
+	peer, watched := p.peers[cluster]
 	pool := p.pools[cluster]
 	if pool == nil {
 		if watched {

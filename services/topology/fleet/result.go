@@ -20,6 +20,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/fleet/room"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
@@ -37,14 +38,16 @@ const reviewInterval = 500 * time.Millisecond
 var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING}
 
 // Result is the [plan.Result] for bindings. A binding that is placed is looked at
-// again only if it changes, or a Cluster does in more than its summary.
+// again only if it changes, a Cluster does in more than its summary, or a member
+// turns stale or fresh.
 type Result struct {
 	// clusters is the member clusters by name, and digest covers all of them but their room.
 	clusters  []*pb.Fact
 	digest    uint64
 	summaries map[string]map[string]int64
-	// peers is the watched members as last seen.
+	// peers is the watched members as last seen, and stale those whose room is not known.
 	peers map[string]plan.Peer
+	stale sets.Set[string]
 
 	// ledger is the bindings that have a recorded allotment, or are presumed to have lost one.
 	ledger map[fact.Key]*allotment
@@ -109,7 +112,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 // on directly. Contested is true if one of them may now want room.
 func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested bool) {
 	dirty = sets.New[fact.Key]()
-	fleetChanged := false
+	fleetChanged, bearsOnAll := false, false
 	for _, change := range in.Changes {
 		switch key := change.Key; key.Kind {
 		case pb.Kind_KIND_MEMBER_CLUSTER, pb.Kind_KIND_SETTINGS:
@@ -137,25 +140,32 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 			r.summaries[c.Key.Name] = c.GetMemberCluster().GetFree()
 		}
 		if digest := fleetDigest(in.State); digest != r.digest {
-			r.digest, contested = digest, true
-			for _, kind := range bindingKinds {
-				for binding := range in.State.All(kind) {
-					dirty.Insert(fact.KeyOf(binding))
-				}
-			}
+			r.digest, bearsOnAll = digest, true
 		}
 	}
 
-	peers := map[string]plan.Peer{}
+	peers, stale := map[string]plan.Peer{}, sets.New[string]()
 	for _, peer := range in.Peers {
 		if _, member := r.summaries[peer.State.Cluster]; member {
 			peers[peer.State.Cluster] = peer
+			if !peer.Watched || slices.ContainsFunc(room.Needs, func(k pb.Kind) bool { return !peer.State.Complete(k) }) {
+				stale.Insert(peer.State.Cluster)
+			}
 		}
 	}
 	same := func(a, b plan.Peer) bool { return a.State == b.State && a.Watched == b.Watched }
 	r.roomChanged = r.roomChanged || !maps.EqualFunc(peers, r.peers, same)
-	r.peers = peers
-	return dirty, contested
+	bearsOnAll = bearsOnAll || !stale.Equal(r.stale)
+	r.peers, r.stale = peers, stale
+
+	if bearsOnAll {
+		for _, kind := range bindingKinds {
+			for binding := range in.State.All(kind) {
+				dirty.Insert(fact.KeyOf(binding))
+			}
+		}
+	}
+	return dirty, contested || bearsOnAll
 }
 
 // reviewLedger adds the bindings whose allotments keep no more room.

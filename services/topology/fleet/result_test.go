@@ -188,6 +188,34 @@ func TestRoomComesFromNodesAndFallsBackPerCluster(t *testing.T) {
 	w.expectWrites()
 }
 
+func TestStaleMemberGainsAndLosesNothingWhateverTheStrategy(t *testing.T) {
+	const even = `replicaScheduling: {replicaSchedulingType: Divided, replicaDivisionPreference: Weighted}`
+	w := newWorld(t, cluster{Name: "a", GPUs: 99}, cluster{Name: "b", GPUs: 99})
+	a, b := w.watch("a", 99), w.watch("b", 99)
+	w.bind("copied", 2, "")
+	w.bind("split", 2, even)
+	w.expect("copied", "Success a:2 b:2")
+	w.expect("split", "Success a:1 b:1")
+
+	b.Watched = false
+	w.expectWrites()
+	w.editSpec("copied", func(b *pb.Binding) { b.Replicas = 4 })
+	w.editSpec("split", func(b *pb.Binding) { b.Replicas = 4 })
+	w.bind("new", 2, "")
+	w.expect("copied", "Success a:4 b:2")
+	w.expect("split", "Success a:3 b:1")
+	w.expect("new", "Success a:2")
+
+	a.Watched = false
+	w.bind("late", 2, "")
+	w.expect("late", "Unschedulable")
+
+	a.Watched, b.Watched = true, true
+	w.expect("copied", "Success a:4 b:4")
+	w.expect("new", "Success a:2 b:2")
+	w.expect("late", "Success a:2 b:2")
+}
+
 func TestWithdrawsAndPlacesAgain(t *testing.T) {
 	for _, placement := range []string{"", dynamic, aggregated, fleettest.Even} {
 		w := newWorld(t, cluster{Name: "a", Labels: prod, GPUs: 9})

@@ -48,6 +48,7 @@ const (
 	unmatched cause = "not matching the cluster affinity"
 	ungrouped cause = "without the field or label to spread by"
 	tainted   cause = "with an untolerated taint"
+	stale     cause = "whose nodes are not known"
 	unserved  cause = "not serving the resource's API"
 )
 
@@ -105,6 +106,12 @@ func (j *job) admit(t term, cluster *pb.Fact) (*candidate, cause) {
 		if _, served := slices.BinarySearch(member.GetApis(), resource.GetApiVersion()+"/"+resource.GetKind()); !served {
 			return nil, unserved
 		}
+	}
+	if j.Stale.Has(name) && j.replicas > 0 && !j.byRoom() { // which learns it from the room
+		if !listed {
+			return nil, stale
+		}
+		closed = true
 	}
 	return &candidate{name: name, fact: cluster, tier: tier, listed: listed, placed: placed, closed: closed}, admitted
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -43,7 +44,9 @@ type Request struct {
 	Clusters []*pb.Fact
 	// Room returns how many more replicas fit in a cluster, or Stale. It is called
 	// only if the answer can matter.
-	Room     func(cluster string) int64
+	Room func(cluster string) int64
+	// Stale is the clusters for which Room would say so. They gain no replica, whatever the strategy.
+	Stale    sets.Set[string]
 	Settings *pb.FleetSettings
 }
 
@@ -125,6 +128,9 @@ func (j *job) tryTerms(terms []term) (first Verdict) {
 
 func (j *job) try(t term) Verdict {
 	candidates, causes := j.filter(t)
+	if len(candidates) == 0 && causes[stale] > 0 {
+		return j.lackOfRoom()
+	}
 	if len(candidates) == 0 {
 		return failure(NoClusterFit, "0/%d clusters are available: %s.", len(j.Clusters), causes)
 	}
