@@ -20,24 +20,26 @@ type footprint struct {
 
 // BenchmarkClusters grows one service from one cluster to ten.
 func BenchmarkClusters(b *testing.B) {
-	var clusters []cluster
-	for i := range 10 {
-		clusters = append(clusters, cluster{fmt.Sprint("site-", i), scaled(b, 5000), scaled(b, 150000)})
-	}
 	s := startService(b)
-	b.Run(clusters[0].String(), func(b *testing.B) {
-		fill := func(b *testing.B, c cluster) { s.feed(b, c).send(b, c.snapshot(b)...) }
+	var feeders []*feeder
+	grow := func() *feeder {
+		feeders = append(feeders, s.feed(b, cluster{fmt.Sprint("site-", len(feeders)), scaled(b, 5000), scaled(b, 150000)}))
+		return feeders[len(feeders)-1]
+	}
+	first := grow()
+	b.Run(first.String(), func(b *testing.B) {
 		var one footprint
 		once(b, "one", func(b *testing.B) {
-			fill(b, clusters[0])
-			one = s.measure(b, clusters[:1])
+			first.send(b, first.snapshot(b)...)
+			one = s.measure(b, feeders)
 		})
-		once(b, "during-snapshot", func(b *testing.B) { s.queryDuringSnapshot(b, clusters[0], clusters[1]) })
+		once(b, "during-snapshot", func(b *testing.B) { s.queryDuringSnapshot(b, first.cluster, grow()) })
 		once(b, "ten", func(b *testing.B) {
-			for _, c := range clusters[2:] {
-				fill(b, c)
+			for len(feeders) < 10 {
+				f := grow()
+				f.send(b, f.snapshot(b)...)
 			}
-			ten := s.measure(b, clusters)
+			ten := s.measure(b, feeders)
 			b.ReportMetric(ten.peak/one.peak, "memory-x-one")
 			b.ReportMetric(ratio(ten.start, one.start), "start-x-one")
 			b.ReportMetric(ratio(ten.delta, one.delta), "delta-x-one")
@@ -46,28 +48,27 @@ func BenchmarkClusters(b *testing.B) {
 }
 
 // measure restarts the service, and then adds pods to the first cluster, one to a batch.
-func (s *service) measure(b *testing.B, clusters []cluster) (f footprint) {
+func (s *service) measure(b *testing.B, feeders []*feeder) (f footprint) {
 	b.Helper()
 	s.Stop()
 	f.start = timed(func() {
 		s.Restart()
 		awaitReady(b, s.Process)
 	})
-	var feeders []*feeder
-	for _, c := range clusters {
-		feeders = append(feeders, s.feed(b, c))
-		await(b, func() error { return s.holds(b, c, false) })
+	for _, each := range feeders {
+		each.session(b)
+		await(b, func() error { return s.holds(b, each.cluster, false) })
 	}
 	f.peak = peakMiB(b, s.PID())
 
-	c, model, n := clusters[0], modelPod(b), scaled(b, 10000)
+	c, model, n := feeders[0].cluster, modelPod(b), scaled(b, 10000)
 	cpu := func() time.Duration {
 		return time.Duration(s.Metrics().Sum("process_cpu_seconds_total") * float64(time.Second))
 	}
 	time.Sleep(2 * time.Second) // for the collector to finish with the garbage of the start
 	before, acks, revision := cpu(), samples{}, feeders[0].send(b, &pb.Batch{})
 	for i := range n {
-		batch := &pb.Batch{Items: []*pb.Item{put(pb.Kind_KIND_POD, c.pod(model, c.pods+len(clusters)*n+i))}}
+		batch := &pb.Batch{Items: []*pb.Item{put(pb.Kind_KIND_POD, c.pod(model, c.pods+len(feeders)*n+i))}}
 		acks = append(acks, timed(func() {
 			if revision++; feeders[0].send(b, batch) != revision {
 				b.Fatalf("delta %d did not make revision %d", i, revision)
@@ -87,10 +88,9 @@ func (s *service) measure(b *testing.B, clusters []cluster) (f footprint) {
 
 // queryDuringSnapshot asks for one cluster's tree, at rest and then while another cluster
 // sends its first snapshot.
-func (s *service) queryDuringSnapshot(b *testing.B, queried, listed cluster) {
+func (s *service) queryDuringSnapshot(b *testing.B, queried cluster, listed *feeder) {
 	b.Helper()
-	s.feed(b, queried)
-	feeder, batches := s.feed(b, listed), listed.snapshot(b)
+	batches := listed.snapshot(b)
 	during := func(work func()) (took samples) {
 		stop := background(b, func(ctx context.Context) {
 			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
@@ -107,8 +107,8 @@ func (s *service) queryDuringSnapshot(b *testing.B, queried, listed cluster) {
 		return took
 	}
 	rest := during(func() { time.Sleep(time.Duration(scaled(b, 10000)) * time.Millisecond) })
-	busy := during(func() { feeder.send(b, batches...) })
-	harness.Eventually(b, func() error { return s.holds(b, listed, false) })
+	busy := during(func() { listed.send(b, batches...) })
+	harness.Eventually(b, func() error { return s.holds(b, listed.cluster, false) })
 
 	b.ReportMetric(ms(rest.quantile(.5)), "rest-p50-ms")
 	b.ReportMetric(ms(rest.quantile(.99)), "rest-p99-ms")

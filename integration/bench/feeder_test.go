@@ -1,15 +1,17 @@
 package bench
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/session"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -23,42 +25,58 @@ const batchItems = 1000
 // sends what the watcher's own normalizers make of generated objects.
 type feeder struct {
 	cluster
-	session *session.Session[pb.IngestRequest, pb.IngestResponse]
-	ended   <-chan struct{}
-	cursor  *pb.Cursor
+	current atomic.Pointer[openSession]
+	acked   atomic.Uint64
 }
 
-// feed opens a session that lasts as long as b, and goes on from the cluster's last one.
+type openSession struct {
+	*session.Session[pb.IngestRequest, pb.IngestResponse]
+	ended <-chan struct{}
+}
+
+// feed opens a session, and resumes it after each restart of the service, until b ends.
 func (s *service) feed(b *testing.B, c cluster) *feeder {
 	b.Helper()
-	cursor := cmp.Or(s.cursors[c.name], &pb.Cursor{Run: "bench"})
-	s.cursors[c.name] = cursor
-	opened := make(chan *feeder, 1)
+	f := &feeder{cluster: c}
 	agent := &session.Agent[pb.IngestRequest, pb.IngestResponse]{
 		Config: session.Config{Servers: []string{s.Address}, Cluster: c.name}, Log: slog.New(slog.DiscardHandler),
 		Open: pb.AgentServiceClient.Ingest, Lease: (*pb.IngestResponse).GetLease,
 		Hello: func(_ context.Context, hello *pb.Hello) (*pb.IngestRequest, error) {
-			hello.ClusterUid, hello.Resume = string(c.uid("kube-system")), cursor
+			hello.ClusterUid, hello.Resume = string(c.uid("kube-system")), f.cursor(0)
 			return &pb.IngestRequest{Message: &pb.IngestRequest_Hello{Hello: hello}}, nil
 		},
 		Heartbeat: func(h *pb.Heartbeat) *pb.IngestRequest {
 			return &pb.IngestRequest{Message: &pb.IngestRequest_Heartbeat{Heartbeat: h}}
 		},
 		Serve: func(ctx context.Context, s *session.Session[pb.IngestRequest, pb.IngestResponse]) error {
-			opened <- &feeder{cluster: c, session: s, ended: ctx.Done(), cursor: cursor}
+			f.current.Store(&openSession{s, ctx.Done()})
 			<-ctx.Done()
-			return session.Fatal(ctx.Err())
+			f.current.Store(nil)
+			return nil
 		},
 	}
-	failed := make(chan error, 1)
-	background(b, func(ctx context.Context) { failed <- agent.Run(ctx) })
-	select {
-	case f := <-opened:
-		return f
-	case err := <-failed:
-		b.Fatal(err)
+	background(b, func(ctx context.Context) {
+		if err := agent.Run(ctx); err != nil {
+			b.Error(err)
+		}
+	})
+	f.session(b)
+	return f
+}
+
+func (f *feeder) cursor(ahead uint64) *pb.Cursor {
+	return &pb.Cursor{Run: "bench", Sequence: f.acked.Load() + ahead}
+}
+
+func (f *feeder) session(b *testing.B) (s *openSession) {
+	b.Helper()
+	harness.Eventually(b, func() error {
+		if s = f.current.Load(); s == nil {
+			return fmt.Errorf("cluster %s has no session", f.name)
+		}
 		return nil
-	}
+	})
+	return s
 }
 
 func put(kind pb.Kind, object runtime.Object) *pb.Item {
@@ -103,14 +121,15 @@ func (c cluster) snapshot(b *testing.B) (batches []*pb.Batch) {
 // send returns once the batches are durable, with the revision after the last.
 func (f *feeder) send(b *testing.B, batches ...*pb.Batch) (revision uint64) {
 	b.Helper()
+	s := f.session(b)
 	for _, batch := range batches {
-		f.cursor.Sequence++
-		batch.Cursor = f.cursor
-		f.session.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: batch}})
+		batch.Cursor = f.cursor(1)
+		s.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: batch}})
 		select {
-		case message := <-f.session.Messages:
+		case message := <-s.Messages:
+			f.acked.Add(1)
 			revision = message.GetAck().GetRevision()
-		case <-f.ended:
+		case <-s.ended:
 			b.Fatalf("the session of cluster %s ended", f.name)
 		}
 	}

@@ -23,13 +23,11 @@ type service struct {
 	databaseURL string
 	topology    pb.TopologyServiceClient
 	placement   pb.PlacementServiceClient
-	// cursors is how far each cluster's feeder has got.
-	cursors map[string]*pb.Cursor
 }
 
 func startService(b *testing.B) *service {
 	b.Helper()
-	s := &service{databaseURL: pgtest.NewServer(b).URL(), cursors: map[string]*pb.Cursor{}}
+	s := &service{databaseURL: pgtest.NewServer(b).URL()}
 	s.Process = harness.Start(b, harness.Command{Args: []string{"topology", "--database-url", s.databaseURL, "--pprof"}})
 	s.WaitReady()
 	conn, err := rpc.Transport{}.Dial(s.Address)

@@ -26,7 +26,9 @@ type Telemetry struct {
 }
 
 // Tracer returns the tracer for Isoline's own spans.
-func (t Telemetry) Tracer() trace.Tracer { return t.Tracing.Tracer("github.com/isoline-project/isoline") }
+func (t Telemetry) Tracer() trace.Tracer {
+	return t.Tracing.Tracer("github.com/isoline-project/isoline")
+}
 
 // Factory makes metrics that are registered with t.
 func (t Telemetry) Factory() promauto.Factory { return promauto.With(t.Metrics) }
