@@ -3,10 +3,14 @@ package store
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -30,29 +34,48 @@ type putColumns struct {
 	labels, summaries, facts [][]byte
 }
 
+// encodeChunk is how many facts are worth a goroutine of their own.
+const encodeChunk = 100
+
+// factColumns gives rows in key order, which keeps neighbours on the same index pages.
+// Encoding is most of the service's part in a large commit, so it uses every CPU.
 func factColumns(deltas map[fact.Key]*pb.Delta) (puts putColumns, removes keyColumns, err error) {
-	for key, delta := range deltas {
-		f := delta.GetPut()
-		if f == nil {
+	var facts []*pb.Fact
+	for _, key := range slices.SortedFunc(maps.Keys(deltas), fact.Key.Compare) {
+		if f := deltas[key].GetPut(); f != nil {
+			puts.add(key)
+			facts = append(facts, f)
+		} else {
 			removes.add(key)
-			continue
 		}
+	}
+	n := len(facts)
+	puts.digests, puts.uids = make([]int64, n), make([]string, n)
+	puts.labels, puts.summaries, puts.facts = make([][]byte, n), make([][]byte, n), make([][]byte, n)
+
+	var helpers errgroup.Group
+	for from := encodeChunk; from < n; from += encodeChunk {
+		helpers.Go(func() error { return puts.encode(facts, from) })
+	}
+	err = errors.Join(puts.encode(facts, 0), helpers.Wait())
+	return puts, removes, err
+}
+
+// encode fills in one chunk of rows.
+func (c *putColumns) encode(facts []*pb.Fact, from int) error {
+	for i := from; i < min(from+encodeChunk, len(facts)); i++ {
+		f := facts[i]
 		wire, digest, err := fact.Encode(f)
 		if err != nil {
-			return puts, removes, err
+			return err
 		}
-		labels := []byte("{}")
-		if len(f.Labels) > 0 {
-			labels = jsonb(f.Labels)
+		c.facts[i], c.digests[i], c.summaries[i] = wire, int64(digest), summary(f)
+		c.uids[i] = strings.ReplaceAll(f.Uid, "\x00", "")
+		if c.labels[i] = []byte("{}"); len(f.Labels) > 0 {
+			c.labels[i] = jsonb(f.Labels)
 		}
-		puts.add(key)
-		puts.digests = append(puts.digests, int64(digest))
-		puts.uids = append(puts.uids, strings.ReplaceAll(f.Uid, "\x00", ""))
-		puts.labels = append(puts.labels, labels)
-		puts.summaries = append(puts.summaries, summary(f))
-		puts.facts = append(puts.facts, wire)
 	}
-	return puts, removes, nil
+	return nil
 }
 
 type writeRows struct {
