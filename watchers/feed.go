@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -17,20 +19,21 @@ type feed struct {
 	queue    *queue
 	kind     pb.Kind
 	snapshot uint64
-	// digests holds what was last sent for each object, by namespace and name.
-	digests map[string]uint64
+	// digests holds what was last sent for each object, by a hash of its key. A digest
+	// covers the key too, so two keys that collide cost only a needless send.
+	digests map[uint64]uint64
 	// interruption is the cause last reported, while the kind is retrying.
 	interruption string
 }
 
 func newFeed(q *queue, kind pb.Kind) *feed { return &feed{queue: q, kind: kind} }
 
-func digestKey(key *pb.Key) string { return key.Namespace + "/" + key.Name }
+func digestKey(key *pb.Key) uint64 { return xxhash.Sum64String(key.Namespace + "/" + key.Name) }
 
 // begin opens a snapshot, in which every fact is sent.
 func (f *feed) begin(ctx context.Context) {
 	f.snapshot++
-	f.digests, f.interruption = make(map[string]uint64, len(f.digests)), ""
+	f.digests, f.interruption = make(map[uint64]uint64, len(f.digests)), ""
 	f.queue.push(ctx, &pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: f.kind, Id: f.snapshot}}}, 0)
 }
 

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -49,7 +50,7 @@ func annotations(object metav1.Object, prefixes ...string) map[string]string {
 
 // text makes free-form text fit for a protobuf string. A client that speaks
 // protobuf can store bytes that are not UTF-8 in the API server.
-func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+func text(s string) string { return fact.Text(s) }
 
 // timestamp keeps whole seconds, as the API server does.
 func timestamp(t *metav1.Time) *timestamppb.Timestamp {

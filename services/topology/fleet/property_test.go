@@ -1,10 +1,7 @@
 package fleet_test
 
 import (
-	"errors"
-	"flag"
 	"fmt"
-	"os"
 	"testing"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -12,15 +9,13 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/fleettest"
+	"github.com/isoline-project/isoline/internal/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// TestMain fixes the seed. Flags on the command line still override it.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "200")); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
+	proptest.Seed(200)
+	m.Run()
 }
 
 // Changes arrive at any point between a decision and its writes. Whenever the result

@@ -1,8 +1,6 @@
 package podgroups
 
 import (
-	"flag"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,19 +13,15 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// TestMain fixes the seed. Flags on the command line still override it.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "500"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
+	proptest.Seed(500)
+	m.Run()
 }
 
 // twin is the result's plain twin: it keeps no index and reads every pod.

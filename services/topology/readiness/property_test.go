@@ -1,10 +1,8 @@
 package readiness
 
 import (
-	"flag"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -16,17 +14,15 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/nrr"
+	"github.com/isoline-project/isoline/internal/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// TestMain fixes the seed, which -rapid.seed overrides.
 func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
+	proptest.Seed(100)
+	m.Run()
 }
 
 var (

@@ -1,25 +1,20 @@
 package schedule
 
 import (
-	"errors"
-	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/isoline-project/isoline/internal/fleettest"
+	"github.com/isoline-project/isoline/internal/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// TestMain fixes the seed. Flags on the command line still override it.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "2000")); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
+	proptest.Seed(2000)
+	m.Run()
 }
 
 func TestWebsterEqualsGivingSeatsOneByOne(t *testing.T) {
