@@ -50,7 +50,7 @@ type fabricFeed struct {
 
 func (r *run) newFabricFeed(source fact.FabricSource) *fabricFeed {
 	feed := newFeed(r.queue, pb.Kind_KIND_FABRIC)
-	feed.digests = map[string]uint64{}
+	feed.digests = map[uint64]uint64{}
 	return &fabricFeed{feed: feed, source: source, log: r.tel.Log.With("source", string(source))}
 }
 
