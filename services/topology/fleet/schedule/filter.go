@@ -107,7 +107,8 @@ func (j *job) admit(t term, cluster *pb.Fact) (*candidate, cause) {
 			return nil, unserved
 		}
 	}
-	if j.Stale.Has(name) && j.replicas > 0 && !j.byRoom() { // which learns it from the room
+	hasPods := j.replicas > 0 || j.Binding.Components > 1
+	if j.Stale.Has(name) && hasPods && !j.byRoom() { // which learns it from the room
 		if !listed {
 			return nil, stale
 		}

@@ -143,7 +143,7 @@ func (r *rules) addTerms(p *pb.BindingPlacement) error {
 }
 
 func (r *rules) addSpread(s *pb.ClusterSpread) error {
-	b := bounds{int(min(s.MinGroups, math.MaxInt32)), int(min(s.MaxGroups, math.MaxInt32))}
+	b := bounds{int(min(max(s.MinGroups, 1), math.MaxInt32)), int(min(s.MaxGroups, math.MaxInt32))}
 	if b.most == 0 {
 		b.most = unbounded.most
 	}

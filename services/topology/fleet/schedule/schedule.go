@@ -112,18 +112,29 @@ func Decide(r Request) Verdict {
 	return verdict
 }
 
-// tryTerms returns the first success, or else the first failure.
-func (j *job) tryTerms(terms []term) (first Verdict) {
-	for i, t := range terms {
-		verdict := j.try(t)
-		if verdict.Reason == Success {
+// tryTerms returns the first success that spares the first term's pinned clusters,
+// or else the first failure.
+func (j *job) tryTerms(terms []term) Verdict {
+	first := j.try(terms[0])
+	if first.Reason == Success {
+		return first
+	}
+	for _, t := range terms[1:] {
+		if verdict := j.try(t); verdict.Reason == Success && j.spares(terms[0], verdict) {
 			return verdict
-		}
-		if i == 0 {
-			first = verdict
 		}
 	}
 	return first
+}
+
+// spares reports whether a verdict keeps each tainted or stale cluster of a term that has replicas.
+func (j *job) spares(t term, verdict Verdict) bool {
+	candidates, _ := j.filter(t)
+	j.rank(candidates) // which may find more of them stale
+	return !slices.ContainsFunc(candidates, func(c *candidate) bool {
+		return isPinned(c) && c.placed > 0 &&
+			!slices.ContainsFunc(verdict.Clusters, func(s *pb.ClusterShare) bool { return s.Cluster == c.name })
+	})
 }
 
 func (j *job) try(t term) Verdict {
@@ -154,7 +165,11 @@ func (j *job) try(t term) Verdict {
 }
 
 func (j *job) lackOfRoom() Verdict {
-	return failure(Unschedulable, "the clusters that fit cannot take %d replicas: they are full, tainted or stale", j.replicas)
+	what := "the workload"
+	if j.counted {
+		what = fmt.Sprintf("%d replicas", j.replicas)
+	}
+	return failure(Unschedulable, "the clusters that fit cannot take %s: they are full, tainted or stale", what)
 }
 
 // upToDate reports whether the binding's replicas are divided as it last asked.

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fleettest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -168,6 +169,7 @@ func TestClustersThatStopFitting(t *testing.T) {
 
 func TestTaintedAndStaleClustersKeepTheirReplicas(t *testing.T) {
 	tainted := of{"a": notReady}
+	const aThenBoth = "clusterAffinities: [{affinityName: first, clusterNames: [a]}, {affinityName: second, clusterNames: [a, b]}]"
 	run(t, []scenario{
 		{name: "dynamic", free: "a:9 b:9", specs: tainted, placed: "a:2 b:2", placement: dynamic, replicas: 8, want: "a:2 b:6"},
 		{name: "aggregated", free: "a:9 b:9", specs: tainted, placed: "a:2", placement: aggregated, replicas: 8, want: "a:2 b:6"},
@@ -179,6 +181,12 @@ func TestTaintedAndStaleClustersKeepTheirReplicas(t *testing.T) {
 		{name: "spread swaps the other cluster", free: "a:9 b:3 c:20", specs: tainted, placed: "a:2 b:2", placement: entries(dynamic, spread(by("cluster", 2, 2))), replicas: 12, want: "a:2 c:10"},
 		{name: "spread fails rather than swap it", free: "a:9 b:20", specs: tainted, placed: "a:2", placement: entries(dynamic, spread(by("cluster", 1, 1))), replicas: 3, want: "SchedulerError"},
 		{name: "stale", free: "a:-1 b:90", placed: "a:4", placement: dynamic, replicas: 6, edit: fresh, want: "a:4 b:2"},
+		{name: "tainted, with a later affinity", free: "a:9 b:9", specs: tainted, placed: "a:2", placement: entries(aThenB, dynamic), replicas: 3, edit: term("first"), want: "Unschedulable"},
+		{name: "stale, with a later affinity", free: "a:-1 b:9", placed: "a:2", placement: entries(aThenB, dynamic), replicas: 3, edit: term("first"), want: "Unschedulable"},
+		{name: "a later affinity that has it too", free: "a:-1 b:9", placed: "a:2", placement: entries(aThenBoth, dynamic), replicas: 3, edit: term("first"), want: "a:2 b:1 by second"},
+		{name: "a cluster that is only full is left", free: "a:0 b:9", placed: "a:2", placement: entries(aThenB, dynamic), replicas: 3, edit: term("first"), want: "b:3 by second"},
+		{name: "stale gains no components", free: "a:-1", placement: dynamic, want: "Unschedulable: the clusters that fit cannot take the workload",
+			edit: func(r *schedule.Request) { r.Binding.Components, r.Stale = 2, sets.New("a") }},
 	})
 }
 
@@ -216,6 +224,8 @@ func TestSpread(t *testing.T) {
 		{name: "no more regions than needed", free: free, specs: places, placement: spread(by("region", 1, 3)), replicas: 2, want: "a:2 b:2"},
 		{name: "another region for more clusters", free: free, specs: places, placement: spread(by("region", 1, 3), by("cluster", 3, 3)), replicas: 2, want: "a:2 b:2 c:2"},
 		{name: "another region for more room", free: free, specs: places, placement: entries(dynamic, spread(by("region", 1, 2))), replicas: 24, want: "a:9 b:8 c:7"},
+		{name: "no minGroups is one", free: free, specs: places, placement: entries(dynamic, spread(by("region", 1, 1))), replicas: 17, want: "a:9 b:8",
+			edit: func(r *schedule.Request) { r.Binding.Placement.Spreads[0].MinGroups = 0 }},
 		{name: "regions without room", free: free, specs: places, placement: entries(dynamic, spread(by("region", 1, 2))), replicas: 25, want: "Unschedulable"},
 		{name: "never more clusters than maxGroups", free: free, specs: places, placement: spread(by("region", 3, 3), by("cluster", 1, 2)), replicas: 2, want: "SchedulerError"},
 		{name: "the region in use stays", free: free, specs: places, placed: "d:2", placement: spread(by("region", 1, 1)), replicas: 2, want: "d:2"},
