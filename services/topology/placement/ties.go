@@ -94,20 +94,23 @@ type termKey struct {
 // maxTies is how many different ties the pods of a gang may carry.
 const maxTies = 1024
 
-// gather finds the ties that could bear on pods, and returns those that each carries.
-func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) ([][]tie, error) {
+// gather finds the ties that could bear on pods, and returns those that each
+// carries, by its index.
+func (ts *tieSet) gather(b *board, pods []*Pod, baseOf func(*pb.PodSpec) *base) (map[int][]tie, error) {
 	*ts = tieSet{state: b.state, byID: map[string]tie{}, terms: map[termKey]*term{}, watched: map[string][]tie{}, namespaces: map[string]bool{}}
 	for i, pod := range pods {
 		if i == 0 || pod.Namespace != pods[i-1].Namespace {
 			ts.namespaces[pod.Namespace] = true
 		}
 	}
-	carried := make([][]tie, len(pods))
+	carried := map[int][]tie{}
+	var ties []tie
 	for i, pod := range pods {
-		if i > 0 && pod.Spec == pods[i-1].Spec && pod.Namespace == pods[i-1].Namespace && !readsOwnLabels(pod.Spec) {
-			carried[i] = carried[i-1]
-		} else {
-			carried[i] = ts.carriedBy(pod, baseOf)
+		if i == 0 || pod.Spec != pods[i-1].Spec || pod.Namespace != pods[i-1].Namespace || readsOwnLabels(pod.Spec) {
+			ties = ts.carriedBy(pod, baseOf)
+		}
+		if len(ties) > 0 {
+			carried[i] = ties
 		}
 		if i > 0 && len(ts.all) > maxTies {
 			return nil, fmt.Errorf("the pods have more than the limit of %d different rules of affinity and spread", maxTies)
