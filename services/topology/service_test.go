@@ -264,6 +264,27 @@ func TestAStandbyTakesOverThroughAnotherReplica(t *testing.T) {
 	}
 }
 
+func TestAWriterWaitsAWhileForItsClustersFirstWatcher(t *testing.T) {
+	t.Parallel()
+	r := startReplica(t, pgtest.URL(t))
+	dial := func(cluster string) pb.AgentService_ApplyClient {
+		stream, err := pb.NewAgentServiceClient(r.conn).Apply(r.ctx)
+		must(t, err)
+		hello := &pb.Hello{Cluster: cluster, ClusterUid: "uid", Instance: "writer"}
+		must(t, stream.Send(&pb.ApplyRequest{Message: &pb.ApplyRequest_Hello{Hello: hello}}))
+		return stream
+	}
+	early, astray := dial("c"), dial("unwatched")
+	r.open(t, "other") // lets the writers ask first
+	r.open(t, "c")
+	if reply, err := early.Recv(); reply.GetLease().GetWelcome() == nil {
+		t.Errorf("the early writer got %v, %v; want a welcome", reply, err)
+	}
+	if _, err := astray.Recv(); status.Code(err) != codes.NotFound {
+		t.Errorf("the writer with no watcher got %v, want NotFound", err)
+	}
+}
+
 func TestRestoredFactsAreStaleThoughTheirLeaseStillRuns(t *testing.T) {
 	url := pgtest.URL(t)
 	r := startReplica(t, url)

@@ -22,6 +22,10 @@ import (
 const (
 	standbyInterval = 500 * time.Millisecond
 	releaseTimeout  = time.Second
+	// A writer that starts beside its cluster's first watcher waits this long for it. The
+	// wait is silent, so it must end before the agent takes the replica for hung.
+	watcherWait     = 3 * time.Second
+	watcherInterval = 50 * time.Millisecond
 )
 
 // Server implements the AgentService.
@@ -168,18 +172,24 @@ func (s *session[R]) receive(ctx context.Context, hello chan<- *pb.Hello, heartb
 	}
 }
 
+// acquire stands by until it has the lease.
 func (s *session[R]) acquire(ctx context.Context) (err error) {
-	for {
-		if s.grant, err = s.store.Acquire(ctx, s.role, s.hello); err != nil || s.grant.Lease != nil {
+	for start := time.Now(); ; {
+		delay := standbyInterval
+		switch s.grant, err = s.store.Acquire(ctx, s.role, s.hello); {
+		case errors.Is(err, store.ErrNoCluster) && time.Since(start) < watcherWait:
+			delay = watcherInterval
+		case err != nil || s.grant.Lease != nil:
 			return err
-		}
-		if err := s.sendLease(&pb.Lease{State: &pb.Lease_Standby{Standby: &pb.Standby{Holder: s.grant.Holder}}}); err != nil {
-			return err
+		default:
+			if err := s.sendLease(&pb.Lease{State: &pb.Lease_Standby{Standby: &pb.Standby{Holder: s.grant.Holder}}}); err != nil {
+				return err
+			}
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(standbyInterval):
+		case <-time.After(delay):
 		}
 	}
 }
