@@ -48,6 +48,9 @@ func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
 
 // Apply takes ownership of the deltas and applies them in order. Any order
 // across keys gives the same state: a pod may come before its node.
+//
+// It writes to a pod's fact, to share parts with its siblings. So a pod that anything
+// else can read, as from another Builder's State, must be cloned first.
 func (b *Builder) Apply(deltas ...*pb.Delta) {
 	for _, delta := range deltas {
 		b.set(fact.Target(delta), delta.GetPut())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -14,10 +13,6 @@ import (
 	"github.com/isoline-project/isoline/services/topology/fleet/room"
 	"github.com/isoline-project/isoline/services/topology/model"
 )
-
-func (s *Server) registerFleet(r grpc.ServiceRegistrar) {
-	estimatorpb.RegisterEstimatorServer(r, estimatorServer{Server: s})
-}
 
 type estimatorServer struct {
 	estimatorpb.UnimplementedEstimatorServer

@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -23,13 +21,6 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// maxGangPageBytes keeps a page within what a gRPC client takes by default.
-const maxGangPageBytes = 2 << 20
-
-func (s *Server) registerGangs(r grpc.ServiceRegistrar) {
-	pb.RegisterGangServiceServer(r, gangServer{Server: s})
-}
-
 type gangServer struct {
 	pb.UnimplementedGangServiceServer
 	*Server
@@ -37,11 +28,10 @@ type gangServer struct {
 
 func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*pb.ListGangsResponse, error) {
 	// A token is the cluster and key of the last gang returned.
-	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-	lastCluster, lastKey, _ := strings.Cut(string(token), "/")
+	lastCluster, lastKey, ok := readPageToken(req.PageToken)
 	lastNamespace, lastName, whole := strings.Cut(lastKey, "/")
-	if err != nil || !whole && req.PageToken != "" {
-		return nil, status.Error(codes.InvalidArgument, "page_token is not one that ListGangs returned")
+	if !ok || !whole && req.PageToken != "" {
+		return nil, badPageToken("ListGangs")
 	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
@@ -66,11 +56,11 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 		}
 		for key, gang := range v.Gangs.List(v.State, v.Tree, filter) {
 			bytes += proto.Size(gang)
-			if n := len(reply.Gangs); n == int(cmp.Or(req.PageSize, defaultPageSize)) || n > 0 && bytes > maxGangPageBytes {
-				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(last))
+			if n := len(reply.Gangs); n == int(cmp.Or(req.PageSize, defaultPageSize)) || n > 0 && bytes > maxPageBytes {
+				reply.NextPageToken = last
 				break
 			}
-			reply.Gangs, last = append(reply.Gangs, gang), v.Cluster+"/"+key.Namespace+"/"+key.Name
+			reply.Gangs, last = append(reply.Gangs, gang), pageToken(v.Cluster, key.Namespace+"/"+key.Name)
 		}
 	}
 	return reply, nil

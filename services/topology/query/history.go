@@ -3,8 +3,6 @@ package query
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -34,11 +32,10 @@ func (s historyServer) GetHistory(ctx context.Context, req *pb.GetHistoryRequest
 	q, cluster := history.Query{Since: req.Since, At: req.At, Size: int(cmp.Or(req.PageSize, defaultHistoryPageSize))}, req.Cluster
 	if req.PageToken != "" {
 		// A token is the cluster and the next revision.
-		token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-		name, revision, _ := strings.Cut(string(token), "/")
+		name, revision, ok := readPageToken(req.PageToken)
 		q.From, _ = strconv.ParseUint(revision, 10, 63)
-		if err != nil || q.From == 0 || cluster != "" && cluster != name {
-			return nil, status.Error(codes.InvalidArgument, "page_token is not one that GetHistory returned")
+		if !ok || q.From == 0 || cluster != "" && cluster != name {
+			return nil, badPageToken("GetHistory")
 		}
 		cluster = name
 	}
@@ -120,7 +117,7 @@ func historyPage(ctx context.Context, log *store.Log, subject *history.Subject, 
 	}
 	reply := &pb.GetHistoryResponse{Cluster: log.Cluster, Entries: page.Entries, EarliestTime: timestamppb.New(log.Earliest)}
 	if page.Next > 0 {
-		reply.NextPageToken = base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%s/%d", log.Cluster, page.Next))
+		reply.NextPageToken = pageToken(log.Cluster, strconv.FormatUint(page.Next, 10))
 	}
 	return reply, nil
 }

@@ -3,9 +3,7 @@ package query
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"slices"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/grpc/codes"
@@ -17,18 +15,15 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-const defaultPageSize = 500
-
 func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
 	selector, err := labels.Parse(req.Selector)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "selector: %v", err)
+		return nil, invalid("selector: ", err)
 	}
 	// A token is the cluster and name of the last node returned.
-	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-	lastCluster, lastNode, whole := strings.Cut(string(token), "/")
-	if err != nil || !whole && req.PageToken != "" {
-		return nil, status.Error(codes.InvalidArgument, "page_token is not one that ListNodes returned")
+	lastCluster, lastNode, ok := readPageToken(req.PageToken)
+	if !ok {
+		return nil, badPageToken("ListNodes")
 	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
@@ -53,7 +48,7 @@ func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest)
 				continue
 			}
 			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) {
-				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(reply.Nodes[n-1].Cluster + "/" + reply.Nodes[n-1].Name))
+				reply.NextPageToken = pageToken(reply.Nodes[n-1].Cluster, reply.Nodes[n-1].Name)
 				return reply, nil
 			}
 			reply.Nodes = append(reply.Nodes, summarize(v, node))

@@ -7,9 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -18,10 +15,6 @@ import (
 	"github.com/isoline-project/isoline/services/topology/placement/manifest"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
-
-func (s *Server) registerPlacement(r grpc.ServiceRegistrar) {
-	pb.RegisterPlacementServiceServer(r, placementServer{Server: s})
-}
 
 type placementServer struct {
 	pb.UnimplementedPlacementServiceServer
@@ -69,10 +62,6 @@ func (s placementServer) inquire(ctx context.Context, req placementRequest) (*in
 		}
 	}
 	return &inquiry{m, selected, timeOf(req.GetAt())}, nil
-}
-
-func invalid(prefix string, err error) error {
-	return status.Error(codes.InvalidArgument, strings.ToValidUTF8(prefix+err.Error(), "?"))
 }
 
 // cluster leaves out the tree, which Fit does without.

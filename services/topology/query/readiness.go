@@ -3,12 +3,9 @@ package query
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"iter"
-	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -18,16 +15,6 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// maxReadinessPageBytes keeps a page within what a gRPC client takes by default.
-const maxReadinessPageBytes = 2 << 20
-
-func (s *Server) registerReadiness(r grpc.ServiceRegistrar) {
-	pb.RegisterReadinessServiceServer(r, readinessServer{Server: s})
-	metrics := newReadinessMetrics(s.all)
-	s.tel.Metrics.MustRegister(metrics)
-	s.observers = append(s.observers, metrics.observe)
-}
-
 type readinessServer struct {
 	pb.UnimplementedReadinessServiceServer
 	*Server
@@ -35,10 +22,9 @@ type readinessServer struct {
 
 func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessRequest) (*pb.GetReadinessResponse, error) {
 	// A token is the cluster and name of the last node returned.
-	token, err := base64.RawURLEncoding.DecodeString(req.PageToken)
-	lastCluster, lastNode, whole := strings.Cut(string(token), "/")
-	if err != nil || !whole && req.PageToken != "" {
-		return nil, status.Error(codes.InvalidArgument, "page_token is not one that GetReadiness returned")
+	lastCluster, lastNode, ok := readPageToken(req.PageToken)
+	if !ok {
+		return nil, badPageToken("GetReadiness")
 	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
@@ -69,8 +55,8 @@ func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessR
 			if settled && !req.AllNodes {
 				continue
 			}
-			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) || bytes > maxReadinessPageBytes {
-				reply.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(reply.Nodes[n-1].Cluster + "/" + reply.Nodes[n-1].Name))
+			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) || bytes > maxPageBytes {
+				reply.NextPageToken = pageToken(reply.Nodes[n-1].Cluster, reply.Nodes[n-1].Name)
 				break
 			}
 			reply.Nodes, bytes = append(reply.Nodes, node), bytes+proto.Size(node)

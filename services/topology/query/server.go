@@ -13,6 +13,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	estimatorpb "github.com/isoline-project/isoline/proto/karmada/estimator"
 	"github.com/isoline-project/isoline/services/topology/follow"
 	"github.com/isoline-project/isoline/services/topology/history"
 	"github.com/isoline-project/isoline/services/topology/past"
@@ -30,8 +31,8 @@ type Server struct {
 	replica *follow.Replica
 	store   *store.Store
 	past    *past.States
-	// observers are told of each outcome that this replica receives.
-	observers []func(cluster string, intent *pb.Intent, outcome *pb.Outcome)
+	// readiness is set by Register.
+	readiness *readinessMetrics
 }
 
 // NewLive returns a server that answers from a replica.
@@ -49,18 +50,17 @@ func (s *Server) Register(r grpc.ServiceRegistrar) {
 	pb.RegisterTopologyServiceServer(r, topologyServer{Server: s})
 	pb.RegisterClusterServiceServer(r, clusterServer{Server: s})
 	pb.RegisterHistoryServiceServer(r, historyServer{Server: s})
-	s.tel.Metrics.MustRegister(collector{s})
-	s.registerReadiness(r)
-	s.registerPlacement(r)
-	s.registerGangs(r)
-	s.registerFleet(r)
+	pb.RegisterReadinessServiceServer(r, readinessServer{Server: s})
+	pb.RegisterPlacementServiceServer(r, placementServer{Server: s})
+	pb.RegisterGangServiceServer(r, gangServer{Server: s})
+	estimatorpb.RegisterEstimatorServer(r, estimatorServer{Server: s})
+	s.readiness = newReadinessMetrics(s.all)
+	s.tel.Metrics.MustRegister(collector{s}, s.readiness)
 }
 
-// Observe takes note of an intent's outcome.
+// Observe takes note of an intent's outcome. The server must be registered.
 func (s *Server) Observe(cluster string, intent *pb.Intent, outcome *pb.Outcome) {
-	for _, observe := range s.observers {
-		observe(cluster, intent, outcome)
-	}
+	s.readiness.observe(cluster, intent, outcome)
 }
 
 type topologyServer struct {
@@ -93,6 +93,10 @@ func (s *Server) live() error {
 		return status.Error(codes.FailedPrecondition, "this needs a running service, not a dump")
 	}
 	return nil
+}
+
+func invalid(prefix string, err error) error {
+	return status.Error(codes.InvalidArgument, strings.ToValidUTF8(prefix+err.Error(), "?"))
 }
 
 // Status gives any handler's error its gRPC code.

@@ -2,15 +2,17 @@ package view
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/fleet"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/hypernodes"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/podgroups"
+	"github.com/isoline-project/isoline/services/topology/readiness"
 )
 
 // Deriver turns one cluster's deltas into views. It is for one goroutine.
@@ -29,8 +31,8 @@ type result struct {
 	sheet   *plan.Sheet
 }
 
-func newResult(feature pb.Feature, r plan.Result) []result {
-	return []result{{r, feature, plan.NewSheet(feature)}}
+func newResult(feature pb.Feature, r plan.Result) result {
+	return result{r, feature, plan.NewSheet(feature)}
 }
 
 // NewDeriver starts from an empty cluster.
@@ -42,8 +44,13 @@ func NewDeriver(cluster string) *Deriver {
 		hyperNodes: h,
 		gangs:      g,
 		// HyperNodes come first, since the others may read the tree.
-		results: slices.Concat(newResult(pb.Feature_FEATURE_HYPERNODES, h),
-			readinessResult(), podGroupsResult(), newResult(pb.Feature_FEATURE_GANGS, g), fleetResult()),
+		results: []result{
+			newResult(pb.Feature_FEATURE_HYPERNODES, h),
+			newResult(pb.Feature_FEATURE_READINESS, readiness.New()),
+			newResult(pb.Feature_FEATURE_PODGROUPS, podgroups.New()),
+			newResult(pb.Feature_FEATURE_GANGS, g),
+			newResult(pb.Feature_FEATURE_BINDINGS, fleet.New()),
+		},
 	}
 }
 
@@ -99,7 +106,8 @@ func (v *View) wakeBy(t time.Time) {
 	}
 }
 
-// Of returns the view of a cluster that consists of exactly these facts.
+// Of returns the view of a cluster that consists of exactly these facts. It takes
+// ownership of them, as [model.Builder.Apply] does.
 func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	d := NewDeriver(cluster)
 	for _, kind := range fact.Kinds() {

@@ -58,7 +58,7 @@ type Plan struct {
 	brake brake
 }
 
-// Plan returns a feature's plan, or nil if this release has none.
+// Plan returns a feature's plan, or nil for a feature that this release does not know.
 func (v *View) Plan(feature pb.Feature) *Plan {
 	for i := range v.Plans {
 		if v.Plans[i].Feature == feature {
