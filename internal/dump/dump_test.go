@@ -79,6 +79,44 @@ func TestBadFilesNameTheCause(t *testing.T) {
 	}
 }
 
+func TestObjectsWithoutUIDsGetTheirOwn(t *testing.T) {
+	const text = yamlA + `---
+{apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: a}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: a, ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: a}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: ml, ownerReferences: [{apiVersion: v1, kind: Node, name: a}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: b, uid: given, ownerReferences: [{apiVersion: v1, kind: Pod, name: a, uid: gone}]}}
+`
+	var c Cluster
+	for range 2 { // a repeated object is refused unless it gets the same UID
+		if err := c.Read("f", strings.NewReader(text)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	names := map[string]string{"gone": "nothing"} // by UID
+	for _, f := range c.Facts() {
+		if f.Uid == "" || names[f.Uid] != "" {
+			t.Errorf("%s has the UID %q, which is not its own", fact.KeyOf(f), f.Uid)
+		}
+		names[f.Uid] = fact.KeyOf(f).String()
+	}
+	if names["given"] != "pod/default/b" {
+		t.Error("a given UID was replaced")
+	}
+	owners := map[string]string{}
+	for _, f := range c.Facts() {
+		for _, owner := range f.Owners {
+			owners[fact.KeyOf(f).String()] = names[owner.Uid]
+		}
+	}
+	want := map[string]string{"pod/default/a": "replicaset/default/a", "pod/ml/a": "node/a", "pod/default/b": "nothing"}
+	if diff := cmp.Diff(want, owners); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestSizeLimit(t *testing.T) {
 	var got error
 	for _, err := range Objects("f", strings.NewReader(strings.Repeat("#", 1<<20+1)), 1<<20) {

@@ -1,12 +1,15 @@
 package dump
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -69,7 +72,7 @@ func (c *Cluster) Facts() []*pb.Fact {
 }
 
 // Fact normalizes an object as a watcher would. It returns nil for one that a
-// watcher would not read.
+// watcher would not read. An object or owner reference without a UID gets a stable one.
 func Fact(object Object) (*pb.Fact, error) {
 	kind := kinds.ByGroupKind(object.GVK.GroupKind())
 	if kind == nil {
@@ -92,5 +95,22 @@ func Fact(object Object) (*pb.Fact, error) {
 	if kind.Namespaced && f.Key.Namespace == "" {
 		f.Key.Namespace = metav1.NamespaceDefault
 	}
+	if f.Uid == "" {
+		f.Uid = standInUID(kind.GVK.GroupKind(), f.Key.Namespace, f.Key.Name)
+	}
+	for _, owner := range f.Owners {
+		if owner.Uid == "" {
+			owner.Uid = standInUID(schema.FromAPIVersionAndKind(owner.ApiVersion, owner.Kind).GroupKind(), f.Key.Namespace, owner.Name)
+		}
+	}
 	return f, nil
+}
+
+// standInUID tells hand-written objects apart. An object and a reference to it get the same one.
+func standInUID(gk schema.GroupKind, namespace, name string) string {
+	if kind := kinds.ByGroupKind(gk); kind != nil && !kind.Namespaced {
+		namespace = ""
+	}
+	sum := sha256.Sum256([]byte(gk.String() + "/" + namespace + "/" + name))
+	return fmt.Sprintf("%x-%x-%x-%x-%x", sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
 }
