@@ -12,7 +12,7 @@ import (
 	"github.com/isoline-project/isoline/internal/access"
 )
 
-func certsCommands() []*cobra.Command {
+func certsCommand() *cobra.Command {
 	certs := &cobra.Command{
 		Use:   "certs",
 		Short: "Make certificates and tokens",
@@ -82,5 +82,5 @@ ready for --tls-dir or for kubectl create secret generic --from-file. Run a comm
 			return err
 		},
 	})
-	return []*cobra.Command{certs}
+	return certs
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -66,11 +65,10 @@ Exit status: 0 for yes, 1 for no, 2 for an error.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("ask", "Ask:", slices.Concat(
-		[]*cobra.Command{statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand()},
-		historyCommands(), placementCommands(), readinessCommands(), gangCommands())...)
+	group("ask", "Ask:", statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand(), historyCommand(),
+		fitCommand(), placeCommand(), capacityCommand(), readinessCommand(), gangsCommand())
 	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), clusterCommand(), releaseCommand())
-	root.AddCommand(append(certsCommands(), versionCommand())...)
+	root.AddCommand(certsCommand(), versionCommand())
 	return root
 }
 

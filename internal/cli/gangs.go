@@ -35,7 +35,7 @@ func gangSettings(flags *pflag.FlagSet) setting {
 	}
 }
 
-func gangCommands() []*cobra.Command {
+func gangsCommand() *cobra.Command {
 	var c client
 	req := &pb.ListGangsRequest{}
 	cmd := &cobra.Command{
@@ -46,7 +46,7 @@ func gangCommands() []*cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().StringVarP(&req.Namespace, "namespace", "n", "", "only this namespace")
-	return []*cobra.Command{c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		if req.Cluster = c.cluster; len(args) > 0 {
 			req.Name = args[0]
 		}
@@ -66,7 +66,7 @@ func gangCommands() []*cobra.Command {
 			return fmt.Errorf("there is no gang or reservation %q; `isoline gangs` lists them", req.Name)
 		}
 		return c.print(cmd, all, func(p *page) { printGangs(p, all) })
-	})}
+	})
 }
 
 func printGangs(p *page, reply *pb.ListGangsResponse) {

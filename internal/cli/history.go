@@ -18,7 +18,7 @@ const (
 	subjectForms   = "node/NAME, domain/NAME, rule/NAME, gang/NAMESPACE/NAME, binding/[NAMESPACE/]NAME, or any other KIND/[NAMESPACE/]NAME"
 )
 
-func historyCommands() []*cobra.Command {
+func historyCommand() *cobra.Command {
 	var (
 		c     client
 		since moment
@@ -40,7 +40,7 @@ func historyCommands() []*cobra.Command {
 	cmd.Flags().Var(&since, "since", "leave out what came before this `TIME`: "+momentForms)
 	cmd.Flags().Var(&c.at, "at", "leave out what came after this `TIME`")
 	limit := cmd.Flags().Uint32("limit", 50, "the most revisions to list; 0 for all")
-	return []*cobra.Command{c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		req, err := historyRequest(args[0])
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ func historyCommands() []*cobra.Command {
 			all, req.PageToken = reply, reply.NextPageToken
 		}
 		return c.print(cmd, all, func(p *page) { printHistory(p, args[0], all) })
-	})}
+	})
 }
 
 // historyRequest returns a request for the subject that text names.

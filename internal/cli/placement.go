@@ -16,10 +16,6 @@ import (
 	"github.com/isoline-project/isoline/services/topology/placement/manifest"
 )
 
-func placementCommands() []*cobra.Command {
-	return []*cobra.Command{fitCommand(), placeCommand(), capacityCommand()}
-}
-
 // manifestClient is the flags of a question about a manifest.
 type manifestClient struct {
 	client

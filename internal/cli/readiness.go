@@ -36,7 +36,7 @@ func readinessSettings(flags *pflag.FlagSet) setting {
 	}
 }
 
-func readinessCommands() []*cobra.Command {
+func readinessCommand() *cobra.Command {
 	var c client
 	req := &pb.GetReadinessRequest{PageSize: nodesPerPage}
 	cmd := &cobra.Command{
@@ -46,7 +46,7 @@ func readinessCommands() []*cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 	}
 	cmd.Flags().BoolVar(&req.AllNodes, "all", false, "list every node, not only those that are held, waiting or due a write")
-	return []*cobra.Command{c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		req.Cluster, req.At = c.cluster, c.at.Timestamp
 		if len(args) > 0 {
 			req.Node = args[0]
@@ -64,7 +64,7 @@ func readinessCommands() []*cobra.Command {
 			}
 		}
 		return c.print(cmd, all, func(p *page) { printReadiness(p, all, req.Node != "") })
-	})}
+	})
 }
 
 func printReadiness(p *page, reply *pb.GetReadinessResponse, oneNode bool) {

@@ -13,13 +13,12 @@ import (
 	"iter"
 	"strings"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	kyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/isoline-project/isoline/internal/textfile"
 )
 
 // maxListDepth is how deep lists may lie inside lists.
@@ -59,7 +58,7 @@ func Objects(file string, r io.Reader, limit int64) iter.Seq2[Object, error] {
 var errStop = errors.New("stop")
 
 func each(file string, r io.Reader, limit int64, visit func(Object) error) error {
-	data, err := readText(r, limit)
+	data, err := textfile.Read(r, limit)
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
@@ -82,27 +81,6 @@ func each(file string, r io.Reader, limit int64, visit func(Object) error) error
 			return err
 		}
 	}
-}
-
-// readText returns r as UTF-8 with LF line endings.
-func readText(r io.Reader, limit int64) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err != nil {
-		return nil, err
-	}
-	if int64(len(data)) > limit {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", limit>>20)
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data); err != nil {
-		return nil, err
-	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("not text: expected YAML or JSON in UTF-8, or in UTF-16 with a byte order mark")
-	}
-	if bytes.IndexByte(data, '\r') >= 0 {
-		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	}
-	return data, nil
 }
 
 // documents returns a function that gives each document as JSON, then io.EOF.

@@ -2,7 +2,6 @@
 package slurm
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"golang.org/x/text/encoding"
-	xunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/isoline-project/isoline/internal/textfile"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -52,14 +48,14 @@ type file struct {
 // Parse reads a topology.conf in UTF-8 or UTF-16, with any line ending. It returns
 // a fabric with at least one host, or an error that names the line at fault.
 func Parse(r io.Reader) (*pb.Fabric, error) {
-	text, err := readText(r)
+	text, err := textfile.Read(r, MaxBytes)
 	if err != nil {
 		return nil, err
 	}
 	f := &file{byName: map[string]*record{}, budget: newBudget()}
 	var pending strings.Builder // a line and those that continue it
 	number, first := 0, 0
-	for line := range strings.SplitSeq(text+"\n", "\n") {
+	for line := range strings.SplitSeq(string(text)+"\n", "\n") {
 		if number++; pending.Len() == 0 {
 			first = number
 		}
@@ -94,23 +90,6 @@ func Parse(r io.Reader) (*pb.Fabric, error) {
 		}
 	}
 	return fabric, nil
-}
-
-func readText(r io.Reader) (string, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxBytes+1))
-	if err != nil {
-		return "", err
-	}
-	if len(data) > MaxBytes {
-		return "", fmt.Errorf("larger than the limit of %d MiB", MaxBytes>>20)
-	}
-	if data, _, err = transform.Bytes(xunicode.BOMOverride(encoding.Nop.NewDecoder()), data); err != nil {
-		return "", err
-	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return "", errors.New("not text: expected UTF-8, or UTF-16 with a byte order mark")
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
 }
 
 func (f *file) hasBlocks() bool { return len(f.blocks)+len(f.sizes) > 0 }

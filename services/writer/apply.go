@@ -17,6 +17,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kube"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/watchers/kinds"
 )
 
 // maxConflicts bounds the tries at an object whose version keeps moving while its fact does not.
@@ -209,7 +210,7 @@ func send[B any](ctx context.Context, resource *kube.Resource, to request, body 
 		r.SetHeader("Content-Type", string(types.MergePatchType))
 	}
 	if to.method != http.MethodDelete {
-		r.Param("fieldManager", "isoline")
+		r.Param("fieldManager", kinds.FieldManager)
 	}
 	return r.Do(ctx).Error()
 }

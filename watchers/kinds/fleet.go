@@ -15,6 +15,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/isoline-project/isoline/internal/amount"
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -175,10 +176,10 @@ func binding(b *karmadaBinding, f *pb.Fact) {
 		body.AppliedPlacementUnreadable = err != nil
 	}
 	if body.Replica, err = replicaRequirements(spec.ReplicaRequirements); err != nil {
-		body.Fault = text(fmt.Sprintf("spec.replicaRequirements: %v", err))
+		body.Fault = fact.Text(fmt.Sprintf("spec.replicaRequirements: %v", err))
 	}
 	if body.Placement, err = clusterPlacement(spec.Placement); err != nil {
-		body.Fault = text(fmt.Sprintf("spec.placement: %v", err))
+		body.Fault = fact.Text(fmt.Sprintf("spec.placement: %v", err))
 	} else if body.Placement != nil {
 		body.PlacementJson = canonicalJSON(spec.Placement)
 	}
@@ -213,7 +214,7 @@ func canonicalJSON(data []byte) string {
 	if kjson.Unmarshal(data, &value) == nil {
 		data, _ = json.Marshal(value) // what was decoded can be encoded
 	}
-	return text(string(data))
+	return fact.Text(string(data))
 }
 
 func replicaRequirements(data json.RawMessage) (*pb.PodSpec, error) {

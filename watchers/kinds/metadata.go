@@ -41,16 +41,12 @@ func annotations(object metav1.Object, prefixes ...string) map[string]string {
 				if kept == nil {
 					kept = map[string]string{}
 				}
-				kept[key] = text(value)
+				kept[key] = fact.Text(value)
 			}
 		}
 	}
 	return kept
 }
-
-// text makes free-form text fit for a protobuf string. A client that speaks
-// protobuf can store bytes that are not UTF-8 in the API server.
-func text(s string) string { return fact.Text(s) }
 
 // timestamp keeps whole seconds, as the API server does.
 func timestamp(t *metav1.Time) *timestamppb.Timestamp {

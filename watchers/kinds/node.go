@@ -3,6 +3,7 @@ package kinds
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -15,8 +16,8 @@ func node(n *corev1.Node, f *pb.Fact) {
 		DeclaredFeatures: n.Status.DeclaredFeatures,
 		Conditions: convert(n.Status.Conditions, func(c corev1.NodeCondition) *pb.NodeCondition {
 			return &pb.NodeCondition{
-				Type:           text(string(c.Type)),
-				Status:         text(string(c.Status)),
+				Type:           fact.Text(string(c.Type)),
+				Status:         fact.Text(string(c.Status)),
 				TransitionTime: timestamp(&c.LastTransitionTime),
 			}
 		}),

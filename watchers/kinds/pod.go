@@ -10,6 +10,7 @@ import (
 	"k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -51,7 +52,7 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 	// A pod that is not running has no resources in its status, so this gives its spec.
 	withResizes := resource.PodResourcesOptions{UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true}
 	spec := &pb.PodSpec{
-		SchedulerName:     text(p.Spec.SchedulerName),
+		SchedulerName:     fact.Text(p.Spec.SchedulerName),
 		Priority:          ptr.Deref(p.Spec.Priority, 0),
 		PriorityClassName: p.Spec.PriorityClassName,
 		Requests:          amounts(resource.PodRequests(p, withResizes)),
@@ -100,7 +101,7 @@ func hostPorts(spec *corev1.PodSpec) []*pb.HostPort {
 			}
 			port := &pb.HostPort{Protocol: string(cmp.Or(p.Protocol, corev1.ProtocolTCP)), Port: p.HostPort}
 			if p.HostIP != "0.0.0.0" {
-				port.Ip = text(p.HostIP)
+				port.Ip = fact.Text(p.HostIP)
 			}
 			ports = append(ports, port)
 		}
@@ -131,7 +132,7 @@ func spreadConstraint(c corev1.TopologySpreadConstraint) *pb.SpreadConstraint {
 	return &pb.SpreadConstraint{
 		Selector:           labelSelector(c.LabelSelector),
 		MatchLabelKeys:     c.MatchLabelKeys,
-		TopologyKey:        text(c.TopologyKey),
+		TopologyKey:        fact.Text(c.TopologyKey),
 		MaxSkew:            c.MaxSkew,
 		MinDomains:         ptr.Deref(c.MinDomains, 0),
 		IgnoreNodeAffinity: ptr.Deref(c.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore,
@@ -143,7 +144,7 @@ func spreadConstraint(c corev1.TopologySpreadConstraint) *pb.SpreadConstraint {
 func podVolume(v *corev1.Volume) *pb.PodVolume {
 	disk := func(readOnly bool, attachment *pb.DriverVolume, ids ...string) *pb.PodVolume {
 		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Disk{
-			Disk: &pb.InlineDisk{Ids: convert(ids, text), ReadOnly: readOnly, Attachment: attachment},
+			Disk: &pb.InlineDisk{Ids: convert(ids, fact.Text), ReadOnly: readOnly, Attachment: attachment},
 		}}
 	}
 	attachment := driverVolume(&corev1.PersistentVolumeSource{
@@ -152,7 +153,7 @@ func podVolume(v *corev1.Volume) *pb.PodVolume {
 	})
 	switch {
 	case v.PersistentVolumeClaim != nil:
-		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Claim{Claim: text(v.PersistentVolumeClaim.ClaimName)}}
+		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Claim{Claim: fact.Text(v.PersistentVolumeClaim.ClaimName)}}
 	case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil:
 		template := v.Ephemeral.VolumeClaimTemplate
 		return &pb.PodVolume{Name: v.Name, Source: &pb.PodVolume_Ephemeral{Ephemeral: claimSpec(template.Annotations, &template.Spec)}}
@@ -167,7 +168,7 @@ func podVolume(v *corev1.Volume) *pb.PodVolume {
 			return "rbd:" + monitor + "/" + cmp.Or(v.RBD.RBDPool, "rbd") + "/" + v.RBD.RBDImage
 		})...)
 	case v.Cinder != nil:
-		return disk(false, &pb.DriverVolume{Driver: cinderDriver, Handle: text(v.Cinder.VolumeID)})
+		return disk(false, &pb.DriverVolume{Driver: cinderDriver, Handle: fact.Text(v.Cinder.VolumeID)})
 	case attachment != nil:
 		return disk(false, attachment)
 	}

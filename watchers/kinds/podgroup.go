@@ -17,8 +17,8 @@ var podGroupKinds = []*Kind{
 	{pb.Kind_KIND_POD_GROUP, schedulingv1beta1.SchemeGroupVersion.WithKind("PodGroup"), "podgroups", namespaced, custom, read(podGroup)},
 }
 
-// fieldManager is the name under which the API server records the writer's fields.
-const fieldManager = "isoline"
+// FieldManager is the name under which the API server records the writer's fields.
+const FieldManager = "isoline"
 
 func podGroup(g *schedulingv1beta1.PodGroup, f *pb.Fact) {
 	spec := &pb.PodGroupSpec{MinMember: g.Spec.MinMember, Queue: g.Spec.Queue, PriorityClassName: g.Spec.PriorityClassName}
@@ -89,7 +89,7 @@ func derivedFields(managers []metav1.ManagedFieldsEntry) *pb.PodGroupFields {
 		if manager.FieldsV1 == nil || json.Unmarshal(manager.FieldsV1.GetRawBytes(), &set) != nil {
 			continue
 		}
-		if maker := set.Metadata.Owners != nil && set.Spec.MinResources != nil; !maker && manager.Manager != fieldManager {
+		if maker := set.Metadata.Owners != nil && set.Spec.MinResources != nil; !maker && manager.Manager != FieldManager {
 			continue
 		}
 		derived.Labels = addVolcanoKeys(derived.Labels, set.Metadata.Labels)

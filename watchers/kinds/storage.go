@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -46,7 +47,7 @@ func persistentVolume(pv *corev1.PersistentVolume, f *pb.Fact) {
 	body := &pb.PersistentVolume{
 		StorageClass:    *className(pv.Annotations, &pv.Spec.StorageClassName),
 		CapacityBytes:   pv.Spec.Capacity.Storage().Value(),
-		Phase:           text(string(pv.Status.Phase)),
+		Phase:           fact.Text(string(pv.Status.Phase)),
 		AccessModes:     accessModes(pv.Spec.AccessModes),
 		Block:           ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
 		AttributesClass: ptr.Deref(pv.Spec.VolumeAttributesClassName, ""),
@@ -56,7 +57,7 @@ func persistentVolume(pv *corev1.PersistentVolume, f *pb.Fact) {
 		body.NodeAffinity = nodeSelector(pv.Spec.NodeAffinity.Required)
 	}
 	if claim := pv.Spec.ClaimRef; claim != nil {
-		body.Claim = &pb.ClaimReference{Namespace: text(claim.Namespace), Name: text(claim.Name), Uid: text(string(claim.UID))}
+		body.Claim = &pb.ClaimReference{Namespace: fact.Text(claim.Namespace), Name: fact.Text(claim.Name), Uid: fact.Text(string(claim.UID))}
 	}
 	f.Body = &pb.Fact_PersistentVolume{PersistentVolume: body}
 }
@@ -81,7 +82,7 @@ func driverVolume(s *corev1.PersistentVolumeSource) *pb.DriverVolume {
 	default:
 		return nil
 	}
-	return &pb.DriverVolume{Driver: driver, Handle: text(handle)}
+	return &pb.DriverVolume{Driver: driver, Handle: fact.Text(handle)}
 }
 
 func persistentVolumeClaim(c *corev1.PersistentVolumeClaim, f *pb.Fact) {
@@ -89,7 +90,7 @@ func persistentVolumeClaim(c *corev1.PersistentVolumeClaim, f *pb.Fact) {
 	_, completed := c.Annotations["pv.kubernetes.io/bind-completed"]
 	body.Bound = completed && c.Spec.VolumeName != ""
 	body.Lost = c.Status.Phase == corev1.ClaimLost
-	body.SelectedNode = text(c.Annotations["volume.kubernetes.io/selected-node"])
+	body.SelectedNode = fact.Text(c.Annotations["volume.kubernetes.io/selected-node"])
 	f.Body = &pb.Fact_PersistentVolumeClaim{PersistentVolumeClaim: body}
 }
 
@@ -101,14 +102,14 @@ func claimSpec(annotations map[string]string, spec *corev1.PersistentVolumeClaim
 		Block:           ptr.Deref(spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
 		AttributesClass: ptr.Deref(spec.VolumeAttributesClassName, ""),
 		Selector:        labelSelector(spec.Selector),
-		VolumeName:      text(spec.VolumeName),
+		VolumeName:      fact.Text(spec.VolumeName),
 	}
 }
 
 // className lets the beta annotation win over the field, as Kubernetes does.
 func className(annotations map[string]string, field *string) *string {
 	if name, ok := annotations[corev1.BetaStorageClassAnnotation]; ok {
-		return new(text(name))
+		return new(fact.Text(name))
 	}
 	return field
 }
@@ -130,7 +131,7 @@ func storageClass(c *storagev1.StorageClass, f *pb.Fact) {
 	if len(c.AllowedTopologies) > 0 {
 		body.AllowedTopologies = &pb.NodeSelector{Terms: convert(c.AllowedTopologies, func(t corev1.TopologySelectorTerm) *pb.NodeSelectorTerm {
 			return &pb.NodeSelectorTerm{MatchExpressions: convert(t.MatchLabelExpressions, func(r corev1.TopologySelectorLabelRequirement) *pb.Requirement {
-				return &pb.Requirement{Key: r.Key, Operator: string(corev1.NodeSelectorOpIn), Values: convert(r.Values, text)}
+				return &pb.Requirement{Key: r.Key, Operator: string(corev1.NodeSelectorOpIn), Values: convert(r.Values, fact.Text)}
 			})}
 		})}
 	}

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -65,7 +66,7 @@ func VolcanoSources(cm *corev1.ConfigMap) ([]VolcanoSource, error) {
 func volcanoConfig(cm *corev1.ConfigMap, f *pb.Fact) {
 	config := &pb.VolcanoConfig{}
 	if err := readLabelSource(cm, config); err != nil {
-		config.Hierarchies, config.Fault = nil, text(strings.Join(strings.Fields(err.Error()), " "))
+		config.Hierarchies, config.Fault = nil, fact.Text(strings.Join(strings.Fields(err.Error()), " "))
 	}
 	f.Body = &pb.Fact_VolcanoConfig{VolcanoConfig: config}
 }
@@ -116,7 +117,7 @@ func readLabelSource(cm *corev1.ConfigMap, config *pb.VolcanoConfig) error {
 			config.Warnings = append(config.Warnings, fmt.Sprintf(
 				"type %q: the last entry, %q, is not used as a level; end the list with %s", name, keys[last], corev1.LabelHostname))
 		}
-		config.Hierarchies = append(config.Hierarchies, &pb.Hierarchy{Name: text(name), Levels: keys[:last]})
+		config.Hierarchies = append(config.Hierarchies, &pb.Hierarchy{Name: fact.Text(name), Levels: keys[:last]})
 	}
 	return nil
 }

@@ -10,11 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
 func workload(owner metav1.Object, template *corev1.PodTemplateSpec, f *pb.Fact) *pb.Workload {
-	w := &pb.Workload{SchedulerName: text(template.Spec.SchedulerName)}
+	w := &pb.Workload{SchedulerName: fact.Text(template.Spec.SchedulerName)}
 	f.Annotations = annotations(owner, schedulingAnnotations...)
 	f.Body = &pb.Fact_Workload{Workload: w}
 	return w
@@ -35,7 +36,7 @@ func statefulSet(set *appsv1.StatefulSet, f *pb.Fact) {
 }
 
 func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) {
-	workload(set, &set.Spec.Template, f).TemplateGeneration = text(set.Annotations[appsv1.DeprecatedTemplateGeneration])
+	workload(set, &set.Spec.Template, f).TemplateGeneration = fact.Text(set.Annotations[appsv1.DeprecatedTemplateGeneration])
 }
 
 func job(j *batchv1.Job, f *pb.Fact) {
