@@ -78,7 +78,7 @@ func BenchmarkControllers(b *testing.B) {
 	a.Sandbox = a.start(b, sandbox.Options{CRDs: []string{"hypernodes", "nodereadinessrules", "podgroups"}})
 	harness.Must(b, a.Apply(b.Context(), controllerInputs))
 
-	b.Run(a.cluster.String(), func(b *testing.B) {
+	b.Run(a.String(), func(b *testing.B) {
 		once(b, "floor", a.measureFloor)
 		b.Run("isoline", func(b *testing.B) {
 			who := startIsoline(b, a.Sandbox, a.cluster).subject()

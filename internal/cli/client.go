@@ -58,7 +58,7 @@ func (c *client) command(cmd *cobra.Command, run call) *cobra.Command {
 			ctx, cancel = context.WithTimeout(ctx, c.timeout)
 			defer cancel()
 		}
-		return c.explain(run(ctx, conn, args))
+		return c.explain(ctx, run(ctx, conn, args))
 	}
 	return cmd
 }
@@ -114,11 +114,12 @@ func (c *client) connect(cmd *cobra.Command) (conn *grpc.ClientConn, hangUp func
 	return conn, func() { _ = conn.Close() }, nil
 }
 
-func (c *client) explain(err error) error {
+func (c *client) explain(ctx context.Context, err error) error {
+	deadline, limited := ctx.Deadline()
 	switch message := status.Convert(err).Message(); {
 	case status.Code(err) == codes.Unavailable && len(c.from) == 0:
 		return fmt.Errorf("the topology service at %s is not available: %s\nstart one with `isoline up`, or name another with --server", c.server, message)
-	case status.Code(err) == codes.DeadlineExceeded:
+	case status.Code(err) == codes.DeadlineExceeded && limited && time.Until(deadline) < time.Second: // else the service's own limit
 		return fmt.Errorf("no answer within --timeout %s", c.timeout)
 	}
 	return err

@@ -47,7 +47,7 @@ func historyCommand() *cobra.Command {
 		}
 		req.Cluster, req.Since, req.At = c.cluster, since.Timestamp, c.at.Timestamp
 		all := &pb.GetHistoryResponse{}
-		for more := true; more; more = req.PageToken != "" && len(all.Entries) != int(*limit) {
+		for more := true; more; more = req.PageToken != "" && (*limit == 0 || len(all.Entries) < int(*limit)) {
 			if req.PageSize = entriesPerPage; *limit > 0 {
 				req.PageSize = min(entriesPerPage, *limit-uint32(len(all.Entries)))
 			}

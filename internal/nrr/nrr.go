@@ -24,11 +24,12 @@ const (
 
 // Values of the resource's enumerations.
 const (
-	AnyOf           = "anyOf"
-	BootstrapOnly   = "bootstrap-only"
-	Continuous      = "continuous"
-	Unknown         = "Unknown"
-	Present, Absent = "Present", "Absent"
+	AnyOf         = "anyOf"
+	BootstrapOnly = "bootstrap-only"
+	Continuous    = "continuous"
+	Unknown       = "Unknown"
+	Present       = "Present"
+	Absent        = "Absent"
 )
 
 // Rule is a NodeReadinessRule.

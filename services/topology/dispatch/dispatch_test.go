@@ -130,8 +130,8 @@ func TestAFailingWriteBacksOffDelaysNoOtherAndIsRecordedOnce(t *testing.T) {
 	b.report("b.spec", applied)
 
 	b.steps = b.steps[:1]
-	for _, wait := range []time.Duration{250, 500, 1000, 2000, 4000, 8000, 15000, 15000} {
-		b.sends((wait-1)*time.Millisecond, "")
+	for _, wait := range []int{250, 500, 1000, 2000, 4000, 8000, 15000, 15000} {
+		b.sends(time.Duration(wait-1)*time.Millisecond, "")
 		b.sends(time.Millisecond, "a.spec")
 		if b.report("a.spec", failed).Notable {
 			t.Error("a repeated failure is notable")

@@ -237,8 +237,8 @@ func TestOnlyAddingNoExecuteIsARisk(t *testing.T) {
 }
 
 func TestReport(t *testing.T) {
-	at := func(minutes time.Duration) *timestamppb.Timestamp {
-		return timestamppb.New(epoch.Add(minutes * time.Minute))
+	at := func(minutes int) *timestamppb.Timestamp {
+		return timestamppb.New(epoch.Add(time.Duration(minutes) * time.Minute))
 	}
 	driver := &pb.NodeCondition{Type: "Driver", Status: "False", TransitionTime: at(5)}
 	fault := &pb.NodeCondition{Type: "Fault", Status: "True", TransitionTime: at(9)}

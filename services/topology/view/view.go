@@ -144,7 +144,7 @@ func (v *View) Problems() iter.Seq[*pb.Problem] {
 			if p.brake.engaged && !yield(p.brake.problem(p.Feature)) {
 				return
 			}
-			for problem := range p.Page.Problems() {
+			for problem := range p.Problems() {
 				if !yield(problem) {
 					return
 				}
@@ -162,7 +162,7 @@ func (v *View) Decisions(now time.Time, writable func(pb.Feature) bool) (decisio
 			continue
 		}
 		writing := writable(p.Feature) && !v.Paused()
-		for d := range p.Page.Decisions() {
+		for d := range p.Decisions() {
 			if d.ReadOnly || writing {
 				decisions = append(decisions, d)
 			}

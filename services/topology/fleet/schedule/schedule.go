@@ -105,7 +105,7 @@ func Decide(r Request) Verdict {
 	verdict := j.tryTerms(j.terms[start:])
 	// Earlier terms are not gone back to, unless the workload would be nowhere.
 	if start > 0 && verdict.Reason != Success && (verdict.Reason == NoClusterFit || len(j.placed) == 0) {
-		if earlier := j.tryTerms(j.terms[:start]); earlier.Reason == Success {
+		if earlier := j.tryTerms(j.terms[:start]); earlier.Reason == Success || verdict.Reason == NoClusterFit && earlier.Reason != NoClusterFit {
 			return earlier
 		}
 	}
@@ -113,15 +113,18 @@ func Decide(r Request) Verdict {
 }
 
 // tryTerms returns the first success that spares the first term's pinned clusters,
-// or else the first failure.
+// or else the first failure. That is NoClusterFit, which withdraws, only if all are.
 func (j *job) tryTerms(terms []term) Verdict {
 	first := j.try(terms[0])
 	if first.Reason == Success {
 		return first
 	}
 	for _, t := range terms[1:] {
-		if verdict := j.try(t); verdict.Reason == Success && j.spares(terms[0], verdict) {
+		switch verdict := j.try(t); {
+		case verdict.Reason == Success && j.spares(terms[0], verdict):
 			return verdict
+		case first.Reason == NoClusterFit && verdict.Reason != Success && verdict.Reason != NoClusterFit:
+			first = verdict
 		}
 	}
 	return first
