@@ -6,8 +6,9 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 # What the tests run besides Go. A file in hack/ may add to it.
 TEST_TOOLS := kubernetes postgres
 PACKAGES := ./... ./integration/...
+RACE_TESTS ?= ./integration/gangs ./integration/history
 
-.PHONY: help build tools test test-unit test-integration lint generate demo clean
+.PHONY: help build tools test test-unit test-integration test-race lint generate demo clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -28,6 +29,12 @@ test-unit: tools ## Run the tests of the main module
 
 test-integration: tools ## Run the end-to-end and fault tests
 	go test $(TESTFLAGS) ./integration/...
+
+# The packages in which goroutines share state, and then the real processes at work.
+test-race: tools ## Run the race detector on the parts that are concurrent
+	go test -race ./internal/access ./internal/rpc ./services/topology ./services/topology/past ./services/topology/store
+	go build -race -o bin/isoline-race ./cmd/isoline
+	ISOLINE_TEST_BINARY=$(CURDIR)/bin/isoline-race GORACE=atexit_sleep_ms=0 go test $(RACE_TESTS)
 
 lint: ## Lint Go and protobuf
 	@hack/tools buf golangci-lint

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	retry "k8s.io/client-go/tools/watch"
 
 	"github.com/isoline-project/isoline/integration/harness"
 )
@@ -33,7 +35,8 @@ func sight[L runtime.Object](b *testing.B, objects collection[L], effect func(wa
 	harness.Must(b, err)
 	version, err := meta.NewAccessor().ResourceVersion(list)
 	harness.Must(b, err)
-	stream, err := objects.Watch(b.Context(), metav1.ListOptions{ResourceVersion: version})
+	// The API server ends a watch that falls behind in a burst.
+	stream, err := retry.NewRetryWatcherWithContext(b.Context(), version, &cache.ListWatch{WatchFuncWithContext: objects.Watch})
 	harness.Must(b, err)
 
 	s := &sightings{at: map[string]time.Time{}, last: time.Now()}

@@ -37,10 +37,16 @@ type ledger struct {
 	ready bool
 	// due is when the open batch ends; zero if none is open.
 	due time.Time
+	// prolonged is true if the open batch has already made way for a rush of taints.
+	prolonged bool
 
 	// Set and cleared within one update.
 	ruleChanged, rowsChanged bool
 }
+
+// rush is how many pending writes to nodes make a status wait for one more batch. A large
+// status costs the API server as much as hundreds of taints.
+const rush = 20
 
 // batchTime is how long changes gather before a status is written. It grows with
 // the status, since the API server validates and stores all of it each time.
@@ -180,6 +186,10 @@ func (l *ledger) advance(r *rule, now time.Time) bool {
 		return ruleChanged || rowsChanged
 	}
 
+	l.prolonged = l.prolonged && !l.due.IsZero()
+	if !l.due.IsZero() && !now.Before(l.due) && l.pending >= rush && !l.prolonged {
+		l.due, l.prolonged = now.Add(batchTime(len(l.rows))), true
+	}
 	if !l.due.IsZero() && !now.Before(l.due) {
 		l.status, l.ready, l.due = r.nextStatus(l.rows, now), true, time.Time{}
 		return true

@@ -91,6 +91,22 @@ func TestStatusIsBatchedAndTaintsAreNot(t *testing.T) {
 	}
 }
 
+func TestStatusMakesWayForARushOfTaintsOnce(t *testing.T) {
+	facts := crowd(40)
+	c := newCluster(t, facts...)
+	c.settle()
+	for _, f := range facts {
+		if f.GetNode() != nil {
+			c.edit(fact.KeyOf(f), is("Driver", "False"))
+		}
+	}
+	for _, want := range []bool{false, true} {
+		c.now = c.wake
+		c.apply()
+		equal(t, "status may be sent", slices.ContainsFunc(c.sendable(), func(s plan.Step) bool { return s.Background }), want)
+	}
+}
+
 // crowd returns a rule whose status is complete and right, and its nodes. The last
 // ten are tainted.
 func crowd(nodes int) []*pb.Fact {
