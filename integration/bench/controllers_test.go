@@ -219,5 +219,8 @@ func reportMemory(b *testing.B, who subject) {
 			sum += peakMiB(b, pid)
 		}
 		b.ReportMetric(sum, "peak-MiB")
+		if len(who.pids) > 1 {
+			b.ReportMetric(peakMiB(b, who.pids[0]), "service-MiB")
+		}
 	})
 }

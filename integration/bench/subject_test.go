@@ -84,6 +84,7 @@ func startIsoline(b *testing.B, sb *sandbox.Sandbox, c cluster) *isoline {
 type subject struct {
 	// user is who it writes as.
 	user string
+	// pids begins with Isoline's service.
 	pids []int
 	// mayLag excuses effects that have not come by the deadline, which then count at that time.
 	mayLag bool

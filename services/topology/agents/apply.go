@@ -173,7 +173,11 @@ func (a *applier) enqueue(ctx context.Context, r record) {
 	}
 }
 
-// record commits outcomes. A batch is what arrived during the commit before it.
+// gathering is how long outcomes collect before they are committed. The next write waits
+// for the watcher's report of this one, which must not queue behind them for the cluster's lock.
+const gathering = 50 * time.Millisecond
+
+// record commits outcomes.
 func (a *applier) record(ctx context.Context) error {
 	for {
 		commit := store.Commit{Cluster: a.hello.Cluster, Lease: a.grant.Lease}
@@ -188,6 +192,11 @@ func (a *applier) record(ctx context.Context) error {
 			return ctx.Err()
 		case r := <-a.unrecorded:
 			add(r)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(gathering):
 		}
 		for range len(a.unrecorded) {
 			add(<-a.unrecorded)

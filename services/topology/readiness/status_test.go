@@ -100,6 +100,7 @@ func TestStatusMakesWayForARushOfTaintsOnce(t *testing.T) {
 			c.edit(fact.KeyOf(f), is("Driver", "False"))
 		}
 	}
+	c.send(c.sendable()[0]) // which gives the status something to say
 	for _, want := range []bool{false, true} {
 		c.now = c.wake
 		c.apply()
