@@ -103,7 +103,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	}
 
 	if r.roomChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.ledger) > 0 {
-		return earliest(r.expiry, r.lastReview.Add(reviewInterval))
+		return plan.Earliest(r.expiry, r.lastReview.Add(reviewInterval))
 	}
 	return r.expiry
 }
@@ -178,7 +178,7 @@ func (r *Result) reviewLedger(p *pass, dirty sets.Set[fact.Key]) {
 			dirty.Insert(key)
 		}
 		if a.expiry.After(p.now) {
-			r.expiry = earliest(r.expiry, a.expiry)
+			r.expiry = plan.Earliest(r.expiry, a.expiry)
 		}
 	}
 }
@@ -223,11 +223,4 @@ func inTurn(state *model.State, keys sets.Set[fact.Key]) []fact.Key {
 			a.Compare(b),
 		)
 	})
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -67,14 +67,6 @@ func (a alarms) ring(now time.Time, due sets.Set[fact.Key]) {
 	}
 }
 
-// earliest takes the zero time for never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
 func duration(setting *durationpb.Duration, byDefault time.Duration) time.Duration {
 	if setting == nil {
 		return byDefault

@@ -111,7 +111,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	switch {
 	case slices.ContainsFunc(r.needs, func(kind pb.Kind) bool { return !in.State.Complete(kind) }):
 	case in.Now.Before(r.nextReview):
-		return earliest(r.alarms.next(), r.nextReview)
+		return plan.Earliest(r.alarms.next(), r.nextReview)
 	default:
 		p.review()
 	}
@@ -190,7 +190,7 @@ func (p *pass) refresh(key fact.Key) {
 	for _, m := range g.members {
 		at := m.strandedAt(duration(after, DefaultStrandedAfter))
 		if m.stranded = !at.IsZero() && !p.Now.Before(at); !m.stranded {
-			g.wake = earliest(g.wake, at)
+			g.wake = plan.Earliest(g.wake, at)
 		}
 		if m.held() && g.refusal == "" {
 			g.refusal = p.State.Failure(fact.KeyOf(m.Fact), partPin).GetFailure().GetError()
@@ -198,7 +198,7 @@ func (p *pass) refresh(key fact.Key) {
 	}
 	g.doubt = p.recheck(g)
 	if g.queued() && !p.starving(g) {
-		g.wake = earliest(g.wake, p.starvesAt(g))
+		g.wake = plan.Earliest(g.wake, p.starvesAt(g))
 	}
 
 	p.outdated = p.outdated || p.queue.Has(key) || p.unbound.Has(key)
@@ -241,7 +241,7 @@ func (r *Result) unindex(g *gang) {
 // file stores a gang with its turn, which may be nil, and files its output.
 func (p *pass) file(g *gang, t *turn) {
 	e := &entry{gang: g, turn: t}
-	p.alarms.set(g.key, earliest(g.wake, e.renotice(p.entry(g.key), p.Now)))
+	p.alarms.set(g.key, plan.Earliest(g.wake, e.renotice(p.entry(g.key), p.Now)))
 	if len(g.members) > 0 {
 		p.entries.Set(e)
 	} else {

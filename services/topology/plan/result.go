@@ -29,6 +29,14 @@ type Result interface {
 	Update(in *Input, out *Sheet) (wake time.Time)
 }
 
+// Earliest returns the sooner of two times to wake, of which the zero time is none.
+func Earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 // Input is all that a result may read.
 type Input struct {
 	State *model.State

@@ -78,12 +78,12 @@ func (d *Deriver) Derive(m Moment) *View {
 	d.next = state.Revision + 1
 	for _, r := range d.results {
 		r.sheet.Begin(cause)
-		v.wakeBy(r.Update(in, r.sheet))
+		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.sheet))
 		in.Tree = d.hyperNodes.Tree()
 
 		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.sheet.Page()}
 		p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
-		v.wakeBy(p.brake.wake)
+		v.Wake = plan.Earliest(v.Wake, p.brake.wake)
 		v.Plans = append(v.Plans, p)
 	}
 	v.Levels, v.Tree, v.Gangs = d.hyperNodes.Levels(), in.Tree, d.gangs.Roster()
@@ -98,12 +98,6 @@ func (v *View) ReadsPeers() bool {
 // Peer returns v as the results of another cluster see it.
 func (v *View) Peer(now time.Time) plan.Peer {
 	return plan.Peer{State: v.State, Tree: v.Tree, Watched: v.Watched(now)}
-}
-
-func (v *View) wakeBy(t time.Time) {
-	if !t.IsZero() && (v.Wake.IsZero() || t.Before(v.Wake)) {
-		v.Wake = t
-	}
 }
 
 // Of returns the view of a cluster that consists of exactly these facts. It takes
