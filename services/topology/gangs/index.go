@@ -11,22 +11,6 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 )
 
-// multimap has no empty sets.
-type multimap[K, V comparable] map[K]sets.Set[V]
-
-func (m multimap[K, V]) add(key K, value V) {
-	if m[key] == nil {
-		m[key] = sets.New[V]()
-	}
-	m[key].Insert(value)
-}
-
-func (m multimap[K, V]) remove(key K, value V) {
-	if len(m[key].Delete(value)) == 0 {
-		delete(m, key)
-	}
-}
-
 // alarms has at most one time for each key.
 type alarms struct {
 	byKey  map[fact.Key]time.Time

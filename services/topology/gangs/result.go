@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/multimap"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -37,11 +38,11 @@ type Result struct {
 	needs []pb.Kind
 
 	// listed has, by gang, the names of the live pods that are enrolled or name their gang.
-	listed  multimap[fact.Key, string]
+	listed  multimap.Map[fact.Key, string]
 	entries *btree.BTreeG[*entry]
 	// byOwner has the gangs by the UIDs of their members' controllers, and byHeldNode by
 	// the nodes that their gated members are about to be released to.
-	byOwner, byHeldNode multimap[string, fact.Key]
+	byOwner, byHeldNode multimap.Map[string, fact.Key]
 	// queue is the gangs that ask for room, and unbound those with room that a pod has yet to take.
 	queue, unbound sets.Set[fact.Key]
 	// offers is the gangs whose filed decisions ask for new room.
@@ -65,7 +66,7 @@ func New(treeNeeds ...pb.Kind) *Result {
 	return &Result{
 		needs:   slices.Compact(needs),
 		entries: btree.NewBTreeGOptions(func(a, b *entry) bool { return a.key.Compare(b.key) < 0 }, btree.Options{NoLocks: true}),
-		listed:  multimap[fact.Key, string]{}, byOwner: multimap[string, fact.Key]{}, byHeldNode: multimap[string, fact.Key]{},
+		listed:  multimap.Map[fact.Key, string]{}, byOwner: multimap.Map[string, fact.Key]{}, byHeldNode: multimap.Map[string, fact.Key]{},
 		queue: sets.New[fact.Key](), unbound: sets.New[fact.Key](), offers: sets.New[fact.Key](),
 		alarms: newAlarms(),
 	}
@@ -122,8 +123,8 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 func (p *pass) absorb(c model.Change) {
 	switch c.Key.Kind {
 	case pb.Kind_KIND_POD:
-		p.absorbPod(c.Old, p.listed.remove)
-		p.absorbPod(c.New, p.listed.add)
+		p.absorbPod(c.Old, p.listed.Remove)
+		p.absorbPod(c.New, p.listed.Add)
 	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
 		p.touch(p.byOwner[c.Old.GetUid()])
 		p.touch(p.byOwner[c.New.GetUid()])
@@ -212,11 +213,11 @@ func (p *pass) refresh(key fact.Key) {
 
 func (r *Result) index(g *gang) {
 	for _, uid := range g.ownerUIDs {
-		r.byOwner.add(uid, g.key)
+		r.byOwner.Add(uid, g.key)
 	}
 	for _, m := range g.members {
 		if m.held() {
-			r.byHeldNode.add(m.node, g.key)
+			r.byHeldNode.Add(m.node, g.key)
 		}
 		if m.node != "" && !m.bound() {
 			r.unbound.Insert(g.key)
@@ -229,10 +230,10 @@ func (r *Result) index(g *gang) {
 
 func (r *Result) unindex(g *gang) {
 	for _, uid := range g.ownerUIDs {
-		r.byOwner.remove(uid, g.key)
+		r.byOwner.Remove(uid, g.key)
 	}
 	for _, m := range g.members {
-		r.byHeldNode.remove(m.node, g.key)
+		r.byHeldNode.Remove(m.node, g.key)
 	}
 	r.queue.Delete(g.key)
 	r.unbound.Delete(g.key)

@@ -40,7 +40,7 @@ func (l *ledger) check(name string) (out plan.Output) {
 		} else if specOf(below).GetTier() >= spec.Tier {
 			misplaced = append(misplaced, fmt.Sprintf("%s (tier %d)", m.name, specOf(below).GetTier()))
 		}
-		for _, other := range l.holders.sorted(m) {
+		for _, other := range sets.List(l.holders[m]) {
 			if other != name && l.foreign.Has(other) {
 				shared = append(shared, fmt.Sprintf("%s (also in %s)", m.name, other))
 			}

@@ -123,7 +123,7 @@ func newFabricSource(source fact.FabricSource, tree *pb.Fabric, l *ledger) *fabr
 			}
 		}
 		for _, host := range d.Hosts {
-			s.hosts.hosts.add(shortName(host), host)
+			s.hosts.hosts.Add(shortName(host), host)
 			s.holding[host] = append(s.holding[host], p)
 			if len(validation.IsDNS1123Subdomain(host)) > 0 {
 				unusable.Insert(host)
@@ -148,9 +148,9 @@ func (s *fabricSource) observeNodes(changes []model.Change) {
 			continue
 		}
 		if touched.Insert(short); c.New != nil {
-			s.hosts.nodes.add(short, name)
+			s.hosts.nodes.Add(short, name)
 		} else {
-			s.hosts.nodes.remove(short, name)
+			s.hosts.nodes.Remove(short, name)
 		}
 	}
 	for short := range touched {

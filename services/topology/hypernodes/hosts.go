@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/multimap"
 )
 
 // hostTable matches a fabric's hosts to nodes. A host is the node of the same name.
@@ -12,14 +14,14 @@ import (
 // has another candidate. No two hosts match one node.
 type hostTable struct {
 	// hosts and nodes are by short name: only names that share one can match.
-	hosts, nodes multimap[string]
+	hosts, nodes multimap.Map[string, string]
 	nodeOf       map[string]string
 	// ambiguous is the short names with too many candidates.
 	ambiguous sets.Set[string]
 }
 
 func newHostTable() *hostTable {
-	return &hostTable{hosts: multimap[string]{}, nodes: multimap[string]{}, nodeOf: map[string]string{}, ambiguous: sets.New[string]()}
+	return &hostTable{hosts: multimap.Map[string, string]{}, nodes: multimap.Map[string, string]{}, nodeOf: map[string]string{}, ambiguous: sets.New[string]()}
 }
 
 func shortName(name string) string {

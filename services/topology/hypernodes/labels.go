@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/isoline-project/isoline/internal/multimap"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -48,13 +49,13 @@ type labelSource struct {
 
 	groups map[place]*group
 	// claims is the source's observed objects, by the place that their labels give.
-	claims multimap[place]
+	claims multimap.Map[place, string]
 	dirty  []sets.Set[place] // by rank
 }
 
 func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Sheet) *labelSource {
 	rank, _ := rankLevels(levels) // chooseLevels lets no cycle through
-	s := &labelSource{levels: levels, ledger: l, rank: rank, groups: map[place]*group{}, claims: multimap[place]{}}
+	s := &labelSource{levels: levels, ledger: l, rank: rank, groups: map[place]*group{}, claims: multimap.Map[place, string]{}}
 	for range rank {
 		s.dirty = append(s.dirty, sets.New[place]())
 	}
@@ -85,8 +86,8 @@ func (s *labelSource) update(nodes, objects []model.Change, out *plan.Sheet) {
 		s.count(c.New, +1)
 	}
 	for _, c := range objects {
-		s.claim(c.Old, s.claims.remove)
-		s.claim(c.New, s.claims.add)
+		s.claim(c.Old, s.claims.Remove)
+		s.claim(c.New, s.claims.Add)
 	}
 	for _, places := range s.dirty {
 		for p := range places {
@@ -270,7 +271,7 @@ func (s *labelSource) wishFor(p place, g *group) *wish {
 // for the same hierarchy, and otherwise derives one.
 func (s *labelSource) nameFor(p place, tier int64) string {
 	stem, adopted := s.stemFor(p.key, tier), ""
-	for _, name := range s.claims.sorted(p) {
+	for _, name := range sets.List(s.claims[p]) {
 		if n, ok := parseName(name); ok && n.adoptable(tier, p) {
 			if n.stem == stem {
 				return name

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/multimap"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -56,7 +57,7 @@ type ledger struct {
 	wishes  *btree.BTreeG[*wish]
 
 	// holders is the observed HyperNodes that name each member, and wanters the wishes that do.
-	holders, wanters multimap[member]
+	holders, wanters multimap.Map[member, string]
 	foreign          sets.Set[string]
 	// selectors holds a test on nodes for each HyperNode with regex or label members.
 	selectors map[string]func(node *pb.Fact) bool
@@ -74,8 +75,8 @@ func newLedger() *ledger {
 		running: sets.New[string](),
 		wishes: btree.NewBTreeGOptions(func(a, b *wish) bool { return a.Name < b.Name },
 			btree.Options{NoLocks: true}),
-		holders:   multimap[member]{},
-		wanters:   multimap[member]{},
+		holders:   multimap.Map[member, string]{},
+		wanters:   multimap.Map[member, string]{},
 		foreign:   sets.New[string](),
 		selectors: map[string]func(*pb.Fact) bool{},
 		tiers:     tierCounts{},
@@ -96,7 +97,7 @@ func (l *ledger) wish(name string) *wish {
 // foreignParent returns a foreign HyperNode that names a child, or "". A source
 // must not wish for a second parent.
 func (l *ledger) foreignParent(name string) string {
-	for _, holder := range l.holders.sorted(child(name)) {
+	for _, holder := range sets.List(l.holders[child(name)]) {
 		if l.foreign.Has(holder) {
 			return holder
 		}
@@ -131,13 +132,13 @@ func (l *ledger) want(name string, w *wish) {
 	if old != nil {
 		l.wishes.Delete(old)
 		l.tiers.add(old.Spec, -1)
-		l.wanters.removeAll(exactMembers(old.Spec), name)
+		l.wanters.RemoveAll(exactMembers(old.Spec), name)
 		l.touch(name, old.Spec)
 	}
 	if w != nil {
 		l.wishes.Set(w)
 		l.tiers.add(w.Spec, +1)
-		l.wanters.addAll(exactMembers(w.Spec), name)
+		l.wanters.AddAll(exactMembers(w.Spec), name)
 		l.touch(name, w.Spec)
 	}
 	l.touch(name, specOf(l.object(name)))
@@ -153,8 +154,8 @@ func (l *ledger) observe(c model.Change) bool {
 		return false
 	}
 	l.respecified = true
-	l.holders.removeAll(exactMembers(before), name)
-	l.holders.addAll(exactMembers(after), name)
+	l.holders.RemoveAll(exactMembers(before), name)
+	l.holders.AddAll(exactMembers(after), name)
 	l.classify(name, c.Old, c.New)
 	l.touch(name, before)
 	l.touch(name, after)
@@ -236,36 +237,6 @@ func (l *ledger) file(out *plan.Sheet) {
 	l.rewrite, l.recheck = sets.New[string](), sets.New[string]()
 	l.respecified, l.reshaped = false, false
 }
-
-// multimap maps a key to a set of HyperNode names.
-type multimap[K comparable] map[K]sets.Set[string]
-
-func (m multimap[K]) add(key K, name string) {
-	if m[key] == nil {
-		m[key] = sets.New[string]()
-	}
-	m[key].Insert(name)
-}
-
-func (m multimap[K]) remove(key K, name string) {
-	if m[key].Delete(name).Len() == 0 {
-		delete(m, key)
-	}
-}
-
-func (m multimap[K]) addAll(keys iter.Seq[K], name string) {
-	for key := range keys {
-		m.add(key, name)
-	}
-}
-
-func (m multimap[K]) removeAll(keys iter.Seq[K], name string) {
-	for key := range keys {
-		m.remove(key, name)
-	}
-}
-
-func (m multimap[K]) sorted(key K) []string { return sets.List(m[key]) }
 
 // bump adds n to a count, and keeps no zeros.
 func bump[K comparable](counts map[K]int, key K, n int) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
@@ -85,7 +87,7 @@ func (l *ledger) obstacle(m member, parent string) string {
 	if m.isChild() && l.object(m.name) == nil {
 		return m.name + " to be created"
 	}
-	for _, holder := range l.holders.sorted(m) {
+	for _, holder := range sets.List(l.holders[m]) {
 		if m.isChild() || !l.wanters[m].Has(holder) && l.keepsAMember(holder) {
 			return m.name + " to leave " + holder
 		}
@@ -117,7 +119,7 @@ func (l *ledger) deadlocked(w *wish, object *pb.Fact) bool {
 		return true // it may be waiting for that very rival
 	}
 	for m := range exactMembers(w.Spec) {
-		if !slices.ContainsFunc(l.holders.sorted(m), func(holder string) bool { return !l.keepsAMember(holder) }) {
+		if !slices.ContainsFunc(sets.List(l.holders[m]), func(holder string) bool { return !l.keepsAMember(holder) }) {
 			return false // this member is on its way
 		}
 	}
@@ -139,7 +141,7 @@ func (l *ledger) rivals(object *pb.Fact) (rivals []*wish) {
 // awaitedParent says which parent a doomed HyperNode's deletion waits for, if any.
 func (l *ledger) awaitedParent(object *pb.Fact) string {
 	inTheWay := len(l.rivals(object)) > 0
-	for _, parent := range l.holders.sorted(child(object.Key.Name)) {
+	for _, parent := range sets.List(l.holders[child(object.Key.Name)]) {
 		if l.foreign.Has(parent) {
 			continue
 		}
