@@ -1,6 +1,9 @@
 SHELL := bash
 .DEFAULT_GOAL := help
 export PATH := $(PATH):$(CURDIR)/.cache/bin
+# golangci-lint caches findings by content, with the paths at which it first saw them. Shared
+# with another checkout, it would look for nolint comments and generated headers over there.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint/$(firstword $(shell cksum <<<'$(CURDIR)'))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 # What the tests run besides Go. A file in hack/ may add to it.
@@ -8,7 +11,7 @@ TEST_TOOLS := kubernetes postgres
 PACKAGES := ./... ./integration/...
 RACE_TESTS ?= ./integration/gangs ./integration/history
 
-.PHONY: help build tools test test-unit test-integration test-race lint generate demo clean
+.PHONY: help build tools test test-unit test-integration test-race lint lint-go generate demo clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -36,12 +39,15 @@ test-race: tools ## Run the race detector on the parts that are concurrent
 	go build -race -o bin/isoline-race ./cmd/isoline
 	ISOLINE_TEST_BINARY=$(CURDIR)/bin/isoline-race GORACE=atexit_sleep_ms=0 go test $(RACE_TESTS)
 
-lint: ## Lint Go and protobuf
-	@hack/tools buf golangci-lint
+lint: lint-go ## Lint Go and protobuf
+	@hack/tools buf
 	hack/check-generated
 	buf lint
 	buf format --diff --exit-code proto
 	go vet $(PACKAGES)
+
+lint-go:
+	@hack/tools golangci-lint
 	golangci-lint run --allow-serial-runners $(PACKAGES)
 	cd tools && GOWORK=off golangci-lint run --allow-serial-runners
 
