@@ -999,8 +999,11 @@ type Allotment struct {
 	RescheduleTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=reschedule_time,json=rescheduleTime,proto3" json:"reschedule_time,omitempty"`
 	// A digest of the member clusters, but for their room, and of the settings.
 	// A choice that is not yet written is made again when these change.
-	FleetDigest   uint64          `protobuf:"fixed64,4,opt,name=fleet_digest,json=fleetDigest,proto3" json:"fleet_digest,omitempty"`
-	Rooms         []*AllottedRoom `protobuf:"bytes,5,rep,name=rooms,proto3" json:"rooms,omitempty"`
+	FleetDigest uint64          `protobuf:"fixed64,4,opt,name=fleet_digest,json=fleetDigest,proto3" json:"fleet_digest,omitempty"`
+	Rooms       []*AllottedRoom `protobuf:"bytes,5,rep,name=rooms,proto3" json:"rooms,omitempty"`
+	// The most that earlier choices for the same generation gave each cluster,
+	// where that is more than this one does. Their writes may yet land.
+	Overtaken     []*ClusterShare `protobuf:"bytes,6,rep,name=overtaken,proto3" json:"overtaken,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,6 +1069,13 @@ func (x *Allotment) GetFleetDigest() uint64 {
 func (x *Allotment) GetRooms() []*AllottedRoom {
 	if x != nil {
 		return x.Rooms
+	}
+	return nil
+}
+
+func (x *Allotment) GetOvertaken() []*ClusterShare {
+	if x != nil {
+		return x.Overtaken
 	}
 	return nil
 }
@@ -1432,13 +1442,14 @@ const file_isoline_v1_fleet_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12/\n" +
 	"\x13observed_generation\x18\x05 \x01(\x03R\x12observedGeneration\x12C\n" +
-	"\x0ftransition_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0etransitionTime\"\xed\x01\n" +
+	"\x0ftransition_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x0etransitionTime\"\xa5\x02\n" +
 	"\tAllotment\x124\n" +
 	"\bclusters\x18\x01 \x03(\v2\x18.isoline.v1.ClusterShareR\bclusters\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\tR\x04term\x12C\n" +
 	"\x0freschedule_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x0erescheduleTime\x12!\n" +
 	"\ffleet_digest\x18\x04 \x01(\x06R\vfleetDigest\x12.\n" +
-	"\x05rooms\x18\x05 \x03(\v2\x18.isoline.v1.AllottedRoomR\x05rooms\"g\n" +
+	"\x05rooms\x18\x05 \x03(\v2\x18.isoline.v1.AllottedRoomR\x05rooms\x126\n" +
+	"\tovertaken\x18\x06 \x03(\v2\x18.isoline.v1.ClusterShareR\tovertaken\"g\n" +
 	"\fAllottedRoom\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\breplicas\x18\x02 \x01(\x05R\breplicas\x12!\n" +
@@ -1532,15 +1543,16 @@ var file_isoline_v1_fleet_proto_depIdxs = []int32{
 	4,  // 24: isoline.v1.Allotment.clusters:type_name -> isoline.v1.ClusterShare
 	21, // 25: isoline.v1.Allotment.reschedule_time:type_name -> google.protobuf.Timestamp
 	13, // 26: isoline.v1.Allotment.rooms:type_name -> isoline.v1.AllottedRoom
-	25, // 27: isoline.v1.FleetSettings.allotment_timeout:type_name -> google.protobuf.Duration
-	16, // 28: isoline.v1.BindingWrite.spec:type_name -> isoline.v1.BindingSpecWrite
-	10, // 29: isoline.v1.BindingWrite.status:type_name -> isoline.v1.BindingStatus
-	4,  // 30: isoline.v1.BindingSpecWrite.clusters:type_name -> isoline.v1.ClusterShare
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	4,  // 27: isoline.v1.Allotment.overtaken:type_name -> isoline.v1.ClusterShare
+	25, // 28: isoline.v1.FleetSettings.allotment_timeout:type_name -> google.protobuf.Duration
+	16, // 29: isoline.v1.BindingWrite.spec:type_name -> isoline.v1.BindingSpecWrite
+	10, // 30: isoline.v1.BindingWrite.status:type_name -> isoline.v1.BindingStatus
+	4,  // 31: isoline.v1.BindingSpecWrite.clusters:type_name -> isoline.v1.ClusterShare
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fleet_proto_init() }

@@ -37,9 +37,15 @@ type allotment struct {
 	// binding and none can have been lost.
 	rooms  []*pb.AllottedRoom
 	expiry time.Time
+	// lastCall is when it becomes too late to send the recorded choice: its write
+	// must have ended, one way or the other, while its room is still kept.
+	lastCall time.Time
 	// written is true if the binding holds the recorded choice, and current if
 	// nothing that the choice rests on has changed.
 	written, current bool
+	// possible is the choices whose writes may yet land. Nothing recalls a write that was
+	// sent, but each is for one generation of the binding, so at most one of them will.
+	possible [][]*pb.ClusterShare
 }
 
 func readAllotment(state *model.State, key fact.Key, fleetDigest uint64) *allotment {
@@ -55,7 +61,11 @@ func readAllotment(state *model.State, key fact.Key, fleetDigest uint64) *allotm
 		return a
 	}
 	a.rooms, a.expiry = choice.Rooms, a.record.CreateTime.AsTime().Add(timeout)
+	a.lastCall = a.expiry.Add(-timeout / 5)
 	unchanged := a.binding.Generation == a.record.Generation
+	if unchanged {
+		a.possible = [][]*pb.ClusterShare{choice.Clusters, choice.Overtaken}
+	}
 	a.written = sameShares(b.Clusters, choice.Clusters) && (!unchanged || placementApplied(b))
 	a.current = unchanged && choice.FleetDigest == fleetDigest
 	return a
@@ -91,12 +101,14 @@ func (a *allotment) presume(listed *timestamppb.Timestamp, timeout time.Duration
 // due reports whether the recorded choice is still to be written.
 func (a *allotment) due(now time.Time) bool { return !a.written && a.current && now.Before(a.expiry) }
 
-// expected returns how many of the binding's pods a cluster may come to run. A
-// choice that is due may be written, or may yet be overtaken.
-func (a *allotment) expected(cluster string, now time.Time) int32 {
+// open reports whether the recorded choice may be sent.
+func (a *allotment) open(now time.Time) bool { return a.due(now) && now.Before(a.lastCall) }
+
+// expected returns how many of the binding's pods a cluster may come to run.
+func (a *allotment) expected(cluster string) int32 {
 	n := replicasIn(a.binding.GetBinding().Clusters, cluster)
-	if a.due(now) {
-		return max(n, replicasIn(a.record.GetAllotment().Clusters, cluster))
+	for _, shares := range a.possible {
+		n = max(n, replicasIn(shares, cluster))
 	}
 	return n
 }

@@ -59,16 +59,23 @@ func (p *pass) schedules(binding *pb.Fact) bool {
 func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 	b, choice := a.binding.GetBinding(), a.record.GetAllotment()
 	if a.due(p.now) {
-		out.Steps = p.steps(a, schedule.Verdict{Reason: schedule.Success, Clusters: choice.Clusters, Term: choice.Term}, "")
+		waitsFor := ""
+		if !a.open(p.now) {
+			waitsFor = "a new allotment, as this one is about to time out"
+		}
+		out.Steps = p.steps(a, schedule.Verdict{Reason: schedule.Success, Clusters: choice.Clusters, Term: choice.Term}, waitsFor)
 		return true
 	}
 
-	seen := map[string]int64{}
+	seen, own := map[string]int64{}, p.unwritten(a)
 	request := schedule.Request{
 		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings, Stale: p.stale,
 		Room: func(cluster string) int64 {
 			seen[cluster] = p.room(a.shape, cluster)
-			return seen[cluster]
+			if seen[cluster] == schedule.Stale || p.overdrawn.Has(cluster) {
+				return seen[cluster]
+			}
+			return seen[cluster] + int64(own[cluster])
 		},
 	}
 	if a.written { // The record is ahead of the status.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -26,6 +27,8 @@ type pass struct {
 	now      time.Time
 
 	pools map[string]*room.Pool
+	// overdrawn is the clusters that no longer hold all that is allotted in them.
+	overdrawn sets.Set[string]
 	// allotted is what the records keep in each cluster, by shape; nil until it is needed.
 	allotted map[string]map[room.Shape]int64
 	// claims is what this pass has proposed in each cluster, and not yet taken from its pool.
@@ -43,7 +46,8 @@ type namespace struct{ cluster, name string }
 func newPass(r *Result, in *plan.Input) *pass {
 	return &pass{
 		Result: r, state: in.State, settings: in.State.Settings().GetFleet(), now: in.Now,
-		pools: map[string]*room.Pool{}, claims: map[string][]claim{}, census: map[namespace]room.Census{},
+		pools: map[string]*room.Pool{}, overdrawn: sets.New[string](),
+		claims: map[string][]claim{}, census: map[namespace]room.Census{},
 	}
 }
 
@@ -54,12 +58,24 @@ func (p *pass) awaited(a *allotment) iter.Seq2[string, int32] {
 			return
 		}
 		for _, r := range a.rooms {
-			n := min(r.Replicas, a.expected(r.Cluster, p.now)-p.appeared(a.binding.GetBinding(), r))
+			n := min(r.Replicas, a.expected(r.Cluster)-p.appeared(a.binding.GetBinding(), r))
 			if n > 0 && !yield(r.Cluster, n) {
 				return
 			}
 		}
 	}
+}
+
+// unwritten returns, by cluster, the part of an allotment's room that the binding does not
+// hold yet. It is spent for all others, but the binding itself may choose it again.
+func (p *pass) unwritten(a *allotment) map[string]int32 {
+	own := map[string]int32{}
+	for cluster, n := range p.awaited(a) {
+		if growth := a.expected(cluster) - replicasIn(a.binding.GetBinding().Clusters, cluster); growth > 0 {
+			own[cluster] = min(n, growth)
+		}
+	}
+	return own
 }
 
 func (p *pass) keepsRoom(a *allotment) bool {
@@ -101,7 +117,9 @@ func (p *pass) room(shape room.Shape, cluster string) int64 {
 		p.pools[cluster] = pool
 		allotted := p.allottedIn(cluster)
 		for _, s := range slices.SortedFunc(maps.Keys(allotted), func(a, b room.Shape) int { return cmp.Compare(a.ID, b.ID) }) {
-			pool.Take(s, allotted[s])
+			if pool.Take(s, allotted[s]) < allotted[s] {
+				p.overdrawn.Insert(cluster)
+			}
 		}
 	}
 	for _, c := range p.claims[cluster] {
@@ -134,9 +152,9 @@ func (p *pass) allottedIn(cluster string) map[room.Shape]int64 {
 // that the verdict gives up is free only once the binding says so.
 func (p *pass) propose(a *allotment, verdict schedule.Verdict) plan.Decision {
 	b := a.binding.GetBinding()
-	awaited := maps.Collect(p.awaited(a))
+	awaited, own := maps.Collect(p.awaited(a)), p.unwritten(a)
 	for _, share := range verdict.Clusters {
-		if growth := share.Replicas - replicasIn(b.Clusters, share.Cluster); growth > 0 {
+		if growth := share.Replicas - replicasIn(b.Clusters, share.Cluster) - own[share.Cluster]; growth > 0 {
 			p.claims[share.Cluster] = append(p.claims[share.Cluster], claim{a.shape, int64(growth)})
 			awaited[share.Cluster] += growth
 		}
@@ -144,6 +162,9 @@ func (p *pass) propose(a *allotment, verdict schedule.Verdict) plan.Decision {
 	choice := &pb.Allotment{Clusters: verdict.Clusters, Term: verdict.Term, RescheduleTime: b.RescheduleTime, FleetDigest: p.digest}
 	for _, cluster := range slices.Sorted(maps.Keys(awaited)) {
 		choice.Rooms = append(choice.Rooms, &pb.AllottedRoom{Cluster: cluster, Replicas: awaited[cluster], SummaryPods: p.summaries[cluster]["pods"]})
+		if most := a.expected(cluster); own[cluster] > 0 && most > replicasIn(verdict.Clusters, cluster) {
+			choice.Overtaken = append(choice.Overtaken, &pb.ClusterShare{Cluster: cluster, Replicas: most})
+		}
 	}
 
 	key := fact.KeyOf(a.binding)

@@ -18,9 +18,9 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// Changes arrive at any point between a decision and its writes. Whenever the result
-// has settled, one that starts from scratch wants nothing more, and no cluster
-// has been given more than it holds.
+// Changes arrive at any point between a decision and its writes' landing.
+// Whenever the result has settled, one that starts from scratch wants nothing more,
+// and no cluster has been given more than it holds.
 func TestSettlesWhereAFreshStartWould(t *testing.T) {
 	const gpus = 8
 	placements := []string{
@@ -69,6 +69,8 @@ func TestSettlesWhereAFreshStartWould(t *testing.T) {
 				w.members[rapid.IntRange(0, 1).Draw(rt, "member")].Watched = rapid.Bool().Draw(rt, "watched")
 			},
 			"step": func(*rapid.T) { w.step() },
+			"send": func(*rapid.T) { w.send() },
+			"land": func(*rapid.T) { w.land() },
 			"settle": func(rt *rapid.T) {
 				w.settle()
 				page := w.fromScratch()

@@ -58,7 +58,7 @@ type Result struct {
 	// roomChanged is true if room may have changed since the last review.
 	roomChanged bool
 	lastReview  time.Time
-	// expiry is when the next allotment times out, or earlier; zero if none will.
+	// expiry is when the next allotment times out or has its last call, or earlier; zero if none will.
 	expiry time.Time
 }
 
@@ -168,16 +168,19 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 	return dirty, contested || bearsOnAll
 }
 
-// reviewLedger adds the bindings whose allotments keep no more room.
+// reviewLedger adds the bindings whose allotments keep no more room, or keep it
+// for a choice that is no longer to be sent.
 func (r *Result) reviewLedger(p *pass, dirty sets.Set[fact.Key]) {
 	r.roomChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
 	for key, a := range r.ledger {
 		if a.record == nil && !p.now.Before(a.expiry) {
 			delete(r.ledger, key)
-		} else if a.record != nil && !p.keepsRoom(a) {
+		} else if a.record != nil && (!p.keepsRoom(a) || !a.open(p.now) && len(p.unwritten(a)) > 0) {
 			dirty.Insert(key)
 		}
-		if a.expiry.After(p.now) {
+		if a.open(p.now) {
+			r.expiry = plan.Earliest(r.expiry, a.lastCall)
+		} else if a.expiry.After(p.now) {
 			r.expiry = plan.Earliest(r.expiry, a.expiry)
 		}
 	}

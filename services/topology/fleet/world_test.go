@@ -37,6 +37,8 @@ type world struct {
 	wake    time.Time
 	// writes lists what was written, such as "web spec", and events the reasons emitted.
 	writes, events []string
+	// underWay is the writes that have been sent and have not landed.
+	underWay []*pb.Intent
 }
 
 type member struct {
@@ -149,6 +151,24 @@ func (w *world) fromScratch() plan.Page {
 // step updates, then records the decisions and makes the writes that are ready.
 // It reports whether there were any.
 func (w *world) step() (acted bool) {
+	return w.act(w.write)
+}
+
+// send is a step whose writes are slow. They land, if they still can, when land is called.
+func (w *world) send() {
+	w.act(func(intent *pb.Intent) { w.underWay = append(w.underWay, intent) })
+}
+
+func (w *world) land() {
+	for _, intent := range w.underWay {
+		if w.update(); fact.Same(intent.Observed, w.state.Get(fact.FromProto(intent.Target))) {
+			w.write(intent)
+		}
+	}
+	w.underWay = nil
+}
+
+func (w *world) act(carryOut func(*pb.Intent)) (acted bool) {
 	w.update()
 	page := w.sheet.Page()
 	for d := range page.Decisions() {
@@ -162,13 +182,18 @@ func (w *world) step() (acted bool) {
 		if s.Intent.Observed != w.state.Get(s.Target()) {
 			w.t.Fatalf("%s rests on an old fact", s.Intent.Summary)
 		}
-		w.edit(s.Target(), func(f *pb.Fact) { write(f, s.Intent.GetBinding()) })
-		w.writes, acted = append(w.writes, s.Target().Name+" "+s.Intent.Part), true
-		for _, e := range s.Intent.Events {
-			w.events = append(w.events, e.Reason)
-		}
+		carryOut(s.Intent)
+		acted = true
 	}
 	return acted
+}
+
+func (w *world) write(intent *pb.Intent) {
+	w.edit(fact.FromProto(intent.Target), func(f *pb.Fact) { write(f, intent.GetBinding()) })
+	w.writes = append(w.writes, intent.Target.Name+" "+intent.Part)
+	for _, e := range intent.Events {
+		w.events = append(w.events, e.Reason)
+	}
 }
 
 func write(f *pb.Fact, w *pb.BindingWrite) {
