@@ -50,6 +50,9 @@ type attempt struct {
 	// result is unset while the order is out.
 	result pb.OutcomeResult
 	until  time.Time
+	// compared is the target's fact as last compared with what the order observed. Comparing
+	// is costly, and there is a pass for every report and every view.
+	compared *pb.Fact
 	// failure is the record last made of this step's failing, which a view may not show yet.
 	failure *pb.Fact
 	// pass is the last one in which the step was still wanted.
@@ -129,8 +132,13 @@ func (p *pass) review(id stepID, a *attempt) {
 		return
 	}
 	if !a.out() {
-		if seen := p.view.Get(id.target); seen != a.Intent.Observed && !fact.Same(seen, a.Intent.Observed) {
-			a.tries, a.until = 0, time.Time{}
+		if seen := p.view.Get(id.target); seen != a.compared {
+			if a.compared = seen; !fact.Same(seen, a.Intent.Observed) {
+				a.tries, a.until = 0, time.Time{}
+			}
+		}
+		if a.tries == 0 && a.failure == nil { // In a long backlog no pass gets as far as forget.
+			delete(p.attempts, id)
 		}
 		if !a.until.After(p.now) {
 			return
@@ -195,7 +203,7 @@ func (p *pass) offer(plan *view.Plan, entry *plan.Entry, step plan.Step) {
 	}
 	p.lastID++
 	a.Order = Order{ID: p.lastID, Step: step, Cause: entry.Cause, Latest: entry.Latest}
-	a.result, a.until = pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED, time.Time{}
+	a.result, a.until, a.compared = pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED, time.Time{}, step.Intent.Observed
 	p.out[a.ID] = a
 	p.lock(id, a)
 	if step.Background {

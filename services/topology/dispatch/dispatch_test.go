@@ -166,6 +166,30 @@ func TestNothingIsSentWhileStalePausedOrWaiting(t *testing.T) {
 	b.sends(0, "a.spec")
 }
 
+func TestAPassDoesNotPayForWritesThatAreDone(t *testing.T) {
+	allocations := func(done int) float64 {
+		b := newBench(t, 2)
+		for i := range done {
+			name := fmt.Sprint("done", i)
+			b.observe(name)
+			b.steps = []plan.Step{write(name + ".spec"), write("stuck.status"), write("waiting.status")}
+			if i == 0 {
+				b.sends(time.Second, name+".spec stuck.status")
+			} else {
+				b.sends(time.Second, name+".spec")
+			}
+			b.report(name+".spec", applied)
+			b.observe(name)
+		}
+		b.steps = b.steps[1:]
+		v := b.view()
+		return testing.AllocsPerRun(5, func() { b.Next(v, b.now) })
+	}
+	if few, many := allocations(2), allocations(200); many > few {
+		t.Errorf("%v allocations after 2 writes, and %v after 200", few, many)
+	}
+}
+
 func TestAnEventIsAnnouncedOnce(t *testing.T) {
 	event := write("a.event")
 	event.Intent.Action = nil
