@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -80,8 +79,10 @@ func BenchmarkControllers(b *testing.B) {
 
 	b.Run(a.String(), func(b *testing.B) {
 		once(b, "floor", a.measureFloor)
+		once(b, "bare-burst", a.bareBurst)
+		once(b, "ideal-burst", a.idealBurst)
 		b.Run("isoline", func(b *testing.B) {
-			who := startIsoline(b, a.Sandbox, a.cluster).subject()
+			who := startIsoline(b, a.Sandbox, a.cluster).subject(b, a.cluster)
 			a.hyperNodes(b, who)
 			a.podGroups(b, who)
 			a.readiness(b, who)
@@ -125,6 +126,13 @@ func (a *arena) sightNodes(b *testing.B, shows func(*corev1.Node) bool) *sightin
 	})
 }
 
+func (a *arena) sightTaint(b *testing.B, key string) *sightings {
+	b.Helper()
+	return a.sightNodes(b, func(n *corev1.Node) bool {
+		return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+	})
+}
+
 func (a *arena) report(b *testing.B, took samples) {
 	b.ReportMetric(ms(took.quantile(.5)), "p50-ms")
 	b.ReportMetric(ms(took.quantile(.99)), "p99-ms")
@@ -134,43 +142,21 @@ func (a *arena) report(b *testing.B, took samples) {
 
 // measureFloor runs before any controller does.
 func (a *arena) measureFloor(b *testing.B) {
-	const label, condition = "example.com/touched", "Touched"
-	seen := a.sightNodes(b, func(n *corev1.Node) bool {
-		return n.Labels[label] != "" || slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == condition })
-	})
+	const label = "example.com/touched"
+	seen := a.sightNodes(b, func(n *corev1.Node) bool { return n.Labels[label] != "" })
 	nodes := a.freshNodes(a.samples)
 	took := seen.latencies(b, subject{}, len(nodes), func(i int) string {
 		a.setLabel(b, nodes[i], label, "yes")
 		return nodes[i]
 	})
-	a.floor, a.bare = took.quantile(.5), a.flipAtOnce(b, subject{}, seen, condition)
+	a.floor = took.quantile(.5)
 	b.ReportMetric(ms(a.floor), "p50-ms")
 	b.ReportMetric(ms(took.quantile(.99)), "p99-ms")
-	b.ReportMetric(a.bare.Seconds(), "burst-s")
-}
-
-// flipAtOnce sets a condition to False on many nodes, and times that until the last effect.
-func (a *arena) flipAtOnce(b *testing.B, who subject, seen *sightings, condition string) time.Duration {
-	b.Helper()
-	nodes, start := a.freshNodes(a.burst), time.Now()
-	var group errgroup.Group
-	group.SetLimit(32)
-	for _, node := range nodes {
-		group.Go(func() error { return a.SetCondition(b.Context(), node, condition, corev1.ConditionFalse) })
-	}
-	harness.Must(b, group.Wait())
-	return slices.MaxFunc(seen.waitAll(b, who, nodes), time.Time.Compare).Sub(start)
 }
 
 func (a *arena) readiness(b *testing.B, who subject) {
-	var seen *sightings
-	watching := func(b *testing.B) {
-		seen = a.sightNodes(b, func(n *corev1.Node) bool {
-			return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == healthTaint })
-		})
-	}
 	once(b, "flip", func(b *testing.B) {
-		watching(b)
+		seen := a.sightTaint(b, healthTaint)
 		nodes := a.freshNodes(a.samples + 1)
 		flip := func(i int) string {
 			harness.Must(b, a.SetCondition(b.Context(), nodes[i], healthCondition, corev1.ConditionFalse))
@@ -182,10 +168,9 @@ func (a *arena) readiness(b *testing.B, who subject) {
 		a.report(b, seen.latencies(b, who, a.samples, flip))
 	})
 	once(b, "burst", func(b *testing.B) {
-		watching(b)
-		took := a.flipAtOnce(b, who, seen, healthCondition)
-		b.ReportMetric(took.Seconds(), "s")
-		b.ReportMetric(ratio(took, a.bare), "x-bare")
+		a.bursts(b, who, a.sightTaint(b, healthTaint), func(node string) error {
+			return a.SetCondition(b.Context(), node, healthCondition, corev1.ConditionFalse)
+		})
 	})
 }
 

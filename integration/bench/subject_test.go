@@ -88,10 +88,15 @@ type subject struct {
 	pids []int
 	// mayLag excuses effects that have not come by the deadline, which then count at that time.
 	mayLag bool
+	// atRest, if set, returns nil once it has nothing left to write.
+	atRest func() error
 }
 
-func (s *isoline) subject() subject {
-	return subject{user: harness.WriterUser, pids: []int{s.PID(), s.watcher.PID(), s.writer.PID()}}
+func (s *isoline) subject(b *testing.B, c cluster) subject {
+	return subject{
+		user: harness.WriterUser, pids: []int{s.PID(), s.watcher.PID(), s.writer.PID()},
+		atRest: func() error { return s.holds(b, c, true) },
+	}
 }
 
 // startPeer runs a shell command that finds its credentials in $KUBECONFIG.

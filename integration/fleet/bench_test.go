@@ -30,7 +30,7 @@ func BenchmarkBindings(b *testing.B) {
 			harness.Must(b, group.Wait())
 		}
 		// backlog creates the bindings, and times schedule.
-		backlog := func(prepare, schedule func()) time.Duration {
+		backlog := func(side string, prepare, schedule func()) time.Duration {
 			harness.Must(b, h.bindings.DeleteCollection(b.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 			each(func(name string) error {
 				return h.Sandbox.Apply(b.Context(), fleettest.Binding{Name: name, Replicas: 2, Placement: fleettest.Dynamic}.YAML())
@@ -56,6 +56,8 @@ func BenchmarkBindings(b *testing.B) {
 				}
 				scheduled <- len(done)
 			}()
+			used := harness.MeterCPU(b)
+			defer func() { used().Report(b, side) }()
 			start := time.Now()
 			schedule()
 			if n := <-scheduled; n != count {
@@ -81,8 +83,8 @@ func BenchmarkBindings(b *testing.B) {
 		for b.Loop() {
 			harness.Must(b, h.Query("cluster", "pause", "karmada").Err())
 			h.Watcher.Stop()
-			bare += backlog(func() {}, func() { each(bareWrites) })
-			isoline += backlog(func() {
+			bare += backlog("bare-", func() {}, func() { each(bareWrites) })
+			isoline += backlog("", func() {
 				h.Watcher.Restart()
 				h.WaitReady()
 			}, func() { harness.Must(b, h.Query("cluster", "resume", "karmada").Err()) })

@@ -20,6 +20,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
+	"github.com/isoline-project/isoline/internal/pgtest"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
@@ -36,15 +37,19 @@ type hub struct {
 	bindings dynamic.ResourceInterface
 }
 
+// newHub gives a benchmark an etcd and a Postgres that sync to disk.
 func newHub(t testing.TB) hub {
+	stack := harness.StackOptions{Cluster: "karmada", Write: "bindings"}
+	_, measured := t.(*testing.B)
+	if measured {
+		stack.DatabaseURL, stack.Direct = pgtest.NewServer(t).URL(), true
+	}
 	sb := harness.NewSandbox(t, sandbox.Options{
+		Durable:        measured,
 		CRDs:           []string{"clusters", "resourcebindings", "clusterresourcebindings"},
 		APIServerFlags: []string{"--runtime-config=apps/v1=false,batch/v1=false"},
 	})
-	return hub{
-		harness.NewStack(t, sb, harness.StackOptions{Cluster: "karmada", Write: "bindings"}),
-		sb.Dynamic.Resource(resourceBindings).Namespace("default"),
-	}
+	return hub{harness.NewStack(t, sb, stack), sb.Dynamic.Resource(resourceBindings).Namespace("default")}
 }
 
 func (h hub) apply(t testing.TB, documents ...string) {

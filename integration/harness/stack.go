@@ -35,6 +35,8 @@ type StackOptions struct {
 	DatabaseURL string
 	// Topology, if set, is a running service to join, as a fleet's second cluster does.
 	Topology *Process
+	// Direct leaves out the proxies, which a benchmark should not pay for.
+	Direct bool
 	// NoWait returns without waiting for the watcher and writer to be ready.
 	NoWait bool
 }
@@ -64,11 +66,14 @@ func NewStack(t testing.TB, sb *sandbox.Sandbox, opts StackOptions) *Stack {
 
 	agent := func(command, name string, rules []rbacv1.PolicyRule, args []string) (*Process, *sandbox.Proxy) {
 		t.Helper()
-		_, err := sb.Grant(t.Context(), name, rules...)
+		user, err := sb.Grant(t.Context(), name, rules...)
 		Must(t, err)
-		proxy := NewProxy(t, sb.Address())
-		user, err := sb.Via(proxy, name)
-		Must(t, err)
+		var proxy *sandbox.Proxy
+		if !opts.Direct {
+			proxy = NewProxy(t, sb.Address())
+			user, err = sb.Via(proxy, name)
+			Must(t, err)
+		}
 		own := []string{command, "--server", s.Topology.Address, "--cluster", s.Cluster, "--kubeconfig", user.Kubeconfig}
 		return Start(t, Command{Args: append(own, args...), Env: opts.Env}), proxy
 	}

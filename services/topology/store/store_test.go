@@ -30,7 +30,7 @@ type fixture struct {
 	sql *pgx.Conn
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -44,7 +44,7 @@ func wantErr(t *testing.T, err, want error) {
 	}
 }
 
-func open(t *testing.T, url string) *store.Store {
+func open(t testing.TB, url string) *store.Store {
 	t.Helper()
 	s, err := store.Open(t.Context(), url, noop.NewTracerProvider())
 	must(t, err)
