@@ -61,3 +61,16 @@ func TestDescribeListsTheFieldsThatDiffer(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestClipKeepsWithinItsLimitAndWholeCharacters(t *testing.T) {
+	for text, want := range map[string]string{
+		"12345678":  "12345678",
+		"123456789": "12345...",
+		"1234ééé":   "1234...",
+		"1\xff":     "1\uFFFD",
+	} {
+		if got := Clip(text, 8); got != want {
+			t.Errorf("Clip(%q) = %q, want %q", text, got, want)
+		}
+	}
+}

@@ -9,6 +9,15 @@ import (
 // Text returns s as valid UTF-8, which a protobuf string must be.
 func Text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
+// Clip returns s as valid UTF-8 of at most limit bytes, ending in "..." if it was cut.
+func Clip(s string, limit int) string {
+	const more = "..."
+	if s = Text(s); len(s) <= limit {
+		return s
+	}
+	return strings.ToValidUTF8(s[:limit-len(more)], "") + more
+}
+
 // mendText passes every string in a message through [Text].
 func mendText(m protoreflect.Message) {
 	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {

@@ -102,6 +102,7 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 		return w.events.announce(ctx, resource, intent)
 	}
 
+	defer w.events.lull.interrupt()()
 	var (
 		change write
 		err    error

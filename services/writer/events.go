@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kube"
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -26,8 +28,10 @@ import (
 
 const (
 	// Events that follow a write go through a few workers, so that they never hold up
-	// the next write. When the backlog is full, they are dropped.
+	// the next write. They also leave the API server to the writes for up to eventDelay,
+	// unless the backlog is half full. When it is full, they are dropped.
 	eventWorkers = 2
+	eventDelay   = 10 * time.Second
 	eventBacklog = 10_000
 	maxNoteBytes = 1024 // the API server's limit
 )
@@ -39,12 +43,13 @@ type events struct {
 	log      *slog.Logger
 	host     string
 	backlog  chan *eventsv1.Event
+	lull     lull
 }
 
 func newEvents(client *kube.Client, tel telemetry.Telemetry) (*events, error) {
 	resource, err := client.Resource(eventKind)
 	host, _ := os.Hostname()
-	return &events{resource, tel.Log, cmp.Or(host, "isoline"), make(chan *eventsv1.Event, eventBacklog)}, err
+	return &events{resource: resource, log: tel.Log, host: cmp.Or(host, "isoline"), backlog: make(chan *eventsv1.Event, eventBacklog)}, err
 }
 
 // announce emits events that may have been emitted before, by any writer. Their names
@@ -83,6 +88,11 @@ func (e *events) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case event := <-e.backlog:
+			if len(e.backlog) < eventBacklog/2 {
+				patience, cancel := context.WithDeadline(ctx, event.EventTime.Add(eventDelay))
+				e.lull.wait(patience)
+				cancel()
+			}
 			if err := e.create(ctx, event); err != nil && ctx.Err() == nil {
 				e.log.Warn("dropped an event", "reason", event.Reason, "error", err)
 			}
@@ -120,7 +130,7 @@ func (e *events) build(target *kube.Resource, intent *pb.Intent, event *pb.Event
 		Type:                kind,
 		Reason:              event.Reason,
 		Action:              cmp.Or(event.Action, event.Reason),
-		Note:                truncate(event.Note, maxNoteBytes),
+		Note:                fact.Clip(event.Note, maxNoteBytes),
 		Regarding: corev1.ObjectReference{
 			APIVersion: about.ApiVersion, Kind: about.Kind, Namespace: about.Namespace, Name: about.Name, UID: types.UID(about.Uid),
 		},

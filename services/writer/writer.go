@@ -5,7 +5,6 @@ package writer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -156,7 +155,7 @@ func (w *Writer) carryOut(ctx context.Context, s *applySession, order *pb.Order)
 	case err != nil:
 		outcome = &pb.Outcome{
 			Result: pb.OutcomeResult_OUTCOME_RESULT_FAILED,
-			Reason: string(apierrors.ReasonForError(err)), Error: truncate(err.Error(), maxErrorBytes),
+			Reason: string(apierrors.ReasonForError(err)), Error: fact.Clip(err.Error(), maxErrorBytes),
 		}
 		log.WarnContext(ctx, "write failed", "error", err)
 	default:
@@ -167,12 +166,4 @@ func (w *Writer) carryOut(ctx context.Context, s *applySession, order *pb.Order)
 	telemetry.End(span, err)
 	w.writeSeconds.WithLabelValues(fact.FeatureName(intent.GetFeature()), result).Observe(time.Since(started).Seconds())
 	return outcome
-}
-
-// truncate returns valid UTF-8 of at most limit bytes.
-func truncate(s string, limit int) string {
-	if s = fact.Text(s); len(s) <= limit {
-		return s
-	}
-	return fmt.Sprintf("%s...", fact.Text(s[:limit-6]))
 }

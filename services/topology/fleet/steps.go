@@ -121,9 +121,4 @@ func describe(shares []*pb.ClusterShare) string {
 	return "{" + strings.Join(parts, ", ") + "}"
 }
 
-func clip(text string) string {
-	if len(text) <= maxMessage {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxMessage], "") + "…"
-}
+func clip(text string) string { return fact.Clip(text, maxMessage) }

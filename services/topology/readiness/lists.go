@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/isoline-project/isoline/internal/fact"
 )
 
 // find searches a list that is sorted by name.
@@ -30,10 +32,4 @@ func runs[T any, K comparable](list []T, key func(T) K) iter.Seq[[]T] {
 }
 
 // clip cuts a message to a length that an Event and a status entry can take.
-func clip(message string) string {
-	const limit, more = 1024, "..."
-	if len(message) <= limit {
-		return message
-	}
-	return strings.ToValidUTF8(message[:limit-len(more)], "") + more
-}
+func clip(message string) string { return fact.Clip(message, 1024) }
