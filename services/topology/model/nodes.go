@@ -20,6 +20,10 @@ type Node struct {
 	ID   uint32
 	Name string
 	Fact *pb.Fact
+	// Cordoned and Taints repeat the fact. Placement reads them for every node, and
+	// reaching them there takes three cache misses.
+	Cordoned bool
+	Taints   []*pb.Taint
 	// Free is allocatable less the requests of bound, unfinished pods; the
 	// resource "pods" counts those pods. It is negative where the node is overcommitted.
 	Free map[string]int64
@@ -119,6 +123,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 	}
 
 	node := &Node{Name: name, Fact: f, Free: map[string]int64{}, edition: e.edition}
+	node.Cordoned, node.Taints = f.GetNode().GetUnschedulable(), f.GetNode().GetTaints()
 	maps.Copy(node.Free, f.GetNode().GetAllocatable())
 	for pod := range pods {
 		node.charge(pod.GetPod(), +1)

@@ -49,27 +49,6 @@ type resident struct {
 	certain bool
 }
 
-// slot is one node with what is left on it.
-type slot struct {
-	*model.Node
-	free []int64
-	// held is nil until a pod with ports or volumes asks.
-	held *holdings
-	// spot is its first place in the layout; nil if no pod has room on it.
-	spot *spot
-	// usable is true if the layout is to have a place for it.
-	usable bool
-}
-
-// page holds the slots of a range of node ids, so that a question about a few
-// nodes does not pay for all.
-type page struct {
-	slots [pageSize]slot
-	free  []int64
-}
-
-const pageSize = 64
-
 // move is a pod placed.
 type move struct {
 	*demand
@@ -144,52 +123,6 @@ func (b *board) residents(facts iter.Seq[*pb.Fact], guests []*resident) iter.Seq
 		for _, guest := range guests {
 			if !yield(guest) {
 				return
-			}
-		}
-	}
-}
-
-// read returns a node's slot, or nil if nothing has asked about the node.
-func (b *board) read(id uint32) *slot {
-	if p := b.pages[id/pageSize]; p != nil && p.slots[id%pageSize].Node != nil {
-		return &p.slots[id%pageSize]
-	}
-	return nil
-}
-
-func (b *board) slot(id uint32) *slot {
-	width, p := len(b.resources), b.pages[id/pageSize]
-	if p == nil {
-		p = &page{free: make([]int64, pageSize*width)}
-		b.pages[id/pageSize] = p
-	}
-	s := &p.slots[id%pageSize]
-	if s.Node != nil {
-		return s
-	}
-	s.Node, s.free = b.state.NodeByID(id), p.free[int(id%pageSize)*width:][:width]
-	for i, resource := range b.resources {
-		s.free[i] = s.Free[resource]
-	}
-	for _, guest := range b.guestsOn[id] {
-		s.free[0]--
-		for i, resource := range b.resources[1:] {
-			s.free[i+1] -= guest.Spec.GetRequests()[resource]
-		}
-	}
-	if b.gone != nil {
-		b.vacate(s)
-	}
-	return s
-}
-
-// vacate gives a node back the resources of the pods that are taken as gone.
-func (b *board) vacate(s *slot) {
-	for f := range b.state.Lookup(model.PodsByNode, s.Name) {
-		if !fact.Finished(f.GetPod()) && b.gone(f) {
-			s.free[0]++
-			for i, resource := range b.resources[1:] {
-				s.free[i+1] += f.GetPod().GetSpec().GetRequests()[resource]
 			}
 		}
 	}

@@ -16,6 +16,7 @@ func Capacity(c Cluster, g *Gang) (*pb.ClusterCapacity, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer q.release()
 	report := &pb.ClusterCapacity{NotEvaluated: q.notEvaluated, Warnings: q.warnings, Summary: q.unknown}
 	if q.unknown != "" || len(q.members) == 0 {
 		return report, nil

@@ -49,25 +49,25 @@ func (b *board) causes(d *demand, s *slot) []cause {
 
 // checkNode applies the rules that neither the label index nor other pods bear on.
 func checkNode(b *base, n *model.Node, v *verdict) bool {
-	node, tolerations := n.Fact.GetNode(), b.spec.GetTolerations()
-	if node.GetUnschedulable() && repels(cordonTaint, tolerations) && v.fail(pb.CauseType_CAUSE_TYPE_CORDONED, "") {
+	tolerations := b.spec.GetTolerations()
+	if n.Cordoned && repels(cordonTaint, tolerations) && v.fail(pb.CauseType_CAUSE_TYPE_CORDONED, "") {
 		return false
 	}
-	for _, taint := range node.GetTaints() {
+	for _, taint := range n.Taints {
 		switch {
 		case !repels(taint, tolerations):
 		case v == nil:
 			return false
 		case strings.HasPrefix(taint.Key, model.ReadinessTaintPrefix):
 			v.fail(pb.CauseType_CAUSE_TYPE_READINESS, taintText(taint))
-		case taint.Key == cordonTaint.Key && node.Unschedulable: // the cordon's own taint
+		case taint.Key == cordonTaint.Key && n.Cordoned: // the cordon's own taint
 			v.fail(pb.CauseType_CAUSE_TYPE_CORDONED, "")
 		default:
 			v.fail(pb.CauseType_CAUSE_TYPE_TAINT, taintText(taint))
 		}
 	}
 	for _, feature := range b.spec.GetRequiredFeatures() {
-		if !slices.Contains(node.GetDeclaredFeatures(), feature) && v.fail(pb.CauseType_CAUSE_TYPE_FEATURE, feature) {
+		if !slices.Contains(n.Fact.GetNode().GetDeclaredFeatures(), feature) && v.fail(pb.CauseType_CAUSE_TYPE_FEATURE, feature) {
 			return false
 		}
 	}

@@ -14,6 +14,7 @@ import (
 // The report has no basis.
 func Fit(c Cluster, pod Pod, explain bool) (nodes []string, report *pb.ClusterFit) {
 	b, d := oneBoard(c, &pod, false)
+	defer b.release()
 	all := c.State.AllNodes()
 	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality()), NotEvaluated: b.notEvaluated, Warnings: b.warnings}
 
@@ -65,6 +66,7 @@ type Room struct {
 // copies share volumes, repel or spread across nodes, [Capacity] has the total.
 func Copies(c Cluster, pod Pod) []Room {
 	b, d := oneBoard(c, &pod, true)
+	defer b.release()
 	var rooms []Room
 	for id := range roaring.Values(d.candidates()) {
 		if s := b.slot(id); d.copies(s) > 0 && checkNode(d.base, s.Node, nil) && checkTies(d, s, nil) {

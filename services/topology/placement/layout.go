@@ -136,8 +136,7 @@ type layout struct {
 func newLayout(b *board, tree *domains.Tree) *layout {
 	l := &layout{board: b}
 	usable := l.usableNodes()
-	spare := make([]spot, 0, usable.GetCardinality())
-	l.spots = make([]*spot, 0, cap(spare)+cap(spare)/8)
+	l.spots = make([]*spot, 0, usable.GetCardinality()*9/8)
 	grow := func(parent *spot, p *spot) *spot {
 		p.parent, p.index = parent, len(l.spots)
 		l.spots = append(l.spots, p)
@@ -167,11 +166,12 @@ func newLayout(b *board, tree *domains.Tree) *layout {
 			if repeated { // hand-written domains may overlap
 				continue
 			}
-			if len(spare) == cap(spare) {
-				spare = make([]spot, 0, len(spare))
+			p := &s.home
+			if s.spot != nil {
+				p = new(spot)
 			}
-			spare = append(spare, spot{slot: s})
-			*link = grow(parent, &spare[len(spare)-1])
+			p.slot = s
+			*link = grow(parent, p)
 		}
 	}
 	var addDomain func(parent *spot, d *domains.Domain, hierarchy int)

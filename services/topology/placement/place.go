@@ -49,6 +49,7 @@ func Place(c Cluster, g *Gang) (*Placement, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer q.release()
 	result := &Placement{Report: &pb.ClusterPlacement{NotEvaluated: q.notEvaluated, Warnings: q.warnings}}
 	report := result.Report
 	if q.unknown != "" {
