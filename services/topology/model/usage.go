@@ -26,7 +26,7 @@ func GPUs(resources map[string]int64) (gpus uint32) {
 
 // Held reports whether the node carries a readiness taint.
 func (n *Node) Held() bool {
-	return slices.ContainsFunc(n.Fact.GetNode().GetTaints(), func(t *pb.Taint) bool {
+	return slices.ContainsFunc(n.Taints, func(t *pb.Taint) bool {
 		return strings.HasPrefix(t.Key, ReadinessTaintPrefix)
 	})
 }
@@ -34,24 +34,62 @@ func (n *Node) Held() bool {
 // Ready reports whether the node's Ready condition is True.
 func (n *Node) Ready() bool { return fact.Ready(n.Fact.GetNode()) }
 
-// Usage sums the room on a set of nodes. An overcommitted node has none free,
-// and takes none from the others.
-func (s *State) Usage(ids *roaring.Bitmap) *pb.Usage {
-	u := &pb.Usage{}
-	for node := range s.Nodes(ids) {
-		total := node.Fact.GetNode().GetAllocatable()
-		gpus := GPUs(total)
-		u.Nodes++
-		u.Gpus += gpus
-		u.FreeGpus += GPUs(node.Free)
-		u.CpuMillis += total["cpu"]
-		u.FreeCpuMillis += max(node.Free["cpu"], 0)
-		u.MemoryBytes += total["memory"]
-		u.FreeMemoryBytes += max(node.Free["memory"], 0)
-		if node.Held() {
-			u.HeldNodes++
-			u.HeldGpus += gpus
+// Meter sums the room on sets of one state's nodes, and reads each node once however many
+// of the sets hold it. It is for one goroutine.
+type Meter struct {
+	state *State
+	nodes []usage // by id; zero until read
+}
+
+type usage struct {
+	nodes, gpus, freeGPUs, heldNodes, heldGPUs uint32
+	cpu, freeCPU, memory, freeMemory           int64
+}
+
+// Meter returns a meter that has read no node yet.
+func (s *State) Meter() *Meter { return &Meter{s, make([]usage, len(s.nodes.byID))} }
+
+// Usage sums the room on a set of nodes.
+func (m *Meter) Usage(ids *roaring.Bitmap) *pb.Usage {
+	sum := &pb.Usage{}
+	for id := range roaring.Values(ids) {
+		if m.nodes[id].nodes == 0 {
+			m.nodes[id] = m.state.NodeByID(id).usage()
 		}
+		m.nodes[id].addTo(sum)
+	}
+	return sum
+}
+
+// Usage returns the room on one node.
+func (n *Node) Usage() *pb.Usage {
+	sum := &pb.Usage{}
+	n.usage().addTo(sum)
+	return sum
+}
+
+// usage gives an overcommitted node nothing free, so that it takes none from the others.
+func (n *Node) usage() usage {
+	total := n.Fact.GetNode().GetAllocatable()
+	u := usage{
+		nodes: 1, gpus: GPUs(total), freeGPUs: GPUs(n.Free),
+		cpu: total["cpu"], freeCPU: max(n.Free["cpu"], 0),
+		memory: total["memory"], freeMemory: max(n.Free["memory"], 0),
+	}
+	if n.Held() {
+		u.heldNodes, u.heldGPUs = 1, u.gpus
 	}
 	return u
+}
+
+func (u usage) addTo(sum *pb.Usage) {
+	sum.Nodes += u.nodes
+	sum.Gpus += u.gpus
+	sum.FreeGpus += u.freeGPUs
+	sum.CpuMillis += u.cpu
+	sum.FreeCpuMillis += u.freeCPU
+	sum.MemoryBytes += u.memory
+	sum.FreeMemoryBytes += u.freeMemory
+	sum.HeldNodes += u.heldNodes
+	sum.HeldGpus += u.heldGPUs
 }

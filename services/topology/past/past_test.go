@@ -96,7 +96,7 @@ func pictureOf(v *view.View) picture {
 		p.Facts = slices.AppendSeq(p.Facts, v.All(kind))
 	}
 	for d := range v.Tree().All() {
-		p.Domains[d.Name] = v.Usage(d.Nodes)
+		p.Domains[d.Name] = v.Meter().Usage(d.Nodes)
 	}
 	return p
 }

@@ -76,7 +76,7 @@ func summarize(v *view.View, node *model.Node) *pb.NodeSummary {
 	summary := &pb.NodeSummary{
 		Cluster: v.Cluster, Name: node.Name, Labels: node.Fact.Labels,
 		Ready: node.Ready(), Unschedulable: body.GetUnschedulable(), Taints: body.GetTaints(),
-		Usage: v.Usage(roaring.BitmapOf(node.ID)), Pods: uint32(node.Pods),
+		Usage: node.Usage(), Pods: uint32(node.Pods),
 	}
 	for _, leaf := range v.Tree().Leaves(node.ID) {
 		for _, d := range leaf.Path() {

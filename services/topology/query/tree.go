@@ -32,17 +32,17 @@ func (s topologyServer) GetTree(ctx context.Context, req *pb.GetTreeRequest) (*p
 }
 
 func tree(v *view.View) *pb.Tree {
-	forest := v.Tree()
+	forest, meter := v.Tree(), v.Meter()
 	unplaced := roaring.AndNot(v.AllNodes(), forest.Placed)
 	t := &pb.Tree{
 		Basis: treeBasis(v), Levels: v.Levels,
-		Total: v.Usage(v.AllNodes()), Unplaced: v.Usage(unplaced), UnplacedNodes: nodeNames(v, unplaced),
+		Total: meter.Usage(v.AllNodes()), Unplaced: meter.Usage(unplaced), UnplacedNodes: nodeNames(v, unplaced),
 		SlurmBlocks: v.Get(fact.Slurm.Key()).GetFabric().GetBlocks(),
 	}
 	for d := range forest.All() {
 		domain := &pb.Domain{
 			Name: d.Name, Level: d.Level, Value: d.Value, Tier: uint32(d.Tier), Source: d.Source,
-			Nodes: nodeNames(v, d.Direct), Usage: v.Usage(d.Nodes),
+			Nodes: nodeNames(v, d.Direct), Usage: meter.Usage(d.Nodes),
 		}
 		if d.Parent != nil {
 			domain.Parent = d.Parent.Name

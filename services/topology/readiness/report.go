@@ -39,7 +39,7 @@ func (p *Report) Rules() []*pb.ReadinessRuleSummary {
 				held.Add(node.ID)
 			}
 		}
-		usage := p.state.Usage(held)
+		usage := p.state.Meter().Usage(held)
 		sum.HeldNodes, sum.HeldGpus = usage.Nodes, usage.Gpus
 		for _, f := range r.faults {
 			sum.Problems = append(sum.Problems, &pb.Problem{
