@@ -42,7 +42,7 @@ func (a *arena) bursts(b *testing.B, who subject, seen *sightings, change func(n
 			cpu[program] += seconds / float64(rounds)
 		}
 	}
-	cpu.Report(b, "")
+	cpu.Report(b)
 	b.ReportMetric(took.mean().Seconds(), "s")
 	b.ReportMetric(slices.Max(took).Seconds(), "slowest-s")
 	if a.bare > 0 {

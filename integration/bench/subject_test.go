@@ -2,16 +2,10 @@ package bench
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/child"
 	"github.com/isoline-project/isoline/internal/pgtest"
 	"github.com/isoline-project/isoline/internal/rpc"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -99,29 +93,7 @@ func (s *isoline) subject(b *testing.B, c cluster) subject {
 	}
 }
 
-// startPeer runs a shell command that finds its credentials in $KUBECONFIG.
 func startPeer(b *testing.B, sb *sandbox.Sandbox, command string) subject {
 	b.Helper()
-	user, err := sb.Grant(b.Context(), "peer", sandbox.Rule([]string{"*"}, "*"))
-	harness.Must(b, err)
-	log, err := os.Create(filepath.Join(b.TempDir(), "peer.log"))
-	harness.Must(b, err)
-	defer func() { _ = log.Close() }()
-
-	cmd := exec.Command("sh", "-c", "exec "+command)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+user.Kubeconfig), log, log
-	process, err := child.Start(cmd, syscall.SIGKILL)
-	harness.Must(b, err)
-	b.Cleanup(func() {
-		process.Kill()
-		if b.Failed() {
-			b.Logf("the peer's log ends with:\n%s", child.Tail(log.Name(), 20))
-		}
-	})
-	select {
-	case <-process.Done():
-		b.Fatalf("the peer ended at once: %v", process.Wait())
-	case <-time.After(time.Second):
-	}
-	return subject{user: user.Name, pids: []int{process.PID()}, mayLag: true}
+	return subject{user: harness.PeerUser, pids: []int{harness.StartPeer(b, sb, command)}, mayLag: true}
 }

@@ -29,9 +29,9 @@ func MeterCPU(t testing.TB) func() CPU {
 }
 
 // Report gives a benchmark one metric for each program.
-func (c CPU) Report(b *testing.B, prefix string) {
+func (c CPU) Report(b *testing.B) {
 	for program, seconds := range c {
-		b.ReportMetric(seconds, prefix+program+"-cpu-s")
+		b.ReportMetric(seconds, program+"-cpu-s")
 	}
 }
 

@@ -37,7 +37,7 @@ func run(in io.Reader, out io.Writer, chart string) error {
 	if len(scores) == 0 {
 		return errors.New("the input has no benchmark with a target")
 	}
-	if _, err := io.WriteString(out, table(scores)+peerTable(results)); err != nil || chart == "" {
+	if _, err := io.WriteString(out, table(scores)+cpuTable(results)+peerTable(results)); err != nil || chart == "" {
 		return err
 	}
 	return os.WriteFile(chart, []byte(draw(scores)), 0o644)

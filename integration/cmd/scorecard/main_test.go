@@ -12,7 +12,7 @@ import (
 
 func TestScorecard(t *testing.T) {
 	const input = `goos: linux
-BenchmarkControllers/nodes=5000/pods=20000/isoline/burst-2  1  3.25 s  2.5 x-bare
+BenchmarkControllers/nodes=5000/pods=20000/isoline/burst-2  1  3.25 s  2.5 x-bare  4 kube-apiserver-cpu-s  1 load-cpu-s  0.5 writer-cpu-s
 BenchmarkControllers/nodes=5000/pods=20000/peer-readiness/burst-2  1  65 s  50 x-bare  400 unfinished
 BenchmarkPlace/nodes=2500/pods=2304/full=70%-2  800  1500000 ns/op
 BenchmarkIngest/nodes=5000/pods=150000  1  60 %-of-sql  12000 rows/s  20000 sql-rows/s
@@ -23,6 +23,10 @@ PASS
 | 500 flips at once | 2.5× bare patches (3.25 s) | ≤ 2× | **no** |
 | The same, 70% full | 1.5 ms | ≤ 2 | yes |
 | Durable ingest over gRPC | 60% of plain SQL (12000 against 20000 rows/s) | ≥ 50% | yes |
+
+| Seconds | Elapsed | API server | etcd and load | Postgres | Service | Watcher | Writer |
+|---|---|---|---|---|---|---|---|
+| 500 flips, tainted by Isoline | 3.25 | 4.00 | 1.00 | 0.00 | 0.00 | 0.00 | 0.50 |
 
 | Work | Isoline | Peer | Peer ÷ Isoline |
 |---|---|---|---|

@@ -20,6 +20,8 @@ const (
 	atMost, atLeast = false, true
 	controllers     = "Controllers/.*/"
 	isoline         = controllers + "isoline/"
+	peer            = controllers + "peer-"
+	bindings        = "Bindings/.*/"
 )
 
 var targets = []target{
@@ -32,7 +34,7 @@ var targets = []target{
 	{"Fit over gRPC, bound local PV", "Fit/nodes=[0-9]+/pods=[0-9]+", "x-faster", 100, atLeast, "%s× kube-scheduler's speed", "{mean-ms} ms against {scheduler-mean-ms} ms"},
 	{"Place 2,304 pods on 2,500 nodes", "Place/.*/empty", "ms/op", 2, atMost, "%s ms", ""},
 	{"The same, 70% full", "Place/.*/full=70%", "ms/op", 2, atMost, "%s ms", ""},
-	{"1,000 Karmada bindings", "Bindings/.*", "x-bare", 2, atMost, "%s× bare writes", "{s/backlog} s"},
+	{"1,000 Karmada bindings", bindings + "isoline", "x-bare", 2, atMost, "%s× bare writes", "{s} s"},
 	{"Durable ingest over gRPC", "Ingest/.*", "%-of-sql", 50, atLeast, "%s%% of plain SQL", "{rows/s} against {sql-rows/s} rows/s"},
 	{"Peak memory: watcher", "Memory/.*", "watcher-MiB", 100, atMost, "%s MiB", ""},
 	{"Peak memory: service", "Memory/.*", "service-MiB", 600, atMost, "%s MiB", ""},
@@ -88,24 +90,50 @@ func table(scores []score) string {
 	return b.String()
 }
 
-var contests = []struct{ work, peer, benchmark, unit string }{
-	{"A node changes rack, p50 in ms", "hypernodes", "move", "p50-ms"},
-	{"Writes for that move", "hypernodes", "move", "writes/move"},
-	{"A pod until its PodGroup, p50 in ms", "podgroups", "podgroup", "p50-ms"},
-	{"A condition flips, 5 a second, p50 in ms", "readiness", "flip", "p50-ms"},
-	{"500 flips at once, in s", "readiness", "burst", "s"},
-	{"Peak MiB, all of Isoline against HyperNodes alone", "hypernodes", "memory", "peak-MiB"},
-	{"The same against PodGroups alone", "podgroups", "memory", "peak-MiB"},
-	{"The same against readiness alone", "readiness", "memory", "peak-MiB"},
+var contests = []struct{ work, ours, theirs, unit string }{
+	{"A node changes rack, p50 in ms", isoline + "move", peer + "hypernodes/move", "p50-ms"},
+	{"Writes for that move", isoline + "move", peer + "hypernodes/move", "writes/move"},
+	{"A pod until its PodGroup, p50 in ms", isoline + "podgroup", peer + "podgroups/podgroup", "p50-ms"},
+	{"A condition flips, 5 a second, p50 in ms", isoline + "flip", peer + "readiness/flip", "p50-ms"},
+	{"500 flips at once, in s", isoline + "burst", peer + "readiness/burst", "s"},
+	{"1,000 bindings, in s", bindings + "isoline", bindings + "peer", "s"},
+	{"Peak MiB, all of Isoline against HyperNodes alone", isoline + "memory", peer + "hypernodes/memory", "peak-MiB"},
+	{"The same against PodGroups alone", isoline + "memory", peer + "podgroups/memory", "peak-MiB"},
+	{"The same against readiness alone", isoline + "memory", peer + "readiness/memory", "peak-MiB"},
+}
+
+// cpuTable shows who spends the processor's time where Isoline shares it with the API server.
+func cpuTable(all results) string {
+	var b strings.Builder
+	for _, row := range []struct{ work, benchmark string }{
+		{"500 bare patches", controllers + "bare-burst"},
+		{"500 flips, each tainted by its sender", controllers + "ideal-burst"},
+		{"500 flips, tainted by Isoline", isoline + "burst"},
+		{"1,000 bindings, bare writes", bindings + "bare"},
+		{"1,000 bindings, by Isoline", bindings + "isoline"},
+	} {
+		if _, ran := all.find(row.benchmark, "load-cpu-s"); !ran {
+			continue
+		}
+		if b.Len() == 0 {
+			b.WriteString("\n| Seconds | Elapsed | API server | etcd and load | Postgres | Service | Watcher | Writer |\n|---|---|---|---|---|---|---|---|\n")
+		}
+		b.WriteString("| " + row.work + " |")
+		for _, unit := range []string{"s", "kube-apiserver-cpu-s", "load-cpu-s", "postgres-cpu-s", "topology-cpu-s", "watcher-cpu-s", "writer-cpu-s"} {
+			value, _ := all.find(row.benchmark, unit)
+			fmt.Fprintf(&b, " %.2f |", value)
+		}
+		b.WriteString("\n")
+	}
+	return b.String()
 }
 
 // peerTable is empty if no other controller was measured.
 func peerTable(all results) string {
 	var b strings.Builder
 	for _, c := range contests {
-		theirName := controllers + "peer-" + c.peer + "/" + c.benchmark
-		ours, ranOurs := all.find(isoline+c.benchmark, c.unit)
-		theirs, ranTheirs := all.find(theirName, c.unit)
+		ours, ranOurs := all.find(c.ours, c.unit)
+		theirs, ranTheirs := all.find(c.theirs, c.unit)
 		if !ranOurs || !ranTheirs {
 			continue
 		}
@@ -113,7 +141,7 @@ func peerTable(all results) string {
 			b.WriteString("\n| Work | Isoline | Peer | Peer ÷ Isoline |\n|---|---|---|---|\n")
 		}
 		over, note := "", ""
-		if n, ok := all.find(theirName, "unfinished"); ok {
+		if n, ok := all.find(c.theirs, "unfinished"); ok {
 			over, note = "> ", fmt.Sprintf(" (%s unfinished)", figure(n))
 		}
 		fmt.Fprintf(&b, "| %s | %s | %s%s%s | %s%s |\n", c.work, figure(ours), over, figure(theirs), note, over, figure(theirs/ours))
