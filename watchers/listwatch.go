@@ -22,7 +22,10 @@ import (
 )
 
 const (
-	pageSize         = 250
+	// All kinds are listed at once, so their pages set the watcher's peak memory. Pods
+	// are so many that smaller pages would slow their list.
+	pageSize, podPageSize = 100, 250
+
 	snapshotInterval = time.Hour
 	watchTimeout     = 5 * time.Minute
 	// absentInterval is how often a kind that is not served is asked for again.
@@ -114,7 +117,9 @@ func (lw *listWatch) follow(ctx context.Context) error {
 
 func (lw *listWatch) list(ctx context.Context) error {
 	options := lw.options
-	options.Limit = pageSize
+	if options.Limit = pageSize; lw.resource.ID == pb.Kind_KIND_POD {
+		options.Limit = podPageSize
+	}
 	started := time.Now()
 	for count, reported := 0, started; ; {
 		page, err := lw.resource.List(ctx, lw.namespace, options)

@@ -5,21 +5,13 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/isoline-project/isoline/internal/version"
@@ -30,13 +22,6 @@ const (
 	readTimeout = 10 * time.Second
 	pageTimeout = time.Minute
 )
-
-var codecs = sync.OnceValue(func() runtime.NegotiatedSerializer {
-	scheme := runtime.NewScheme()
-	groups := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, batchv1.AddToScheme, storagev1.AddToScheme)
-	utilruntime.Must(groups.AddToScheme(scheme))
-	return serializer.NewCodecFactory(scheme).WithoutConversion()
-})
 
 // Client talks to one API server. It has no rate limit of its own: its callers
 // bound their concurrency, and the server applies priority and fairness.
@@ -62,11 +47,12 @@ type Resource struct {
 	rest rest.Interface
 }
 
-// Resource gives typed objects over protobuf, or unstructured ones for a custom kind.
+// Resource gives typed objects over protobuf, or a [kinds.Raw] for a custom kind.
 func (c *Client) Resource(kind *kinds.Kind) (*Resource, error) {
-	config := dynamic.ConfigFor(c.config)
+	config := rest.CopyConfig(c.config)
+	config.NegotiatedSerializer, config.ContentType, config.AcceptContentTypes = customCodecs(), runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	if !kind.Custom {
-		config.NegotiatedSerializer = codecs()
+		config.NegotiatedSerializer = builtInCodecs()
 		config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	}
 	config.GroupVersion, config.APIPath = new(kind.GVK.GroupVersion()), "/apis"
@@ -93,7 +79,7 @@ func (r *Resource) collection(namespace string, options metav1.ListOptions) *res
 func (r *Resource) List(ctx context.Context, namespace string, options metav1.ListOptions) (runtime.Object, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
-	return r.decode(r.collection(namespace, options).MaxRetries(0).Do(ctx), &unstructured.UnstructuredList{})
+	return r.collection(namespace, options).MaxRetries(0).Do(ctx).Get()
 }
 
 // Watch starts a watch.
@@ -106,17 +92,7 @@ func (r *Resource) Watch(ctx context.Context, namespace string, options metav1.L
 func (r *Resource) Get(ctx context.Context, namespace, name string) (runtime.Object, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	return r.decode(r.Request(http.MethodGet, namespace).Name(name).Do(ctx), &unstructured.Unstructured{})
-}
-
-func (r *Resource) decode(result rest.Result, custom runtime.Object) (runtime.Object, error) {
-	if err := result.Error(); err != nil {
-		return nil, err
-	}
-	if r.Custom {
-		return custom, result.Into(custom)
-	}
-	return result.Get()
+	return r.Request(http.MethodGet, namespace).Name(name).Do(ctx).Get()
 }
 
 // ClusterUID returns the UID of the kube-system namespace, which identifies a cluster.

@@ -4,7 +4,6 @@
 package kinds
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -66,7 +65,7 @@ func find(match func(*Kind) bool) *Kind {
 	return nil
 }
 
-// Normalize turns an object as a client returns it, typed or unstructured, into a
+// Normalize turns an object as a client returns it, typed or [Raw], into a
 // fact. An object that cannot be read gives a fact marked as malformed, so that
 // it is neither lost nor in the way of others.
 func (k *Kind) Normalize(object runtime.Object) *pb.Fact {
@@ -126,14 +125,13 @@ func read[T any, P interface {
 	return reader{
 		fromJSON: fromJSON,
 		fromObject: func(object metav1.Object) (*pb.Fact, error) {
-			if object, ok := object.(P); ok {
+			switch object := object.(type) {
+			case P:
 				return typed(object), nil
+			case *Raw:
+				return fromJSON(object.whole)
 			}
-			data, err := json.Marshal(object)
-			if err != nil {
-				return nil, fmt.Errorf("encode: %w", err)
-			}
-			return fromJSON(data)
+			return nil, fmt.Errorf("it came as a %T", object)
 		},
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -59,7 +58,7 @@ func TestRoutineStatusChangesNoFact(t *testing.T) {
 }
 
 func TestAnUnreadableObjectIsKeptAndMarked(t *testing.T) {
-	var object unstructured.Unstructured
+	var object Raw
 	if err := object.UnmarshalJSON([]byte(`{"kind":"HyperNode","metadata":{"name":"h"},"spec":{"tier":"one"}}`)); err != nil {
 		t.Fatal(err)
 	}
