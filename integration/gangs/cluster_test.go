@@ -52,7 +52,7 @@ func writerRules(pods ...string) []rbacv1.PolicyRule {
 func TestGangs(t *testing.T) {
 	sb := harness.NewSandbox(t, sandbox.Options{
 		CRDs: []string{"nodereadinessrules"}, SchedulerConfig: profiles,
-		Controllers: []string{"job-controller", "replicaset-controller", "persistentvolume-binder-controller"},
+		Controllers: []string{"job-controller", "replicaset-controller", "statefulset-controller", "persistentvolume-binder-controller"},
 	})
 	harness.Must(t, sb.StartKubelet())
 	stack := harness.NewStack(t, sb, harness.StackOptions{
@@ -70,7 +70,9 @@ func TestGangs(t *testing.T) {
 	}
 	t.Run("running", func(t *testing.T) {
 		run(t, "queue", testJobWaitsWholeUntilRoomAppears, true)
-		run(t, "repair", testReplacementsJoinSurvivorsAndKeepRanks, true)
+		run(t, "repair-replicas", testReplicaSetIsRepaired, true)
+		run(t, "repair-job", testJobIsRepaired, true)
+		run(t, "repair-stateful", testStatefulSetIsRepaired, true)
 		run(t, "stranded", testStrandedPodIsReportedThenDeleted, true)
 		run(t, "volume", testPinKeepsAffinityAndBindsClaim, true)
 		run(t, "reserve", testReservationKeepsRoomUntilItEnds, true)

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,9 +41,33 @@ func testJobWaitsWholeUntilRoomAppears(p *pool) {
 	})
 }
 
-func testReplacementsJoinSurvivorsAndKeepRanks(p *pool) {
+func testReplicaSetIsRepaired(p *pool) {
+	testReplacementsJoinSurvivorsAndKeepRanks(p, func() { p.createReplicaSet("serve", 4, p.template("serve")) })
+}
+
+func testJobIsRepaired(p *pool) {
+	job := p.job("serve", 4)
+	job.Spec.BackoffLimitPerIndex = new(int32(1)) // or the second failure would double the wait for both
+	testReplacementsJoinSurvivorsAndKeepRanks(p, func() { p.createJob(job) })
+}
+
+func testStatefulSetIsRepaired(p *pool) {
+	template := p.template("serve")
+	testReplacementsJoinSurvivorsAndKeepRanks(p, func() {
+		_, err := p.Sandbox.Client.AppsV1().StatefulSets(p.name).Create(p.Context(), &appsv1.StatefulSet{
+			ObjectMeta: metav1.ObjectMeta{Name: "serve"},
+			Spec: appsv1.StatefulSetSpec{
+				Replicas: new(int32(4)), PodManagementPolicy: appsv1.ParallelPodManagement,
+				Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template,
+			},
+		}, metav1.CreateOptions{})
+		p.must(err)
+	})
+}
+
+func testReplacementsJoinSurvivorsAndKeepRanks(p *pool, create func()) {
 	p.addNodes("a1", "a2", "a3", "a4")
-	p.createReplicaSet("serve", 4, p.template("serve"))
+	create()
 	p.expectPods("serve", "a1", "a2", "a3", "a4")
 
 	p.addNodes("b1", "b2")
@@ -58,7 +83,7 @@ func testReplacementsJoinSurvivorsAndKeepRanks(p *pool) {
 			p.must(p.Sandbox.Client.CoreV1().Pods(p.name).Delete(p.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
 		}
 	}
-	p.expectGang("serve", "waiting", "repair-a", "has room for 0 of 2 pods")
+	p.expectGang("serve", "waiting", p.name+"-a", "has room for 0 of 2 pods")
 	p.expectPods("serve", "a2", "a4", "gated", "gated")
 
 	p.addNodes("a5", "a6")

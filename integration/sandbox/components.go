@@ -161,8 +161,8 @@ func (s *Sandbox) run(ctx context.Context, name string, flags []string, ready fu
 	cmd := exec.Command(name, flags...)
 	cmd.Stdout, cmd.Stderr = log, log
 	// A bare environment keeps a component from finding a real cluster. Rarer garbage
-	// collection shortens its start.
-	cmd.Env = []string{"GOGC=300"}
+	// collection shortens its start, but with 150,000 pods it would take over 20 GiB.
+	cmd.Env = []string{"GOGC=300", "GOMEMLIMIT=12GiB"}
 	p, err := child.Start(cmd, syscall.SIGKILL)
 	if errors.Is(err, exec.ErrNotFound) {
 		return nil, fmt.Errorf("%s is not on PATH or in .cache/bin: run `make tools`", name)
