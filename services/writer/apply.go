@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 
@@ -213,5 +214,12 @@ func send[B any](ctx context.Context, resource *kube.Resource, to request, body 
 	if to.method != http.MethodDelete {
 		r.Param("fieldManager", kinds.FieldManager)
 	}
-	return r.Do(ctx).Error()
+	reply, err := r.Stream(ctx)
+	if err != nil {
+		return err
+	}
+	// The status code has said that it is done. The rest is the object, which may be large.
+	_, _ = io.Copy(io.Discard, reply)
+	_ = reply.Close()
+	return nil
 }
