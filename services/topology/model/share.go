@@ -28,7 +28,7 @@ func (s *State) share(f *pb.Fact) {
 	spec, theirs := f.GetPod().GetSpec(), sibling.GetPod().GetSpec()
 	switch {
 	case spec == nil || theirs == nil || spec == theirs:
-	case proto.Equal(spec, theirs):
+	case sameSpec(spec, theirs):
 		f.GetPod().Spec = theirs
 	default: // as in a DaemonSet or a StatefulSet, whose pods each name a node or a claim
 		shareMap(&spec.Requests, theirs.Requests)
@@ -38,6 +38,21 @@ func (s *State) share(f *pb.Fact) {
 	}
 }
 
+// sameSpec is [proto.Equal], which takes many times as long over maps.
+func sameSpec(a, b *pb.PodSpec) bool {
+	return a.SchedulerName == b.SchedulerName && a.Priority == b.Priority && a.PriorityClassName == b.PriorityClassName &&
+		maps.Equal(a.Requests, b.Requests) && maps.Equal(a.Limits, b.Limits) && maps.Equal(a.NodeSelector, b.NodeSelector) &&
+		proto.Equal(a.NodeAffinity, b.NodeAffinity) && sameList(a.Tolerations, b.Tolerations) &&
+		sameList(a.HostPorts, b.HostPorts) && sameList(a.Volumes, b.Volumes) && sameList(a.Spread, b.Spread) &&
+		sameList(a.PodAffinity, b.PodAffinity) && sameList(a.PodAntiAffinity, b.PodAntiAffinity) &&
+		slices.Equal(a.RequiredFeatures, b.RequiredFeatures) && slices.Equal(a.ResourceClaims, b.ResourceClaims) &&
+		slices.Equal(a.ProtoReflect().GetUnknown(), b.ProtoReflect().GetUnknown())
+}
+
+func sameList[M proto.Message](a, b []M) bool {
+	return slices.EqualFunc(a, b, func(x, y M) bool { return proto.Equal(x, y) })
+}
+
 func shareMap[V comparable](own *map[string]V, other map[string]V) {
 	if len(other) > 0 && maps.Equal(*own, other) {
 		*own = other
@@ -45,7 +60,7 @@ func shareMap[V comparable](own *map[string]V, other map[string]V) {
 }
 
 func shareList[M proto.Message](own *[]M, other []M) {
-	if len(other) > 0 && slices.EqualFunc(*own, other, func(a, b M) bool { return proto.Equal(a, b) }) {
+	if len(other) > 0 && sameList(*own, other) {
 		*own = other
 	}
 }

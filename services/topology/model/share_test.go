@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"pgregory.net/rapid"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -26,6 +28,29 @@ func TestSiblingsShareOneSpec(t *testing.T) {
 	model.NewBuilder("test").Apply(fact.Put(a), fact.Put(b))
 	if a.GetPod().Spec != b.GetPod().Spec || a.Owners[0] != b.Owners[0] {
 		t.Error("each pod has its own copy")
+	}
+}
+
+// This fails when PodSpec gains a field that the comparison lacks.
+func TestSpecsThatDifferInAnyFieldAreNotShared(t *testing.T) {
+	fields := (&pb.PodSpec{}).ProtoReflect().Descriptor().Fields()
+	numbers := map[protowire.Number]protoreflect.Kind{999: protoreflect.BytesKind} // from a later release
+	for i := range fields.Len() {
+		numbers[fields.Get(i).Number()] = fields.Get(i).Kind()
+	}
+	for number, kind := range numbers {
+		wire := protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), 1)
+		if kind == protoreflect.StringKind || kind == protoreflect.BytesKind || kind == protoreflect.MessageKind {
+			wire = protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), "xx") // also a message
+		}
+		spec := &pb.PodSpec{}
+		if err := proto.Unmarshal(wire, spec); err != nil {
+			t.Fatal(err)
+		}
+		a, b := ownedPod("a", "job", &pb.PodSpec{}), ownedPod("b", "job", spec)
+		if model.NewBuilder("test").Apply(fact.Put(a), fact.Put(b)); b.GetPod().Spec != spec {
+			t.Errorf("field %d is lost", number)
+		}
 	}
 }
 
