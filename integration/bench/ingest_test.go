@@ -11,31 +11,44 @@ import (
 )
 
 // BenchmarkIngest times a first snapshot through the Ingest RPC. It then reads the rows
-// that this stored, and times plain SQL writing them to copies of the same tables.
+// that this stored, and times plain SQL writing them to the same tables of another new
+// server. On the first one it would be spared making the files of the write-ahead log.
 func BenchmarkIngest(b *testing.B) {
 	c := cluster{"main", scaled(b, 5000), scaled(b, 150000)}
 	once(b, c.String(), func(b *testing.B) {
 		s, batches := startService(b), c.snapshot(b)
-		conn, err := pgx.Connect(b.Context(), s.databaseURL)
-		harness.Must(b, err)
-		defer func() { _ = conn.Close(b.Context()) }()
+		conn := s.connect(b)
 
 		f := s.feed(b, c)
+		used := harness.MeterCPU(b)
 		isoline := timed(func() { f.send(b, batches...) })
+		used().Report(b)
+		b.ReportMetric(isoline.Seconds(), "s")
 		await(b, func() error { return s.holds(b, c, false) })
 		var bytes float64
 		harness.Must(b, conn.QueryRow(b.Context(), `SELECT pg_total_relation_size('facts') + pg_total_relation_size('changes')`).Scan(&bytes))
 		s.Stop()
 
-		count, plain := copyWithSQL(b, conn)
+		other := startService(b) // for its migrations
+		other.Stop()
+		count, plain := copyWithSQL(b, conn, other.connect(b))
 		if count < c.nodes+c.pods {
 			b.Fatalf("only %d rows were stored", count)
 		}
 		b.ReportMetric(float64(count)/isoline.Seconds(), "rows/s")
+		b.ReportMetric(plain.Seconds(), "sql-s")
 		b.ReportMetric(float64(count)/plain.Seconds(), "sql-rows/s")
 		b.ReportMetric(100*ratio(plain, isoline), "%-of-sql")
 		b.ReportMetric(bytes/float64(count), "disk-B/fact")
 	})
+}
+
+func (s *service) connect(b *testing.B) *pgx.Conn {
+	b.Helper()
+	conn, err := pgx.Connect(b.Context(), s.databaseURL)
+	harness.Must(b, err)
+	b.Cleanup(func() { _ = conn.PgConn().Conn().Close() })
+	return conn
 }
 
 type factRow struct {
@@ -51,16 +64,12 @@ func column[T any](rows []factRow, of func(factRow) T) (values []T) {
 	return values
 }
 
-func copyWithSQL(b *testing.B, conn *pgx.Conn) (count int, took time.Duration) {
+func copyWithSQL(b *testing.B, from, conn *pgx.Conn) (count int, took time.Duration) {
 	b.Helper()
-	stored, _ := conn.Query(b.Context(), `SELECT kind, namespace, name, uid, digest, labels, summary, fact FROM facts ORDER BY revision, kind, namespace, name`)
+	stored, _ := from.Query(b.Context(), `SELECT kind, namespace, name, uid, digest, labels, summary, fact FROM facts ORDER BY revision, kind, namespace, name`)
 	rows, err := pgx.CollectRows(stored, pgx.RowToStructByPos[factRow])
 	harness.Must(b, err)
-	_, err = conn.Exec(b.Context(), `
-		CREATE TABLE plain_facts (LIKE facts INCLUDING ALL) WITH (fillfactor = 85);
-		CREATE TABLE plain_changes (LIKE changes INCLUDING ALL)`)
-	harness.Must(b, err)
-	_, err = conn.Exec(b.Context(), `CHECKPOINT`)
+	_, err = from.Exec(b.Context(), `CHECKPOINT`) // or it would use the disk meanwhile
 	harness.Must(b, err)
 
 	revision := 0
@@ -69,11 +78,11 @@ func copyWithSQL(b *testing.B, conn *pgx.Conn) (count int, took time.Duration) {
 		batch := &pgx.Batch{}
 		batch.Queue(`
 			WITH put AS (
-				INSERT INTO plain_facts (cluster_id, revision, kind, namespace, name, uid, digest, labels, summary, fact)
+				INSERT INTO facts (cluster_id, revision, kind, namespace, name, uid, digest, labels, summary, fact)
 				SELECT 1, $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::bigint[], $7::jsonb[], $8::jsonb[], $9::bytea[])
 				ON CONFLICT (cluster_id, kind, namespace, name) DO UPDATE SET fact = excluded.fact
 				RETURNING cluster_id, revision, kind, namespace, name, fact)
-			INSERT INTO plain_changes (cluster_id, revision, kind, namespace, name, fact) SELECT * FROM put`,
+			INSERT INTO changes (cluster_id, revision, kind, namespace, name, fact) SELECT * FROM put`,
 			revision,
 			column(chunk, func(r factRow) string { return r.Kind }),
 			column(chunk, func(r factRow) string { return r.Namespace }),
@@ -85,7 +94,7 @@ func copyWithSQL(b *testing.B, conn *pgx.Conn) (count int, took time.Duration) {
 			column(chunk, func(r factRow) []byte { return r.Fact }))
 		took += timed(func() { harness.Must(b, conn.SendBatch(b.Context(), batch).Close()) })
 	}
-	harness.Must(b, conn.QueryRow(b.Context(), `SELECT count(*) FROM plain_changes`).Scan(&count))
+	harness.Must(b, conn.QueryRow(b.Context(), `SELECT count(*) FROM changes`).Scan(&count))
 	if count != len(rows) {
 		b.Fatalf("plain SQL stored %d of %d rows", count, len(rows))
 	}

@@ -102,7 +102,7 @@ var contests = []struct{ work, ours, theirs, unit string }{
 	{"The same against readiness alone", isoline + "memory", peer + "readiness/memory", "peak-MiB"},
 }
 
-// cpuTable shows who spends the processor's time where Isoline shares it with the API server.
+// cpuTable shows who spends the processor's time where that is what limits a result.
 func cpuTable(all results) string {
 	var b strings.Builder
 	for _, row := range []struct{ work, benchmark string }{
@@ -111,6 +111,7 @@ func cpuTable(all results) string {
 		{"500 flips, tainted by Isoline", isoline + "burst"},
 		{"1,000 bindings, bare writes", bindings + "bare"},
 		{"1,000 bindings, by Isoline", bindings + "isoline"},
+		{"Ingest over gRPC", "Ingest/.*"},
 	} {
 		if _, ran := all.find(row.benchmark, "load-cpu-s"); !ran {
 			continue
