@@ -45,7 +45,7 @@ func newSpread(state *model.State, t *term, c *pb.SpreadConstraint, spec *pb.Pod
 	}
 	repelled := func(taint *pb.Taint) bool { return repels(taint, spec.Tolerations) }
 	for node := range state.Nodes(nodes) {
-		if !c.HonorTaints || !slices.ContainsFunc(node.Fact.GetNode().GetTaints(), repelled) {
+		if !c.HonorTaints || !slices.ContainsFunc(node.Taints, repelled) {
 			s.nodes.Add(node.ID)
 			s.counts[node.Fact.Labels[t.key]] = 0
 		}

@@ -41,7 +41,7 @@ func nodeState(node *model.Node) pb.NodeState {
 		return pb.NodeState_NODE_STATE_NOT_READY
 	case node.Held():
 		return pb.NodeState_NODE_STATE_HELD
-	case node.Fact.GetNode().GetUnschedulable():
+	case node.Cordoned:
 		return pb.NodeState_NODE_STATE_CORDONED
 	default:
 		return pb.NodeState_NODE_STATE_READY

@@ -72,10 +72,9 @@ func nodesUnder(v *view.View, domain string) (ids *roaring.Bitmap, found bool) {
 }
 
 func summarize(v *view.View, node *model.Node) *pb.NodeSummary {
-	body := node.Fact.GetNode()
 	summary := &pb.NodeSummary{
 		Cluster: v.Cluster, Name: node.Name, Labels: node.Fact.Labels,
-		Ready: node.Ready(), Unschedulable: body.GetUnschedulable(), Taints: body.GetTaints(),
+		Ready: node.Ready(), Unschedulable: node.Cordoned, Taints: node.Taints,
 		Usage: node.Usage(), Pods: uint32(node.Pods),
 	}
 	for _, leaf := range v.Tree().Leaves(node.ID) {

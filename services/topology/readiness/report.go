@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/internal/nrr"
@@ -30,17 +29,15 @@ func (p *Report) Rules() []*pb.ReadinessRuleSummary {
 		sum := &pb.ReadinessRuleSummary{
 			Cluster: p.state.Cluster, Name: r.name, Spec: r.spec, Deleting: r.fact.DeleteTime != nil, FailingNodes: failing[r],
 		}
-		held := roaring.New()
 		for node := range p.state.Nodes(p.state.Select(r.selector)) {
 			v := r.judge(node.Fact)
 			sum.MatchingNodes++
 			sum.WaitingNodes += one(v.wish == hold)
 			if v.tainted {
-				held.Add(node.ID)
+				sum.HeldNodes++
+				sum.HeldGpus += model.GPUs(node.Fact.GetNode().GetAllocatable())
 			}
 		}
-		usage := p.state.Meter().Usage(held)
-		sum.HeldNodes, sum.HeldGpus = usage.Nodes, usage.Gpus
 		for _, f := range r.faults {
 			sum.Problems = append(sum.Problems, &pb.Problem{
 				Feature: pb.Feature_FEATURE_READINESS, Reason: f.reason, Object: r.fact.Key, Message: f.message,
