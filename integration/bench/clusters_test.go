@@ -29,12 +29,12 @@ func BenchmarkClusters(b *testing.B) {
 	first := grow()
 	b.Run(first.String(), func(b *testing.B) {
 		var one footprint
-		once(b, "one", func(b *testing.B) {
+		harness.Once(b, "one", func(b *testing.B) {
 			first.send(b, first.snapshot(b)...)
 			one = s.measure(b, feeders)
 		})
-		once(b, "during-snapshot", func(b *testing.B) { s.queryDuringSnapshot(b, first.cluster, grow()) })
-		once(b, "ten", func(b *testing.B) {
+		harness.Once(b, "during-snapshot", func(b *testing.B) { s.queryDuringSnapshot(b, first.cluster, grow()) })
+		harness.Once(b, "ten", func(b *testing.B) {
 			for len(feeders) < 10 {
 				f := grow()
 				f.send(b, f.snapshot(b)...)

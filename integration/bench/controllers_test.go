@@ -78,9 +78,9 @@ func BenchmarkControllers(b *testing.B) {
 	harness.Must(b, a.Apply(b.Context(), controllerInputs))
 
 	b.Run(a.String(), func(b *testing.B) {
-		once(b, "floor", a.measureFloor)
-		once(b, "bare-burst", a.bareBurst)
-		once(b, "ideal-burst", a.idealBurst)
+		harness.Once(b, "floor", a.measureFloor)
+		harness.Once(b, "bare-burst", a.bareBurst)
+		harness.Once(b, "ideal-burst", a.idealBurst)
 		b.Run("isoline", func(b *testing.B) {
 			who := startIsoline(b, a.Sandbox, a.cluster).subject(b, a.cluster)
 			a.hyperNodes(b, who)
@@ -155,7 +155,7 @@ func (a *arena) measureFloor(b *testing.B) {
 }
 
 func (a *arena) readiness(b *testing.B, who subject) {
-	once(b, "flip", func(b *testing.B) {
+	harness.Once(b, "flip", func(b *testing.B) {
 		seen := a.sightTaint(b, healthTaint)
 		nodes := a.freshNodes(a.samples + 1)
 		flip := func(i int) string {
@@ -167,7 +167,7 @@ func (a *arena) readiness(b *testing.B, who subject) {
 		}
 		a.report(b, seen.latencies(b, who, a.samples, flip))
 	})
-	once(b, "burst", func(b *testing.B) {
+	harness.Once(b, "burst", func(b *testing.B) {
 		a.bursts(b, who, a.sightTaint(b, healthTaint), func(node string) error {
 			return a.SetCondition(b.Context(), node, healthCondition, corev1.ConditionFalse)
 		})
@@ -175,7 +175,7 @@ func (a *arena) readiness(b *testing.B, who subject) {
 }
 
 func (a *arena) podGroups(b *testing.B, who subject) {
-	once(b, "podgroup", func(b *testing.B) {
+	harness.Once(b, "podgroup", func(b *testing.B) {
 		seen := sight(b, a.Dynamic.Resource(podGroups), func(e watch.Event) string {
 			if group, ok := e.Object.(*unstructured.Unstructured); ok && len(group.GetOwnerReferences()) == 1 {
 				return string(group.GetOwnerReferences()[0].UID)
@@ -198,7 +198,7 @@ func (a *arena) podGroups(b *testing.B, who subject) {
 }
 
 func reportMemory(b *testing.B, who subject) {
-	once(b, "memory", func(b *testing.B) {
+	harness.Once(b, "memory", func(b *testing.B) {
 		var sum float64
 		for _, pid := range who.pids {
 			sum += peakMiB(b, pid)

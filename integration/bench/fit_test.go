@@ -66,7 +66,7 @@ func (s *service) fitsOnly(b *testing.B, cluster, manifest, node string) error {
 // BenchmarkFit puts the same pods to Isoline and then to kube-scheduler, on one cluster.
 func BenchmarkFit(b *testing.B) {
 	c := cluster{"main", scaled(b, 15000), scaled(b, 60000)}
-	once(b, c.String(), func(b *testing.B) {
+	harness.Once(b, c.String(), func(b *testing.B) {
 		sb := c.start(b, sandbox.Options{Scheduler: true, CRDs: []string{"hypernodes"}})
 		var nodes []string
 		for i := range 50 {

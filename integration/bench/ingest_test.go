@@ -15,7 +15,7 @@ import (
 // server. On the first one it would be spared making the files of the write-ahead log.
 func BenchmarkIngest(b *testing.B) {
 	c := cluster{"main", scaled(b, 5000), scaled(b, 150000)}
-	once(b, c.String(), func(b *testing.B) {
+	harness.Once(b, c.String(), func(b *testing.B) {
 		s, batches := startService(b), c.snapshot(b)
 		conn := s.connect(b)
 
@@ -36,7 +36,6 @@ func BenchmarkIngest(b *testing.B) {
 			b.Fatalf("only %d rows were stored", count)
 		}
 		b.ReportMetric(float64(count)/isoline.Seconds(), "rows/s")
-		b.ReportMetric(plain.Seconds(), "sql-s")
 		b.ReportMetric(float64(count)/plain.Seconds(), "sql-rows/s")
 		b.ReportMetric(100*ratio(plain, isoline), "%-of-sql")
 		b.ReportMetric(bytes/float64(count), "disk-B/fact")

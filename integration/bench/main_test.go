@@ -32,18 +32,6 @@ func scaled(b *testing.B, n int) int {
 	return n / factor
 }
 
-// once runs an experiment as a sub-benchmark that reports only its own metrics.
-func once(b *testing.B, name string, experiment func(b *testing.B)) {
-	b.Helper()
-	b.Run(name, func(b *testing.B) {
-		if b.N > 1 {
-			b.Fatal("pass -benchtime=1x")
-		}
-		experiment(b)
-		b.ReportMetric(0, "ns/op")
-	})
-}
-
 // await is [harness.Eventually] for bulk work.
 func await(b *testing.B, check func() error) {
 	b.Helper()

@@ -11,7 +11,7 @@ import (
 // over a second snapshot, such as the watcher takes every hour.
 func BenchmarkMemory(b *testing.B) {
 	c := cluster{"main", scaled(b, 5000), scaled(b, 150000)}
-	once(b, c.String(), func(b *testing.B) {
+	harness.Once(b, c.String(), func(b *testing.B) {
 		sb := c.start(b, sandbox.Options{CRDs: []string{"hypernodes", "nodereadinessrules", "podgroups"}})
 		harness.Must(b, sb.Apply(b.Context(), controllerInputs))
 		var s *isoline

@@ -46,7 +46,7 @@ func (r racks) of(node string) (names []string) {
 // hyperNodes moves nodes to another rack of their block, one at a time. A move is done
 // when the new rack's HyperNode names the node, and no other does.
 func (a *arena) hyperNodes(b *testing.B, who subject) {
-	once(b, "move", func(b *testing.B) {
+	harness.Once(b, "move", func(b *testing.B) {
 		hyperNodes, known := a.Dynamic.Resource(sandbox.HyperNodes), racks{}
 		await(b, func() error {
 			list, err := hyperNodes.List(b.Context(), metav1.ListOptions{})

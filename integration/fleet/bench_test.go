@@ -29,10 +29,7 @@ func BenchmarkBindings(b *testing.B) {
 
 	var bare time.Duration
 	side := func(name string, prepare, schedule func(*testing.B)) {
-		b.Run(fmt.Sprintf("bindings=%d/%s", backlogSize, name), func(b *testing.B) {
-			if b.N > 1 {
-				b.Fatal("pass -benchtime=1x")
-			}
+		harness.Once(b, fmt.Sprintf("bindings=%d/%s", backlogSize, name), func(b *testing.B) {
 			harness.Must(b, h.Query("cluster", "pause", "karmada").Err())
 			h.Watcher.Stop()
 			h.fillBacklog(b)
@@ -44,7 +41,6 @@ func BenchmarkBindings(b *testing.B) {
 				b.ReportMetric(took.Seconds()/bare.Seconds(), "x-bare")
 			}
 			b.ReportMetric(took.Seconds(), "s")
-			b.ReportMetric(0, "ns/op")
 		})
 	}
 	side("bare", func(*testing.B) {}, func(b *testing.B) {

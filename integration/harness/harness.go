@@ -96,3 +96,15 @@ func NewProxy(t testing.TB, target string) *sandbox.Proxy {
 	t.Cleanup(p.Close)
 	return p
 }
+
+// Once runs an experiment as a sub-benchmark that reports only its own metrics.
+func Once(b *testing.B, name string, experiment func(b *testing.B)) {
+	b.Helper()
+	b.Run(name, func(b *testing.B) {
+		if b.N > 1 {
+			b.Fatal("pass -benchtime=1x")
+		}
+		experiment(b)
+		b.ReportMetric(0, "ns/op")
+	})
+}

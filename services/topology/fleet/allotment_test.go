@@ -12,8 +12,8 @@ import (
 const onlyA = "clusterAffinity: {clusterNames: [a]}, "
 
 // slowWrite has sent the write that gives all of cluster a to the binding web.
-func slowWrite(t *testing.T, others ...cluster) *world {
-	w := newWorld(t, append(others, cluster{Name: "a", Labels: prod, GPUs: 4})...)
+func slowWrite(t *testing.T) *world {
+	w := newWorld(t, cluster{Name: "a", Labels: prod, GPUs: 4})
 	w.bind("web", 4, inProd+dynamic)
 	w.send()
 	w.send()
