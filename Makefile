@@ -26,6 +26,7 @@ demo: build tools ## Run Isoline on a local control plane with a GPU fleet (opti
 
 test: tools ## Run all tests (options for go test: TESTFLAGS=-race)
 	go test $(TESTFLAGS) $(PACKAGES)
+	GOWORK=off go -C tools test ./...
 
 test-unit: tools ## Run the tests of the main module
 	go test $(TESTFLAGS) ./...

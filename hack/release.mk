@@ -15,6 +15,8 @@ ko = $(release_env) KO_DOCKER_REPO=$(IMAGE) \
 	--image-label=org.opencontainers.image.version=$(VERSION),org.opencontainers.image.licenses=Apache-2.0
 image_file = dist/isoline_$(VERSION)_image.tar
 api_baseline := hack/api-baseline.binpb.gz
+go_api_baseline := hack/go-api-baseline.tar.zst
+goapi = GOWORK=off go -C tools build -o ../.cache/plugins/ ./goapi && GOWORK=off .cache/plugins/goapi
 
 .PHONY: dist image image-push image-tools check-dist check-image lint-chart lint-api api-baseline proto-imports
 
@@ -51,9 +53,11 @@ lint-chart:
 
 lint-api: proto-imports
 	buf breaking proto --against $(api_baseline)
+	$(goapi) $(go_api_baseline)
 
 api-baseline: proto-imports ## Record the API that `make lint` holds later changes to
 	buf build proto --exclude-source-info --output $(api_baseline)
+	$(goapi) -write $(go_api_baseline)
 
 # Not `generate`, which would mend stale files before lint has seen them.
 proto-imports:
