@@ -44,7 +44,7 @@ linters:
           list-mode: lax
           files: ["!$test", "!**/integration/**", "!**/internal/*test/**"]
           deny:
-            - pkg: github.com/isoline-project/isoline/internal/checkout
+            - pkg: github.com/isoline-project/isoline/internal/test/checkout
               desc: the binary must work outside a checkout
     govet:
       enable: [nilness]

@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/isoline-project/isoline/internal/cli"
+	"github.com/isoline-project/isoline/cmd/isoline/internal/cli"
 )
 
 func main() {

@@ -24,7 +24,7 @@ import (
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/access"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 

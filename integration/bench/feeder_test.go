@@ -13,9 +13,9 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/session"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/watchers/kinds"
 )
 
 // batchItems is the size of a watcher's batches during a snapshot.

@@ -15,8 +15,8 @@ import (
 	"github.com/go-rod/rod"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/child"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 // programs are those that hack/tools looks for.

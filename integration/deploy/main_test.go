@@ -21,7 +21,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/checkout"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 func TestMain(m *testing.M) {

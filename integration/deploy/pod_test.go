@@ -20,7 +20,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/internal/child"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 )
 
 // pod is one pod's process. It has the pod's arguments, variables and files, but for

@@ -16,8 +16,8 @@ import (
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/watchers/kinds"
 )
 
 // A right reads "VERB RESOURCE[/SUBRESOURCE] [NAME]". It leaves out the API group: a wrong one shows as a 403.

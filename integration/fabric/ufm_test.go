@@ -20,7 +20,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/watchers/kinds"
+	"github.com/isoline-project/isoline/internal/kinds"
 )
 
 const username, firstPassword, secondPassword = "fabric-admin", "correct-horse", "battery-staple"

@@ -19,7 +19,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/fleettest"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 )
 
 // The cluster has fixed nodes with GPUs, on which gangs compete, and spare ones that come,

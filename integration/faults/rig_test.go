@@ -16,8 +16,8 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/pgtest"
 	"github.com/isoline-project/isoline/internal/rpc"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/store"
 )

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/isoline-project/isoline/integration/harness"
-	"github.com/isoline-project/isoline/internal/fleettest"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 )
 
 const (

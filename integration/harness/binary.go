@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/child"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 // Binary returns the path of the isoline binary: ISOLINE_TEST_BINARY, or else a build of

@@ -9,7 +9,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 )
 
 // The API users of a stack's watcher and writer, for [sandbox.Sandbox.Grant] and the audit log.

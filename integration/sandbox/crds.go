@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
-	"github.com/isoline-project/isoline/internal/checkout"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 //go:embed crds/*.yaml

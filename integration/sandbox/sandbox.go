@@ -19,8 +19,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/child"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 // Options configures [Start]. The zero value runs etcd and the API server alone.

@@ -9,7 +9,7 @@ import (
 	"github.com/go-rod/rod/lib/input"
 
 	"github.com/isoline-project/isoline/integration/harness"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 )
 
 func TestPageAsksForATokenAndOnlyReads(t *testing.T) {

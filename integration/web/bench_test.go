@@ -11,9 +11,9 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
-	"github.com/isoline-project/isoline/internal/fleettest"
 	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/telemetry"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 	"github.com/isoline-project/isoline/services/topology/query"
 	"github.com/isoline-project/isoline/services/topology/view"
 	"github.com/isoline-project/isoline/services/topology/web"

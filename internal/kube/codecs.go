@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
-	"github.com/isoline-project/isoline/watchers/kinds"
+	"github.com/isoline-project/isoline/internal/kinds"
 )
 
 var builtInCodecs = sync.OnceValue(func() runtime.NegotiatedSerializer {

@@ -15,8 +15,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/child"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 // With this variable the test binary is instead the owner of a server in that folder.

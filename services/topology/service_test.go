@@ -21,10 +21,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/pgtest"
-	"github.com/isoline-project/isoline/internal/proptest"
 	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/telemetry"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
+	"github.com/isoline-project/isoline/internal/test/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology"
 )

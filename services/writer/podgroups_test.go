@@ -6,8 +6,8 @@ import (
 	"math"
 	"testing"
 
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/watchers/kinds"
 )
 
 func TestPodGroupPatchNamesOnlyWhatDiffers(t *testing.T) {

@@ -15,11 +15,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/kube"
 	"github.com/isoline-project/isoline/internal/session"
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/watchers/kinds"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/isoline-project/isoline/watchers/kinds"
+	"github.com/isoline-project/isoline/internal/kinds"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/isoline-project/isoline/watchers/kinds"
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/watchers/ufm"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/isoline-project/isoline/internal/checkout"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 // A scene shows off one feature. Each has a file of its own, which adds it:

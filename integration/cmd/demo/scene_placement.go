@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/isoline-project/isoline/internal/checkout"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 var _ = addScene(scene{

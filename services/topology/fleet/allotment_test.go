@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/fleettest"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 	"github.com/isoline-project/isoline/services/topology/fleet"
 )
 

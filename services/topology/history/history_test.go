@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/history"

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/proptest"
+	"github.com/isoline-project/isoline/internal/test/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 )

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/pgtest"
+	"github.com/isoline-project/isoline/internal/test/pgtest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/store"
 )

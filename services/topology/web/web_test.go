@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/isoline-project/isoline/internal/fleettest"
 	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/telemetry"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/query"
 	"github.com/isoline-project/isoline/services/topology/view"

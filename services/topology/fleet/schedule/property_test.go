@@ -7,8 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/isoline-project/isoline/internal/fleettest"
-	"github.com/isoline-project/isoline/internal/proptest"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
+	"github.com/isoline-project/isoline/internal/test/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 

@@ -20,8 +20,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/isoline-project/isoline/internal/checkout"
 	"github.com/isoline-project/isoline/internal/localpg"
+	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
 const timeout = 2 * time.Minute

@@ -18,7 +18,7 @@ var root = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if _, err := os.Stat(filepath.Join(dir, "internal", "checkout")); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, "internal", "test", "checkout")); err == nil {
 			return dir, nil
 		}
 	}
