@@ -48,13 +48,13 @@ func write(name string, locks ...string) plan.Step {
 
 func (b *bench) view() *view.View {
 	state, _ := b.builder.Publish(model.Position{})
-	sheet := plan.NewSheet(feature)
+	sheet := plan.NewOutputs(feature)
 	for i, step := range b.steps {
 		step.Intent = &pb.Intent{
 			Target: step.Intent.Target, Part: step.Intent.Part, Summary: step.Intent.Summary, Action: step.Intent.Action,
 			Observed: state.Get(step.Target()),
 		}
-		sheet.File(fmt.Sprint(i), plan.Output{Steps: []plan.Step{step}})
+		sheet.Set(fmt.Sprint(i), plan.Output{Steps: []plan.Step{step}})
 	}
 	return &view.View{State: state, Presence: view.Presence{Detached: b.watched}, Plans: []view.Plan{{Feature: feature, Page: sheet.Page()}}}
 }

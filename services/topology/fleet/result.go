@@ -73,7 +73,7 @@ func (*Result) Needs() []pb.Kind {
 }
 
 // Update implements [plan.Result].
-func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	dirty, contested := r.absorb(in)
 	for key := range dirty {
 		delete(r.ledger, key)
@@ -99,7 +99,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	for _, key := range inTurn(in.State, dirty) {
 		r.waiting.remove(key)
 		r.proposed.Delete(key)
-		out.File(key.String(), p.derive(key))
+		out.Set(key.String(), p.derive(key))
 	}
 
 	if r.roomChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.ledger) > 0 {

@@ -32,7 +32,7 @@ type world struct {
 	state   *model.State
 	members []*member
 	result  *fleet.Result
-	sheet   *plan.Sheet
+	sheet   *plan.Outputs
 	now     time.Time
 	wake    time.Time
 	// writes lists what was written, such as "web spec", and events the reasons emitted.
@@ -52,7 +52,7 @@ func (m *member) apply(deltas ...*pb.Delta) {
 }
 
 func newWorld(t testing.TB, clusters ...fleettest.Cluster) *world {
-	w := &world{tb: t, t: t, hub: model.NewBuilder("hub"), result: fleet.New(), sheet: plan.NewSheet(pb.Feature_FEATURE_BINDINGS), now: time.Unix(1e9, 0)}
+	w := &world{tb: t, t: t, hub: model.NewBuilder("hub"), result: fleet.New(), sheet: plan.NewOutputs(pb.Feature_FEATURE_BINDINGS), now: time.Unix(1e9, 0)}
 	for _, c := range clusters {
 		w.put(c.YAML())
 	}
@@ -143,7 +143,7 @@ func (w *world) fromScratch() plan.Page {
 			changes = append(changes, model.Change{Key: fact.KeyOf(f), New: f})
 		}
 	}
-	sheet := plan.NewSheet(pb.Feature_FEATURE_BINDINGS)
+	sheet := plan.NewOutputs(pb.Feature_FEATURE_BINDINGS)
 	fleet.New().Update(w.input(changes), sheet)
 	return sheet.Page()
 }

@@ -61,7 +61,7 @@ func (w *Writer) allows(feature pb.Feature) bool {
 
 func newCluster(r *Replica, name string) *Cluster {
 	c := &Cluster{replica: r, name: name, wake: make(chan struct{}, 1)}
-	c.latest.Store(&edition{view: view.NewDeriver(name).Derive(view.Moment{}), superseded: make(chan struct{})})
+	c.latest.Store(&edition{view: view.NewDeriver(name).Derive(view.DeriveInput{}), superseded: make(chan struct{})})
 	return c
 }
 

@@ -178,7 +178,7 @@ func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
 		defer span.End()
 		f.cause = telemetry.Traceparent(ctx)
 	}
-	v := f.deriver.Derive(view.Moment{Position: f.at, Now: now, Traceparent: f.cause, Peers: func() []plan.Peer {
+	v := f.deriver.Derive(view.DeriveInput{Position: f.at, Now: now, Traceparent: f.cause, Peers: func() []plan.Peer {
 		f.readsPeers.Store(true) // first, so that no change to a peer goes unnoticed
 		return f.replica.peers(f.name, now)
 	}})

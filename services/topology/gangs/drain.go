@@ -12,6 +12,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // maxDrains is how many gangs may have a domain closed for them at once.
@@ -44,7 +45,7 @@ func mayEnd(pod *pb.Fact) bool {
 // there. It takes the nearest domain that will hold g once pods end. That domain only
 // comes nearer from then on, so the choice is stable with nothing recorded. It returns
 // what to add to the gang's message.
-func (r *review) drain(g *gang, question *placement.Gang, like likeness, refusal *pb.ClusterPlacement) string {
+func (r *review) drain(g *gang, question *workload.Gang, like likeness, refusal *pb.ClusterPlacement) string {
 	if r.drains.count == maxDrains || r.drains.hopeless.Has(like) {
 		return ""
 	}
@@ -107,7 +108,7 @@ func (p *pass) inside(ref *pb.DomainReference) func(node string) bool {
 
 // usable returns the nodes of a domain on which an unplaced member could run, by name.
 // Rules about volumes and other pods are left out, so that few members differ.
-func usable(c placement.Cluster, question *placement.Gang, inside func(node string) bool) []string {
+func usable(c placement.Cluster, question *workload.Gang, inside func(node string) bool) []string {
 	nodes := sets.New[string]()
 	var tried []*pb.PodSpec
 	for _, role := range question.Roles {
@@ -120,7 +121,7 @@ func usable(c placement.Cluster, question *placement.Gang, inside func(node stri
 				continue
 			}
 			tried = append(tried, spec)
-			for _, room := range placement.Copies(c, placement.Pod{Namespace: m.Namespace, Spec: spec}) {
+			for _, room := range placement.Copies(c, workload.Pod{Namespace: m.Namespace, Spec: spec}) {
 				if inside(room.Node) {
 					nodes.Insert(room.Node)
 				}

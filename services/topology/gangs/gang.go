@@ -14,12 +14,12 @@ import (
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
-	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // gang is what one state says of one gang. It does not change once it is filed.
 type gang struct {
-	identity
+	workload.Identity
 	key fact.Key
 	// members is the live pods, oldest first.
 	members []*member
@@ -41,7 +41,7 @@ type gang struct {
 	fault, missing string
 	// layout is set if a member is gated and there is no fault. Each member that is
 	// bound or has a pin is a survivor in it.
-	layout *placement.Gang
+	layout *workload.Gang
 	// doubt is why the pins of the gated members are being withdrawn, if they are.
 	doubt string
 	// refusal is the API server's latest word on a failing write to a member.
@@ -96,7 +96,7 @@ func isGated(m *member) bool    { return m.gated }
 func isStranded(m *member) bool { return m.stranded }
 
 // alone reports whether the gang is a pod on its own, and not the pods that another pod owns.
-func (g *gang) alone() bool { return g.kind == kindAlone && g.uid == g.members[0].Uid }
+func (g *gang) alone() bool { return g.Kind == workload.KindPod && g.UID == g.members[0].Uid }
 
 // queued reports whether the gang asks for room.
 func (g *gang) queued() bool {
@@ -117,10 +117,10 @@ func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
 	if !slices.ContainsFunc(pods, enrolled) {
 		return g
 	}
-	g.identity = identify(pods[0])
-	if g.uid != "" {
-		for pod := range state.Lookup(model.PodsByController, g.uid) {
-			if live(pod) && !names.Has(pod.Key.Name) && identify(pod) == g.identity {
+	g.Identity = workload.Identify(pods[0])
+	if g.UID != "" {
+		for pod := range state.Lookup(model.PodsByController, g.UID) {
+			if live(pod) && !names.Has(pod.Key.Name) && workload.Identify(pod) == g.Identity {
 				pods = append(pods, pod)
 			}
 		}
@@ -185,8 +185,9 @@ func (g *gang) findOwners(state *model.State) {
 		}
 		seen.Insert(ref.Uid)
 		g.ownerUIDs = append(g.ownerUIDs, ref.Uid)
-		kind, watched := ownerKinds[[2]string{ref.ApiVersion, ref.Kind}]
-		if owner := state.Get(fact.Key{Kind: kind, Namespace: g.namespace, Name: ref.Name}); owner.GetUid() == ref.Uid && owner.GetWorkload() != nil {
+		kind := workload.OwnerKind(ref)
+		watched := slices.Contains(workload.SizedOwnerKinds(), kind)
+		if owner := state.Get(fact.Key{Kind: kind, Namespace: g.Namespace, Name: ref.Name}); owner.GetUid() == ref.Uid && owner.GetWorkload() != nil && watched {
 			g.owners = append(g.owners, owner)
 		} else if watched {
 			g.missing = fmt.Sprintf("waits for its owner, %s %.253s, to be seen", ref.Kind, ref.Name)
@@ -229,8 +230,8 @@ func (g *gang) choice(key, yes, no string, byDefault bool) bool {
 }
 
 func (g *gang) readOptions(settings *pb.GangSettings) {
-	if len(g.name) > maxNameBytes {
-		g.name = fact.Text(g.name[:maxNameBytes])
+	if len(g.Name) > maxNameBytes {
+		g.Name = fact.Text(g.Name[:maxNameBytes])
 		g.fail("its name is longer than the limit of %d bytes", maxNameBytes)
 	}
 	g.reservation = g.stated(reservationKey)
@@ -240,11 +241,7 @@ func (g *gang) readOptions(settings *pb.GangSettings) {
 
 // readSize finds how many pods the gang should have, and what it still waits for.
 func (g *gang) readSize() {
-	keys := []string{sizeKey}
-	if g.uid == "" {
-		keys = append(keys, kueueSizeKey, lwsSizeKey)
-	}
-	for _, key := range keys {
+	for _, key := range g.SizeKeys() {
 		if text := g.stated(key); text != "" && g.size == 0 {
 			size, err := strconv.Atoi(text)
 			if err != nil || size < 1 {
@@ -255,17 +252,17 @@ func (g *gang) readSize() {
 	}
 	switch alone := g.alone(); {
 	case alone && g.size > 1:
-		g.fail("annotation %s: it needs %s, to name the gang", sizeKey, gangKey)
+		g.fail("annotation %s: it needs %s, to name the gang", workload.SizeKey, workload.GangKey)
 	case alone:
 		g.size = 1
 	case g.size > 0 || g.missing != "":
-	case g.uid != "" && len(g.owners) == 1:
+	case g.UID != "" && len(g.owners) == 1:
 		g.size = int(g.owners[0].GetWorkload().GetReplicas())
 	default:
-		g.fail("its size is not known: set the annotation %s on its pods", sizeKey)
+		g.fail("its size is not known: set the annotation %s on its pods", workload.SizeKey)
 	}
-	if g.size > placement.MaxPods {
-		g.fail("%d pods are more than the limit of %d", g.size, placement.MaxPods)
+	if g.size > workload.MaxPods {
+		g.fail("%d pods are more than the limit of %d", g.size, workload.MaxPods)
 		g.size = 0
 	}
 	ordered := false

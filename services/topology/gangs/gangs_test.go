@@ -414,7 +414,7 @@ func unrelatedEvent(t failer, jobs int) func() {
 	w.addPod("other", on("a0"), gpus(0), ownedBy("apps/v1", "ReplicaSet", "other"))
 	w.settle()
 
-	result, sheet := gangs.New(), plan.NewSheet(pb.Feature_FEATURE_GANGS)
+	result, sheet := gangs.New(), plan.NewOutputs(pb.Feature_FEATURE_GANGS)
 	in := &plan.Input{State: w.main.State, Tree: w.main.Tree, Now: w.now}
 	for key, f := range w.records {
 		in.Changes = append(in.Changes, model.Change{Key: key, New: f})

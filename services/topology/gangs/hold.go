@@ -9,8 +9,8 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // outdated reports whether the hold lists a member under a pin that no longer counts.
@@ -39,7 +39,7 @@ func (p *pass) recheck(g *gang) string {
 		return "it has new pods"
 	}
 	byName := g.byName()
-	answer, err := p.search(p.cluster(p.held()), excerpt(g.layout, func(_ *placement.Role, m *placement.Member) bool {
+	answer, err := p.search(p.cluster(p.held()), excerpt(g.layout, func(_ *workload.Role, m *workload.Member) bool {
 		if byName[m.Name].held() {
 			m.OnlyNode, m.Node = m.Node, ""
 			return true

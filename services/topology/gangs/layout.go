@@ -7,16 +7,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // lay arranges the members by role and rank, with their nodes.
-func (g *gang) lay() (*placement.Gang, error) {
+func (g *gang) lay() (*workload.Gang, error) {
 	pods := make([]*pb.Fact, len(g.members))
 	for i, m := range g.members {
 		pods[i] = m.Fact
 	}
-	layout, err := placement.Read(pods, g.owners...)
+	layout, err := workload.FromPods(pods, g.owners...)
 	if err != nil {
 		return nil, err
 	}
@@ -40,8 +40,8 @@ func (g *gang) byName() map[string]*member {
 
 // keepRanks mends the ranks of pods that state none, and were so ranked by age. Each
 // keeps the rank that it was placed with, and newcomers fill the gaps.
-func keepRanks(role []placement.Member, byName map[string]*member) {
-	if !slices.ContainsFunc(role, func(m placement.Member) bool { return byName[m.Name].rank >= 0 && byName[m.Name].rank != m.Rank }) {
+func keepRanks(role []workload.Member, byName map[string]*member) {
+	if !slices.ContainsFunc(role, func(m workload.Member) bool { return byName[m.Name].rank >= 0 && byName[m.Name].rank != m.Rank }) {
 		return
 	}
 	taken := sets.New[int]()
@@ -59,14 +59,14 @@ func keepRanks(role []placement.Member, byName map[string]*member) {
 			}
 		}
 	}
-	slices.SortFunc(role, func(a, b placement.Member) int { return a.Rank - b.Rank })
+	slices.SortFunc(role, func(a, b workload.Member) int { return a.Rank - b.Rank })
 }
 
 // excerpt returns a copy of a layout with the members that pick keeps, and may alter.
-func excerpt(layout *placement.Gang, pick func(*placement.Role, *placement.Member) bool) *placement.Gang {
-	out := &placement.Gang{Levels: layout.Levels}
+func excerpt(layout *workload.Gang, pick func(*workload.Role, *workload.Member) bool) *workload.Gang {
+	out := &workload.Gang{Levels: layout.Levels}
 	for _, role := range layout.Roles {
-		members := make([]placement.Member, 0, len(role.Members))
+		members := make([]workload.Member, 0, len(role.Members))
 		for _, m := range role.Members {
 			if pick(&role, &m) {
 				members = append(members, m)
@@ -80,9 +80,9 @@ func excerpt(layout *placement.Gang, pick func(*placement.Role, *placement.Membe
 }
 
 // question returns the survivors with the members that need room.
-func (g *gang) question() *placement.Gang {
+func (g *gang) question() *workload.Gang {
 	byName := g.byName()
-	return excerpt(g.layout, func(_ *placement.Role, m *placement.Member) bool { return m.Node != "" || byName[m.Name].unplaced() })
+	return excerpt(g.layout, func(_ *workload.Role, m *workload.Member) bool { return m.Node != "" || byName[m.Name].unplaced() })
 }
 
 // part is members of a started gang that get room together, whatever becomes of the rest.
@@ -91,7 +91,7 @@ type part struct {
 	replica, slice int
 }
 
-func partOf(role *placement.Role, m *placement.Member) part {
+func partOf(role *workload.Role, m *workload.Member) part {
 	p := part{role: cmp.Or(role.Group, role.Name), replica: m.Replica}
 	if len(role.Slices) > 0 && role.Group == "" {
 		p.slice = m.Rank / role.Slices[0].Size
@@ -100,7 +100,7 @@ func partOf(role *placement.Role, m *placement.Member) part {
 }
 
 // parts returns those that have a member with no node, by role and rank.
-func parts(layout *placement.Gang) (all []part) {
+func parts(layout *workload.Gang) (all []part) {
 	seen := sets.New[part]()
 	for _, role := range layout.Roles {
 		for _, m := range role.Members {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // likeness is equal for gangs that fit in the same room, as many jobs from one template do.
@@ -17,7 +18,7 @@ type likeness [sha256.Size]byte
 // node, volumes or rules about other pods, or are picked by such rules.
 var unique likeness
 
-func likenessOf(state *model.State, question *placement.Gang) likeness {
+func likenessOf(state *model.State, question *workload.Gang) likeness {
 	hash, options := sha256.New(), proto.MarshalOptions{Deterministic: true}
 	_, _ = fmt.Fprintf(hash, "%#v", question.Levels) // a hash never fails
 	var wire []byte

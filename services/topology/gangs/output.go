@@ -120,7 +120,7 @@ func (e *entry) output(current bool) (out plan.Output) {
 	}
 	out.Decisions = e.record(offered)
 	if len(offered) > 0 && e.turn.takesOver {
-		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(reservationKeyOf(e.namespace, e.reservation))})
+		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(reservationKeyOf(e.Namespace, e.reservation))})
 	}
 
 	for _, m := range e.members {
@@ -136,11 +136,11 @@ func (e *entry) output(current bool) (out plan.Output) {
 	}
 
 	if fault := e.invalid(); fault != "" {
-		out.Warn("GangInvalid", e.first(isGated).Fact, "%s %s: %s", e.kind, e.name, fault)
+		out.Warn("GangInvalid", e.first(isGated).Fact, "%s %s: %s", e.Kind, e.Name, fault)
 	}
 	if e.notice != nil {
 		out.Announce(e.first(isGated).Fact, e.notice)
-		if len(e.owners) == 1 && e.uid != "" {
+		if len(e.owners) == 1 && e.UID != "" {
 			out.Announce(e.owners[0], e.notice)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // The pause after a review grows with its work, so that a long queue in a busy cluster
@@ -66,7 +67,7 @@ func (p *pass) review() {
 	for _, g := range p.inTurn(p.unbound) {
 		for _, m := range g.members {
 			if m.unrecorded() {
-				r.promised = append(r.promised, placement.Assumed{Pod: placement.PodOf(m.Fact), Node: m.node})
+				r.promised = append(r.promised, placement.Assumed{Pod: workload.PodOf(m.Fact), Node: m.node})
 			}
 		}
 	}
@@ -141,7 +142,7 @@ func (r *review) take(g *gang) *turn {
 }
 
 // ask looks for room for all of a gang's unplaced members, first on its reservation's nodes.
-func (r *review) ask(g *gang, question *placement.Gang, like likeness, t *turn) (*placement.Placement, error) {
+func (r *review) ask(g *gang, question *workload.Gang, like likeness, t *turn) (*placement.Placement, error) {
 	if others, nodes := r.reservedFor(g); len(nodes) > 0 {
 		t.takesOver = true
 		c := r.room(g, others)
@@ -171,7 +172,7 @@ func (r *review) offer(g *gang, answer *placement.Placement, t *turn) {
 
 // repair offers room to each part of a started gang that fits by itself. It returns
 // the answer for the first that does not, or nil.
-func (r *review) repair(g *gang, question *placement.Gang, t *turn) (refusal *placement.Placement) {
+func (r *review) repair(g *gang, question *workload.Gang, t *turn) (refusal *placement.Placement) {
 	broken := parts(question)
 	if len(broken) < 2 {
 		return nil
@@ -179,7 +180,7 @@ func (r *review) repair(g *gang, question *placement.Gang, t *turn) (refusal *pl
 	t.takesOver = false
 	offered := map[string]string{}
 	for _, p := range broken[:min(len(broken), maxRepairs)] {
-		answer, err := r.search(r.room(g, r.held()), excerpt(question, func(role *placement.Role, m *placement.Member) bool {
+		answer, err := r.search(r.room(g, r.held()), excerpt(question, func(role *workload.Role, m *workload.Member) bool {
 			m.Node = cmp.Or(m.Node, offered[m.Name])
 			return m.Node != "" || partOf(role, m) == p
 		}))

@@ -16,6 +16,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // The most that one cluster's reservations may come to.
@@ -61,7 +62,7 @@ func (r Request) InForce(state *model.State) bool {
 
 // Reserve finds room for a workload, or renews the reservation that has its digest. It
 // returns the records to store, as a decision in view of c.State.
-func (r Request) Reserve(c placement.Cluster, workload *placement.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) {
+func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) {
 	old, err := r.current(c.State)
 	if err != nil {
 		return nil, nil, err
@@ -89,14 +90,14 @@ func (r Request) Reserve(c placement.Cluster, workload *placement.Gang, digest [
 			count, pods = count+1, pods+len(f.GetHold().GetPins())
 		}
 	}
-	for _, role := range workload.Roles {
+	for _, role := range gang.Roles {
 		pods += len(role.Members)
 	}
 	if count >= MaxReservations || pods > MaxReservedPods {
 		return nil, nil, fmt.Errorf("%w: a cluster may have %d reservations, of %d pods in all", ErrTooMany, MaxReservations, MaxReservedPods)
 	}
 
-	answer, err := placement.Place(c, workload)
+	answer, err := placement.Place(c, gang)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,13 +149,13 @@ func (p *pass) refreshReservation(key fact.Key) {
 		wake = hold.ExpireTime.AsTime()
 	}
 	p.alarms.set(key, wake)
-	p.out.File(key.String(), out)
+	p.out.Set(key.String(), out)
 }
 
 // reservedFor returns the nodes of the reservation that a gang names, if that is in
 // force, and the pods of all other holds.
 func (p *pass) reservedFor(g *gang) (others []placement.Assumed, nodes sets.Set[string]) {
-	key := reservationKeyOf(g.namespace, g.reservation)
+	key := reservationKeyOf(g.Namespace, g.reservation)
 	own := p.State.Get(key)
 	if own == nil || !isReservation(key) || placement.Expired(own.GetHold(), p.Now) {
 		return nil, nil

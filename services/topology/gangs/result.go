@@ -23,6 +23,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // What empty settings stand for.
@@ -58,10 +59,7 @@ type Result struct {
 
 // New returns the result for a cluster with no facts. It is told which kinds the tree rests on.
 func New(treeNeeds ...pb.Kind) *Result {
-	needs := slices.Concat(placement.Needs(), treeNeeds, []pb.Kind{pb.Kind_KIND_SETTINGS})
-	for _, kind := range ownerKinds {
-		needs = append(needs, kind)
-	}
+	needs := slices.Concat(placement.Needs(), treeNeeds, workload.SizedOwnerKinds(), []pb.Kind{pb.Kind_KIND_SETTINGS})
 	slices.Sort(needs)
 	return &Result{
 		needs:   slices.Compact(needs),
@@ -79,7 +77,7 @@ func (r *Result) Needs() []pb.Kind { return r.needs }
 type pass struct {
 	*Result
 	*plan.Input
-	out   *plan.Sheet
+	out   *plan.Outputs
 	dirty sets.Set[fact.Key]
 	// holds is nil until held is called.
 	holds []placement.Assumed
@@ -88,7 +86,7 @@ type pass struct {
 }
 
 // Update implements [plan.Result].
-func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	p := &pass{Result: r, Input: in, out: out, dirty: sets.New[fact.Key]()}
 	for _, change := range in.Changes {
 		p.absorb(change)
@@ -106,7 +104,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	}
 	// An offer stands on the state that it was made in, and must not be recorded in a later one.
 	for key := range r.offers {
-		out.File(key.String(), r.entry(key).output(false))
+		out.Set(key.String(), r.entry(key).output(false))
 	}
 	clear(r.offers)
 	switch {
@@ -141,7 +139,7 @@ func (p *pass) absorb(c model.Change) {
 	case pb.Kind_KIND_FAILURE:
 		if f := cmp.Or(c.New, c.Old).GetFailure(); f.GetFeature() == pb.Feature_FEATURE_GANGS {
 			if pod := p.State.Get(fact.FromProto(f.Target)); pod.GetPod() != nil {
-				p.dirty.Insert(identify(pod).key())
+				p.dirty.Insert(holdKey(workload.Identify(pod)))
 			}
 		}
 	case pb.Kind_KIND_FRESHNESS, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC, pb.Kind_KIND_NODE_READINESS_RULE:
@@ -160,8 +158,8 @@ func (p *pass) absorbPod(pod *pb.Fact, list func(fact.Key, string)) {
 		p.outdated = true
 		p.touch(p.byHeldNode[node])
 	}
-	if live(pod) && (enrolled(pod) || gangName(pod) != "") {
-		key := identify(pod).key()
+	if live(pod) && (enrolled(pod) || workload.GangName(pod) != "") {
+		key := holdKey(workload.Identify(pod))
 		list(key, pod.Key.Name)
 		p.dirty.Insert(key)
 	} else if owner := fact.Controller(pod); owner != nil {
@@ -251,7 +249,7 @@ func (p *pass) file(g *gang, t *turn) {
 	if p.offers.Delete(g.key); t != nil && len(t.pins) > 0 {
 		p.offers.Insert(g.key)
 	}
-	p.out.File(g.key.String(), e.output(true))
+	p.out.Set(g.key.String(), e.output(true))
 }
 
 // held returns the pods for which recorded holds keep room.
@@ -266,7 +264,7 @@ func (p *pass) cluster(assumed []placement.Assumed) placement.Cluster {
 	return placement.Cluster{State: p.State, Tree: p.Tree(), Assumed: assumed}
 }
 
-func (p *pass) search(c placement.Cluster, question *placement.Gang) (*placement.Placement, error) {
+func (p *pass) search(c placement.Cluster, question *workload.Gang) (*placement.Placement, error) {
 	p.work += p.State.Count(pb.Kind_KIND_NODE) + len(c.Assumed)
 	for _, role := range question.Roles {
 		p.work += len(role.Members)

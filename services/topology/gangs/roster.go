@@ -12,7 +12,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
-	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // Roster is a cluster's gangs after one Update. It never changes.
@@ -48,7 +48,7 @@ func picks(wanted, value string) bool { return wanted == "" || wanted == value }
 func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) iter.Seq2[fact.Key, *pb.Gang] {
 	return func(yield func(fact.Key, *pb.Gang) bool) {
 		r.entries.Ascend(&entry{gang: &gang{key: f.After}}, func(e *entry) bool {
-			if e.key == f.After || !picks(f.Namespace, e.namespace) || !picks(f.Name, e.name) {
+			if e.key == f.After || !picks(f.Namespace, e.Namespace) || !picks(f.Name, e.Name) {
 				return true
 			}
 			g := e.describe(state, tree)
@@ -62,7 +62,7 @@ func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) it
 
 func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang {
 	g := &pb.Gang{
-		Cluster: state.Cluster, Namespace: e.namespace, Name: e.name, Kind: e.kind,
+		Cluster: state.Cluster, Namespace: e.Namespace, Name: e.Name, Kind: e.Kind,
 		Priority: e.priority, CreateTime: e.members[0].CreateTime, Size: uint32(e.size),
 		Gated: uint32(e.count(isGated)), Bound: uint32(e.count((*member).bound)), Stranded: uint32(e.count(isStranded)),
 	}
@@ -109,9 +109,9 @@ func narrowest(tree *domains.Tree, nodes *roaring.Bitmap) *pb.DomainReference {
 func (e *entry) describePods() (pods []*pb.GangPod) {
 	layout, err := e.lay()
 	if err != nil { // roles and ranks cannot be read, so the pods go by age
-		layout = &placement.Gang{Roles: make([]placement.Role, 1)}
+		layout = &workload.Gang{Roles: make([]workload.Role, 1)}
 		for i, m := range e.members {
-			layout.Roles[0].Members = append(layout.Roles[0].Members, placement.Member{Pod: placement.PodOf(m.Fact), Rank: i})
+			layout.Roles[0].Members = append(layout.Roles[0].Members, workload.Member{Pod: workload.PodOf(m.Fact), Rank: i})
 		}
 	}
 	byName := e.byName()

@@ -21,6 +21,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/plan"
 	"github.com/isoline-project/isoline/services/topology/view"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 func TestMain(m *testing.M) {
@@ -209,7 +210,7 @@ func (w *world) follow(r *replica, n int) {
 	for end := min(r.at+n, len(w.log)); r.at < end; r.at++ {
 		r.deriver.Apply(w.log[r.at].deltas...)
 	}
-	r.View = r.deriver.Derive(view.Moment{Position: model.Position{Revision: uint64(r.at)}, Now: w.now})
+	r.View = r.deriver.Derive(view.DeriveInput{Position: model.Position{Revision: uint64(r.at)}, Now: w.now})
 	r.Detached = true
 }
 
@@ -382,15 +383,15 @@ func (w *world) events() string {
 
 // reserve asks a replica, whose clock reads now, for whole nodes.
 func (w *world) reserve(r *replica, now time.Time, name string, size int, ttl time.Duration) (*pb.ReserveResponse, error) {
-	role := placement.Role{Name: "main"}
+	role := workload.Role{Name: "main"}
 	for i := range size {
-		role.Members = append(role.Members, placement.Member{Rank: i, Pod: placement.Pod{
+		role.Members = append(role.Members, workload.Member{Rank: i, Pod: workload.Pod{
 			Namespace: "ns", Name: fmt.Sprint(name, i), Spec: &pb.PodSpec{Requests: map[string]int64{gpu: nodeGPUs}},
 		}})
 	}
 	c := placement.Cluster{State: r.State, Tree: r.Tree(), Assumed: placement.Held(r.State, now), Avoid: r.Gangs.Closed}
 	request := gangs.Request{Namespace: "ns", Name: name, Holder: "tool", Now: now}
-	records, reply, err := request.Reserve(c, &placement.Gang{Roles: []placement.Role{role}}, []byte{byte(size)}, ttl)
+	records, reply, err := request.Reserve(c, &workload.Gang{Roles: []workload.Role{role}}, []byte{byte(size)}, ttl)
 	w.commit(r, records)
 	return reply, err
 }

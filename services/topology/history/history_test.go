@@ -90,7 +90,7 @@ func object(key *pb.Key) resolver {
 
 func (f *fixture) domain(name string) resolver {
 	return func(log *store.Log) (*history.Subject, error) {
-		return history.Domain(f.Context(), log, f.deriver.Derive(view.Moment{}), name)
+		return history.Domain(f.Context(), log, f.deriver.Derive(view.DeriveInput{}), name)
 	}
 }
 
@@ -224,7 +224,7 @@ func TestADomainHasEachNodeWhileItWasAMember(t *testing.T) {
 	f.put(node("a", "r3"))
 	want := []string{"4 node/a labels[rack]:r1>r2", "3 node/b labels[rack]:r11>r1", "2 +node/a"}
 	f.expect(f.domain("r1"), history.Query{}, want...)
-	for d := range f.deriver.Derive(view.Moment{}).Tree().All() {
+	for d := range f.deriver.Derive(view.DeriveInput{}).Tree().All() {
 		if d.Value == "r1" {
 			f.expect(f.domain(d.Name), history.Query{}, want...)
 		}

@@ -75,7 +75,7 @@ func (r *Result) runFabrics(nodes []model.Change) (reclassified []model.Change) 
 	return reclassified
 }
 
-func (r *Result) settleFabrics(out *plan.Sheet) {
+func (r *Result) settleFabrics(out *plan.Outputs) {
 	for _, source := range fabricSources {
 		report := fabricFaults(r.ledger.state, source)
 		if s := r.fabrics[source]; s != nil {
@@ -83,7 +83,7 @@ func (r *Result) settleFabrics(out *plan.Sheet) {
 				delete(r.fabrics, source)
 			}
 		}
-		out.File("fabric/"+string(source), report)
+		out.Set("fabric/"+string(source), report)
 	}
 }
 

@@ -53,7 +53,7 @@ type labelSource struct {
 	dirty  []sets.Set[place] // by rank
 }
 
-func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Sheet) *labelSource {
+func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Outputs) *labelSource {
 	rank, _ := rankLevels(levels) // chooseLevels lets no cycle through
 	s := &labelSource{levels: levels, ledger: l, rank: rank, groups: map[place]*group{}, claims: multimap.Map[place, string]{}}
 	for range rank {
@@ -71,16 +71,16 @@ func existing(state *model.State, kind pb.Kind) (changes []model.Change) {
 }
 
 // withdraw takes back all of the source's wishes and reports.
-func (s *labelSource) withdraw(out *plan.Sheet) {
+func (s *labelSource) withdraw(out *plan.Outputs) {
 	for p, g := range s.groups {
 		s.ledger.want(g.name, nil)
-		out.File(subjectOf(p), plan.Output{})
+		out.Set(subjectOf(p), plan.Output{})
 	}
 }
 
 func subjectOf(p place) string { return "labels/" + p.String() }
 
-func (s *labelSource) update(nodes, objects []model.Change, out *plan.Sheet) {
+func (s *labelSource) update(nodes, objects []model.Change, out *plan.Outputs) {
 	for _, c := range nodes {
 		s.count(c.Old, -1)
 		s.count(c.New, +1)
@@ -91,7 +91,7 @@ func (s *labelSource) update(nodes, objects []model.Change, out *plan.Sheet) {
 	}
 	for _, places := range s.dirty {
 		for p := range places {
-			out.File(subjectOf(p), s.settle(p))
+			out.Set(subjectOf(p), s.settle(p))
 		}
 		clear(places)
 	}

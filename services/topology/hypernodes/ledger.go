@@ -212,7 +212,7 @@ func (l *ledger) touch(name string, spec *pb.HyperNodeSpec) {
 }
 
 // file refiles everything that was marked.
-func (l *ledger) file(out *plan.Sheet) {
+func (l *ledger) file(out *plan.Outputs) {
 	// When a HyperNode can be deleted depends on what its parents can do.
 	for _, name := range l.rewrite.UnsortedList() {
 		for m := range exactMembers(specOf(l.object(name))) {
@@ -222,17 +222,17 @@ func (l *ledger) file(out *plan.Sheet) {
 		}
 	}
 	for name := range l.rewrite {
-		out.File("write/"+name, l.publish(name))
+		out.Set("write/"+name, l.publish(name))
 	}
 
 	if l.respecified {
 		maps.Copy(l.recheck, l.foreign)
 	}
 	for name := range l.recheck {
-		out.File("check/"+name, l.check(name))
+		out.Set("check/"+name, l.check(name))
 	}
 	if l.reshaped {
-		out.File("tiers", l.tiers.check())
+		out.Set("tiers", l.tiers.check())
 	}
 	l.rewrite, l.recheck = sets.New[string](), sets.New[string]()
 	l.respecified, l.reshaped = false, false

@@ -60,7 +60,7 @@ func (r *Result) Levels() *pb.Levels { return r.levels }
 func (r *Result) Tree() func() *domains.Tree { return r.tree }
 
 // Update implements [plan.Result]. It does not read in.Tree, which comes from it.
-func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	l := r.ledger
 	l.state = in.State
 
@@ -97,9 +97,9 @@ func (r *Result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 	return time.Time{}
 }
 
-func (r *Result) updateLabelSource(nodes, objects []model.Change, out *plan.Sheet) {
+func (r *Result) updateLabelSource(nodes, objects []model.Change, out *plan.Outputs) {
 	levels, report := chooseLevels(r.ledger.state, r.census)
-	out.File("levels", report)
+	out.Set("levels", report)
 
 	if r.levels != nil && proto.Equal(levels, r.levels) {
 		if r.labels != nil {

@@ -50,7 +50,7 @@ func (w *world) apply(delta *pb.Delta) {
 	w.deriver.Apply(delta)
 }
 
-func (w *world) view() *view.View { return w.deriver.Derive(view.Moment{}) }
+func (w *world) view() *view.View { return w.deriver.Derive(view.DeriveInput{}) }
 
 func (w *world) fromScratch() *view.View {
 	return view.Of("test", slices.Collect(maps.Values(w.facts)), time.Time{})

@@ -119,7 +119,7 @@ func (s *States) build(ctx context.Context, p point) (*view.View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rebuild revision %d of cluster %s: %w", p.Revision, p.cluster, err)
 	}
-	v := deriver.Derive(view.Moment{Position: p.Position, Now: p.Time})
+	v := deriver.Derive(view.DeriveInput{Position: p.Position, Now: p.Time})
 	s.buildSeconds.Observe(time.Since(start).Seconds())
 	return v, nil
 }

@@ -140,7 +140,7 @@ func TestPastStatesEqualThoseSavedAlongTheWay(t *testing.T) {
 		commit := func(deltas ...*pb.Delta) {
 			entry := f.commit(cluster, deltas...)
 			live.Apply(deltas...)
-			latest, saved[entry.Time] = entry.Time, pictureOf(live.Derive(view.Moment{Position: entry.Position}))
+			latest, saved[entry.Time] = entry.Time, pictureOf(live.Derive(view.DeriveInput{Position: entry.Position}))
 		}
 		commit(fact.Put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: &pb.Settings{Levels: []string{"rack"}}}}))
 		earliest = latest

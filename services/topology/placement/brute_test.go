@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 func TestPlaceAgreesWithBruteForce(t *testing.T) {
@@ -120,10 +121,10 @@ type oracle struct {
 }
 
 type seat struct {
-	placement.Pod
+	workload.Pod
 	node   *pb.Fact
-	member *placement.Member
-	role   *placement.Role
+	member *workload.Member
+	role   *workload.Role
 }
 
 func newOracle(w *world) *oracle {
@@ -132,7 +133,7 @@ func newOracle(w *world) *oracle {
 		if f.GetNode() != nil {
 			o.nodes = append(o.nodes, f)
 		} else if f.GetPod() != nil {
-			o.pods = append(o.pods, &seat{Pod: placement.PodOf(f), node: o.find(f.GetPod().NodeName)})
+			o.pods = append(o.pods, &seat{Pod: workload.PodOf(f), node: o.find(f.GetPod().NodeName)})
 		}
 	}
 	for i := range w.gang.Roles {

@@ -11,7 +11,7 @@ import (
 // spread against each other; they share the claims that are bound, and each gets
 // new ones for the rest. The report has no basis.
 func Capacity(c Cluster, g *Gang) (*pb.ClusterCapacity, error) {
-	g = g.withTiers(c.Tree)
+	g = withTiers(g, c.Tree)
 	q, err := newQuestion(c, g)
 	if err != nil {
 		return nil, err

@@ -35,31 +35,10 @@ type Cluster struct {
 	Gone func(pod *pb.Fact) bool
 }
 
-// Pod is a pod that exists, or one that a template would make.
-type Pod struct {
-	Namespace, Name string
-	// UID is empty for a pod that does not exist.
-	UID    string
-	Labels map[string]string
-	// Spec is not modified. Pods that share the pointer are quicker to place.
-	Spec *pb.PodSpec
-	// OnlyNode confines the pod to one node, as spec.nodeName does for one that does not exist yet.
-	OnlyNode string
-}
-
 // Assumed is a pod that is expected on a node.
 type Assumed struct {
 	Pod
 	Node string
-}
-
-// PodOf returns the pod that a fact describes.
-func PodOf(f *pb.Fact) Pod {
-	pod := Pod{Namespace: f.Key.Namespace, Name: f.Key.Name, UID: f.Uid, Labels: f.Labels, Spec: f.GetPod().GetSpec()}
-	if pod.UID == "" {
-		pod.OnlyNode = f.GetPod().GetNodeName()
-	}
-	return pod
 }
 
 // Needs lists the kinds that answers rest on, apart from those of the tree.

@@ -74,7 +74,7 @@ func (r grouper) gang(g *Gang, entries [][]entry) *group {
 		}
 	}
 	r.finish(root)
-	if len(root.runs) == 0 && len(root.families) == 1 && len(root.families[0]) == 1 && !g.Required.isSet() &&
+	if len(root.runs) == 0 && len(root.families) == 1 && len(root.families[0]) == 1 && !g.Required.IsSet() &&
 		len(root.visits) == len(root.families[0][0].visits) {
 		return root.families[0][0]
 	}

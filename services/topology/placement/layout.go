@@ -41,18 +41,18 @@ func (p *spot) tier() int {
 
 // within reports whether the spot lies inside one domain of a level.
 func (p *spot) within(l Level) bool {
-	if !l.isSet() || l == nodeLevel && p.slot != nil {
+	if !l.IsSet() || l == nodeLevel && p.slot != nil {
 		return true
 	}
 	for ; p != nil; p = p.parent {
-		if p.domain != nil && l.covers(p.domain) {
+		if p.domain != nil && covers(l, p.domain) {
 			return true
 		}
 	}
 	return false
 }
 
-func (l Level) covers(d *domains.Domain) bool {
+func covers(l Level, d *domains.Domain) bool {
 	if l.Name != "" {
 		return d.Level == l.Name
 	}

@@ -44,7 +44,7 @@ func (p *Placement) Better(q *Placement) bool {
 // that hold the gang. The levels that roles and slices prefer are first tried as
 // if required. It returns an error only for a gang that is malformed or too large.
 func Place(c Cluster, g *Gang) (*Placement, error) {
-	g = g.withTiers(c.Tree)
+	g = withTiers(g, c.Tree)
 	q, err := newQuestion(c, g)
 	if err != nil {
 		return nil, err
@@ -173,21 +173,21 @@ func newQuestion(c Cluster, g *Gang) (*question, error) {
 
 // review notes levels that the cluster lacks, and reports whether there is a preference to try.
 func (q *question) review(l Levels) bool {
-	if l.Required.isSet() && !q.known(l.Required) && q.unknown == "" {
+	if l.Required.IsSet() && !q.known(l.Required) && q.unknown == "" {
 		q.unknown = fmt.Sprintf("the required level %s is not one of the cluster's; %s", l.Required, q.knownLevels())
 	}
-	if l.Preferred.isSet() && !q.known(l.Preferred) {
+	if l.Preferred.IsSet() && !q.known(l.Preferred) {
 		note(&q.warnings, fmt.Sprintf("the preferred level %s is not one of the cluster's; %s", l.Preferred, q.knownLevels()))
 	}
 	return q.known(l.Preferred) && l.Preferred != l.Required
 }
 
 func (q *question) known(l Level) bool {
-	if !l.isSet() || l == nodeLevel {
-		return l.isSet()
+	if !l.IsSet() || l == nodeLevel {
+		return l.IsSet()
 	}
 	for d := range q.tree.All() {
-		if l.covers(d) {
+		if covers(l, d) {
 			return true
 		}
 	}
@@ -213,7 +213,7 @@ func (q *question) groups(preferred bool) *group {
 	return grouper{q.search, func(l Levels) []Level {
 		levels, ok := cache[l]
 		if !ok {
-			if l.Required.isSet() {
+			if l.Required.IsSet() {
 				levels = append(levels, l.Required)
 			}
 			if preferred && l.Preferred != l.Required && q.known(l.Preferred) {

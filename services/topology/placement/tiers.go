@@ -2,10 +2,14 @@ package placement
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
+
+var nodeLevel = workload.NodeLevel
 
 // tierPrefix begins the name that every tier has besides that of its level. The
 // domains of UFM and of a Slurm tree have no other.
@@ -13,19 +17,19 @@ const tierPrefix = "tier-"
 
 // withTiers returns a copy of the gang in which each level named tier-N is tier N,
 // unless the tree has a level of that very name.
-func (g *Gang) withTiers(tree *domains.Tree) *Gang {
+func withTiers(g *Gang, tree *domains.Tree) *Gang {
 	resolve := func(l Level) Level {
 		number, numbered := strings.CutPrefix(l.Name, tierPrefix)
 		if !numbered {
 			return l
 		}
 		for d := range tree.All() {
-			if l.covers(d) {
+			if covers(l, d) {
 				return l
 			}
 		}
-		if tier, ok := whole(number); ok && tier > 0 {
-			return Level{Tier: tier}
+		if tier, err := strconv.ParseUint(number, 10, 31); err == nil && tier > 0 {
+			return Level{Tier: int(tier)}
 		}
 		return l
 	}

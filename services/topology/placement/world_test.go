@@ -16,6 +16,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 const hostname = "kubernetes.io/hostname"
@@ -126,7 +127,7 @@ func (l line) names() []string {
 // world is a cluster and a gang, as the lines of a scenario describe them.
 type world struct {
 	facts []*pb.Fact
-	gang  placement.Gang
+	gang  workload.Gang
 	avoid []string
 }
 
@@ -259,14 +260,14 @@ func (w *world) addHold(l line, name string) {
 	w.put(pb.Kind_KIND_HOLD, "", name).Body = &pb.Fact_Hold{Hold: hold}
 }
 
-func (l line) levels(required, preferred string) placement.Levels {
-	level := func(key string) placement.Level {
+func (l line) levels(required, preferred string) workload.Levels {
+	level := func(key string) workload.Level {
 		if tier, err := strconv.Atoi(l.options[key]); err == nil {
-			return placement.Level{Tier: tier}
+			return workload.Level{Tier: tier}
 		}
-		return placement.Level{Name: topologyKey(l.options[key])}
+		return workload.Level{Name: topologyKey(l.options[key])}
 	}
-	return placement.Levels{Required: level(required), Preferred: level(preferred)}
+	return workload.Levels{Required: level(required), Preferred: level(preferred)}
 }
 
 func topologyKey(name string) string {
@@ -278,15 +279,15 @@ func topologyKey(name string) string {
 
 // addRole takes survivors as at=node,-,node by rank. With claims=data, rank 0 has the claim data-0.
 func (w *world) addRole(l line) {
-	role := placement.Role{Name: l.name, Levels: l.levels("require", "prefer"), Group: l.options["group"]}
+	role := workload.Role{Name: l.name, Levels: l.levels("require", "prefer"), Group: l.options["group"]}
 	for _, prefix := range []string{"slice", "subslice"} {
 		if size := l.number(prefix, 0); size > 0 {
-			role.Slices = append(role.Slices, placement.Slice{Size: size, Levels: l.levels(prefix+"-require", prefix+"-prefer")})
+			role.Slices = append(role.Slices, workload.Slice{Size: size, Levels: l.levels(prefix+"-require", prefix+"-prefer")})
 		}
 	}
 	spec, labels, at := l.spec(l.name), map[string]string{"app": cmp.Or(l.options["app"], l.name)}, strings.Split(l.options["at"], ",")
 	for rank := range l.number("pods", 1) {
-		m := placement.Member{Rank: rank, Pod: placement.Pod{Namespace: "default", Name: fmt.Sprintf("%s-%d", l.name, rank), Labels: labels, Spec: spec}}
+		m := workload.Member{Rank: rank, Pod: workload.Pod{Namespace: "default", Name: fmt.Sprintf("%s-%d", l.name, rank), Labels: labels, Spec: spec}}
 		if l.options["claims"] != "" {
 			m.Spec = l.spec(strconv.Itoa(rank))
 		} else if l.options["exists"] != "" {

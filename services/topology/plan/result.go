@@ -26,7 +26,7 @@ type Result interface {
 	// Update refiles every subject that in.Changes, in.Now or in.Peers could have
 	// altered. On the first call every fact is a change. It returns when it must be
 	// called again though nothing has changed, or the zero time.
-	Update(in *Input, out *Sheet) (wake time.Time)
+	Update(in *Input, out *Outputs) (wake time.Time)
 }
 
 // Earliest returns the sooner of two times to wake, of which the zero time is none.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 const (
@@ -59,7 +60,7 @@ func place(settings *pb.PodGroupSettings, pod *pb.Fact) (groupID, member) {
 	}
 	controller := fact.Controller(pod)
 	id := groupID{pod.Key.Namespace, cmp.Or(controller.GetUid(), pod.Uid)}
-	m := member{pod: pod, revision: pod.Labels[revisionLabels[ownerKind(controller)]]}
+	m := member{pod: pod, revision: pod.Labels[revisionLabels[workload.OwnerKind(controller)]]}
 	switch {
 	case pod.DeleteTime != nil:
 		m.standing = leaving

@@ -2,11 +2,11 @@ package podgroups
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // cluster is one state with its settings.
@@ -15,27 +15,8 @@ type cluster struct {
 	settings *pb.PodGroupSettings
 }
 
-type groupKind struct{ group, kind string }
-
-var watchedOwners = map[groupKind]pb.Kind{
-	{"apps", "ReplicaSet"}:  pb.Kind_KIND_REPLICA_SET,
-	{"apps", "StatefulSet"}: pb.Kind_KIND_STATEFUL_SET,
-	{"apps", "DaemonSet"}:   pb.Kind_KIND_DAEMON_SET,
-	{"batch", "Job"}:        pb.Kind_KIND_JOB,
-	{"", "Pod"}:             pb.Kind_KIND_POD,
-}
-
-// ownerKind returns the kind that a reference names, if that is watched.
-func ownerKind(ref *pb.Owner) pb.Kind {
-	group, _, grouped := strings.Cut(ref.GetApiVersion(), "/")
-	if !grouped {
-		group = ""
-	}
-	return watchedOwners[groupKind{group, ref.GetKind()}]
-}
-
 func ownerKey(of *pb.Fact, ref *pb.Owner) fact.Key {
-	return fact.Key{Kind: ownerKind(ref), Namespace: of.Key.Namespace, Name: ref.GetName()}
+	return fact.Key{Kind: workload.OwnerKind(ref), Namespace: of.Key.Namespace, Name: ref.GetName()}
 }
 
 // owner returns the very object that a reference names, or nil. A namesake does not count.
@@ -52,7 +33,7 @@ func (c cluster) controller(of *pb.Fact) *pb.Fact { return c.owner(of, fact.Cont
 // strongest first. If an owner that matters has not been seen, it names that instead.
 func (c cluster) benefactors(pod *pb.Fact) (owners []*pb.Fact, missing string) {
 	for _, ref := range pod.Owners {
-		kind := ownerKind(ref)
+		kind := workload.OwnerKind(ref)
 		inherits := kind != pb.Kind_KIND_POD && !c.settings.GetIgnoreOwnerAnnotations()
 		if kind == pb.Kind_KIND_UNSPECIFIED || !inherits && !ref.GetController() {
 			continue

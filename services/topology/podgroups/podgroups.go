@@ -52,7 +52,7 @@ func (*result) Needs() []pb.Kind {
 	}
 }
 
-func (r *result) Update(in *plan.Input, out *plan.Sheet) time.Time {
+func (r *result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	r.dirtyGroups, r.dirtyPods = map[groupID]struct{}{}, map[fact.Key]*pb.Fact{}
 	settings, absent := in.State.Settings().GetPodGroups(), in.State.Absent(pb.Kind_KIND_POD_GROUP)
 	for _, change := range in.Changes {
@@ -77,9 +77,9 @@ func (r *result) Update(in *plan.Input, out *plan.Sheet) time.Time {
 			id, _ := place(settings, pod)
 			output = r.groups[id].door.join(pod, id)
 		}
-		out.File(key.String(), output)
+		out.Set(key.String(), output)
 	}
-	out.File(crdSubject, c.checkCRD(len(r.groups) > 0))
+	out.Set(crdSubject, c.checkCRD(len(r.groups) > 0))
 	if len(r.alarms) > 0 {
 		return r.alarms[0].due
 	}
@@ -174,11 +174,11 @@ func (r *result) restart(state *model.State, settings *pb.PodGroupSettings) {
 	}
 }
 
-func (r *result) fileGroup(c cluster, id groupID, now time.Time, out *plan.Sheet) {
+func (r *result) fileGroup(c cluster, id groupID, now time.Time, out *plan.Outputs) {
 	g := r.groups[id]
 	if g == nil || g.members.Len() == 0 {
 		delete(r.groups, id)
-		out.File(id.key().String(), c.judge(id, roster{}).Output)
+		out.Set(id.key().String(), c.judge(id, roster{}).Output)
 		return
 	}
 	v := c.judge(id, g.roster(c))
@@ -189,7 +189,7 @@ func (r *result) fileGroup(c cluster, id groupID, now time.Time, out *plan.Sheet
 		r.alarms = append(r.alarms, alarm{id, g.due})
 	}
 	v.delay(now, g.due)
-	out.File(id.key().String(), v.Output)
+	out.Set(id.key().String(), v.Output)
 	_, g.witness = place(c.settings, v.witness)
 	if g.door != v.door {
 		g.door = v.door

@@ -31,14 +31,14 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Page {
 	earlier := w.missedSince
 	w.missedSince = map[groupID]time.Time{}
 	c := cluster{state, state.Settings().GetPodGroups()}
-	sheet := plan.NewSheet(pb.Feature_FEATURE_PODGROUPS)
+	sheet := plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)
 	groups := map[groupID][]member{}
 	for pod := range state.All(pb.Kind_KIND_POD) {
 		if id, m := place(c.settings, pod); m.pod != nil {
 			groups[id] = append(groups[id], m)
 		}
 	}
-	sheet.File(crdSubject, c.checkCRD(len(groups) > 0))
+	sheet.Set(crdSubject, c.checkCRD(len(groups) > 0))
 	for stored := range state.All(pb.Kind_KIND_POD_GROUP) {
 		if id, ok := parseID(stored.Key.Namespace, stored.Key.Name); ok && groups[id] == nil {
 			groups[id] = []member{}
@@ -82,9 +82,9 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Page {
 			w.missedSince[id] = since
 			v.delay(now, since.Add(restoreDelay))
 		}
-		sheet.File(id.key().String(), v.Output)
+		sheet.Set(id.key().String(), v.Output)
 		for _, pod := range where(member.outside) {
-			sheet.File(fact.KeyOf(pod).String(), v.door.join(pod, id))
+			sheet.Set(fact.KeyOf(pod).String(), v.door.join(pod, id))
 		}
 	}
 	return sheet.Page()

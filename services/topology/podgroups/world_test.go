@@ -107,13 +107,13 @@ type world struct {
 	builder *model.Builder
 	state   *model.State
 	result  plan.Result
-	sheet   *plan.Sheet
+	sheet   *plan.Outputs
 
 	now, wake time.Time
 }
 
 func newWorld(facts ...*pb.Fact) *world {
-	w := &world{builder: model.NewBuilder("test"), result: New(), sheet: plan.NewSheet(pb.Feature_FEATURE_PODGROUPS)}
+	w := &world{builder: model.NewBuilder("test"), result: New(), sheet: plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)}
 	w.put(facts...)
 	return w
 }

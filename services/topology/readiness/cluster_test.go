@@ -37,7 +37,7 @@ type cluster struct {
 	builder *model.Builder
 	state   *model.State
 	result  plan.Result
-	sheet   *plan.Sheet
+	sheet   *plan.Outputs
 	now     time.Time
 	wake    time.Time
 
@@ -50,7 +50,7 @@ type cluster struct {
 func newCluster(t failer, facts ...*pb.Fact) *cluster {
 	c := &cluster{
 		t: t, builder: model.NewBuilder("test"), result: New(),
-		sheet: plan.NewSheet(pb.Feature_FEATURE_READINESS), now: epoch.Add(time.Hour),
+		sheet: plan.NewOutputs(pb.Feature_FEATURE_READINESS), now: epoch.Add(time.Hour),
 	}
 	c.put(facts...)
 	return c

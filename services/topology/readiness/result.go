@@ -56,7 +56,7 @@ func batchTime(nodes int) time.Duration {
 
 func (*result) Needs() []pb.Kind { return Kinds }
 
-func (x *result) Update(in *plan.Input, out *plan.Sheet) (wake time.Time) {
+func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 	nodes := map[string]bool{}
 	redefined := false
 	for _, change := range in.Changes {
@@ -93,7 +93,7 @@ func (x *result) Update(in *plan.Input, out *plan.Sheet) (wake time.Time) {
 		l := x.ledgers[r.name]
 		// A new rule can be in conflict with one that has not changed.
 		if l.advance(r, in.Now) || redefined {
-			out.File(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
+			out.Set(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
 		}
 		if !l.due.IsZero() && (wake.IsZero() || l.due.Before(wake)) {
 			wake = l.due
@@ -104,12 +104,12 @@ func (x *result) Update(in *plan.Input, out *plan.Sheet) (wake time.Time) {
 
 func subject(kind pb.Kind, name string) string { return fact.Key{Kind: kind, Name: name}.String() }
 
-func (x *result) noteRule(change model.Change, out *plan.Sheet) {
+func (x *result) noteRule(change model.Change, out *plan.Outputs) {
 	name := change.Key.Name
 	switch {
 	case change.New == nil:
 		delete(x.ledgers, name)
-		out.File(change.Key.String(), plan.Output{})
+		out.Set(change.Key.String(), plan.Output{})
 	case x.ledgers[name] == nil:
 		x.ledgers[name] = &ledger{rows: map[string]row{}, ruleChanged: true}
 	default:
@@ -134,7 +134,7 @@ func addRelisted(nodes map[string]bool, change model.Change) {
 	}
 }
 
-func (x *result) updateNode(state *model.State, name string, out *plan.Sheet) {
+func (x *result) updateNode(state *model.State, name string, out *plan.Outputs) {
 	node := state.Get(fact.Key{Kind: pb.Kind_KIND_NODE, Name: name})
 	p := x.rules.plan(node)
 
@@ -146,7 +146,7 @@ func (x *result) updateNode(state *model.State, name string, out *plan.Sheet) {
 		output.Warn("InvalidAnnotation", node,
 			"annotation %s names no rule and no readiness taint, and is ignored", plan.List(p.unreadable))
 	}
-	out.File(subject(pb.Kind_KIND_NODE, name), output)
+	out.Set(subject(pb.Kind_KIND_NODE, name), output)
 
 	verdicts := make(map[*rule]*verdict, len(p.verdicts))
 	for i := range p.verdicts {

@@ -31,10 +31,10 @@ func newBraking(objects int) *braking {
 func (b *braking) view() *View {
 	state, _ := b.builder.Publish(model.Position{})
 	const feature = pb.Feature_FEATURE_HYPERNODES
-	sheet := plan.NewSheet(feature)
+	sheet := plan.NewOutputs(feature)
 	for _, object := range b.objects[:b.doomed] {
 		if state.Get(fact.KeyOf(object)) != nil {
-			sheet.File(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
+			sheet.Set(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
 		}
 	}
 	p := Plan{Feature: feature, Page: sheet.Page(), brake: applyBrake(state, feature, sheet.Page(), b.now)}

@@ -28,11 +28,11 @@ type Deriver struct {
 type result struct {
 	plan.Result
 	feature pb.Feature
-	sheet   *plan.Sheet
+	sheet   *plan.Outputs
 }
 
 func newResult(feature pb.Feature, r plan.Result) result {
-	return result{r, feature, plan.NewSheet(feature)}
+	return result{r, feature, plan.NewOutputs(feature)}
 }
 
 // NewDeriver starts from an empty cluster.
@@ -57,8 +57,8 @@ func NewDeriver(cluster string) *Deriver {
 // Apply takes ownership of deltas, which the next view will reflect.
 func (d *Deriver) Apply(deltas ...*pb.Delta) { d.builder.Apply(deltas...) }
 
-// Moment is the circumstances of one derivation.
-type Moment struct {
+// DeriveInput is the circumstances of one derivation.
+type DeriveInput struct {
 	Position    model.Position
 	Now         time.Time
 	Traceparent string
@@ -67,7 +67,7 @@ type Moment struct {
 }
 
 // Derive brings every result up to date. The view's Presence is left to the caller.
-func (d *Deriver) Derive(m Moment) *View {
+func (d *Deriver) Derive(m DeriveInput) *View {
 	state, changes := d.builder.Publish(m.Position)
 	v := &View{State: state}
 	if m.Peers != nil && v.ReadsPeers() {
@@ -112,7 +112,7 @@ func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	for _, f := range facts {
 		d.Apply(fact.Put(f))
 	}
-	v := d.Derive(Moment{Now: now})
+	v := d.Derive(DeriveInput{Now: now})
 	v.Detached = true
 	return v
 }

@@ -12,6 +12,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // Needs lists the kinds that must be complete for a cluster's room to be known.
@@ -59,7 +60,7 @@ type fit struct {
 func OnNodes(state *model.State, now time.Time) *Pool {
 	cluster := placement.Cluster{State: state, Assumed: placement.Held(state, now)}
 	return newPool(func(spec *pb.PodSpec) (spots []spot) {
-		for _, r := range placement.Copies(cluster, placement.Pod{Spec: spec}) {
+		for _, r := range placement.Copies(cluster, workload.Pod{Spec: spec}) {
 			spots = append(spots, spot{state.Node(r.Node), int64(r.Copies)})
 		}
 		return spots

@@ -1,4 +1,6 @@
-package placement
+// Package workload turns Kubernetes objects into gangs. It is the only package that knows
+// the annotations and labels of Isoline, Kueue, KAI and Volcano that describe a workload.
+package workload
 
 import (
 	"cmp"
@@ -33,9 +35,11 @@ type Level struct {
 // String gives the level's name, or "tier N".
 func (l Level) String() string { return cmp.Or(l.Name, "tier "+strconv.Itoa(l.Tier)) }
 
-func (l Level) isSet() bool { return l != Level{} }
+// IsSet reports whether l is narrower than the whole cluster.
+func (l Level) IsSet() bool { return l != Level{} }
 
-var nodeLevel = Level{Name: corev1.LabelHostname}
+// NodeLevel is the level whose domains are single nodes.
+var NodeLevel = Level{Name: corev1.LabelHostname}
 
 // Role is the pods of a gang that do one job. They are usually of one shape.
 type Role struct {

@@ -27,8 +27,8 @@ type Entry struct {
 	Cause, Latest Cause
 }
 
-// Sheet is where one result files its outputs. It is for one goroutine.
-type Sheet struct {
+// Outputs is where one result files its outputs. It is for one goroutine.
+type Outputs struct {
 	feature pb.Feature
 	cause   Cause
 	page    Page
@@ -41,20 +41,20 @@ type Page struct {
 	urgent *btree.BTreeG[*Entry]
 }
 
-// NewSheet returns an empty sheet for a feature.
-func NewSheet(feature pb.Feature) *Sheet {
+// NewOutputs returns an empty sheet for a feature.
+func NewOutputs(feature pb.Feature) *Outputs {
 	tree := func() *btree.BTreeG[*Entry] {
 		return btree.NewBTreeGOptions(func(a, b *Entry) bool { return a.Subject < b.Subject }, btree.Options{NoLocks: true})
 	}
-	return &Sheet{feature: feature, page: Page{all: tree(), urgent: tree()}}
+	return &Outputs{feature: feature, page: Page{all: tree(), urgent: tree()}}
 }
 
 // Begin names the cause of the outputs that follow.
-func (s *Sheet) Begin(cause Cause) { s.cause = cause }
+func (s *Outputs) Begin(cause Cause) { s.cause = cause }
 
-// File replaces a subject's output, and takes ownership of it. An empty output
+// Set replaces a subject's output, and takes ownership of it. An empty output
 // settles the subject. The sheet fills in the feature of intents and problems.
-func (s *Sheet) File(subject string, out Output) {
+func (s *Outputs) Set(subject string, out Output) {
 	entry := &Entry{Subject: subject, Output: out, Cause: s.cause, Latest: s.cause}
 	s.page.urgent.Delete(entry)
 	if out.empty() {
@@ -89,7 +89,7 @@ func (e *Entry) unsettled() bool {
 }
 
 // Page returns what is filed now.
-func (s *Sheet) Page() Page { return Page{all: s.page.all.Copy(), urgent: s.page.urgent.Copy()} }
+func (s *Outputs) Page() Page { return Page{all: s.page.all.Copy(), urgent: s.page.urgent.Copy()} }
 
 // Entries yields the outputs by subject.
 func (p Page) Entries() iter.Seq[*Entry] { return p.all.Scan }

@@ -1,4 +1,4 @@
-package placement
+package workload
 
 import (
 	"cmp"
@@ -54,14 +54,14 @@ var (
 	}
 )
 
-// Read makes a gang of pods, from what they and their owners say in the
+// FromPods makes a gang of pods, from what they and their owners say in the
 // annotations and labels of Isoline, Kueue, KAI and Volcano. Owners go nearest
 // first, and may be nil; a pod's word overrides theirs.
 //
 // Roles are sorted by name, and members by rank. A role whose pods do not each
 // state a rank of their own is ranked by age and name. A pod that exists and is
 // bound becomes a survivor; the caller marks those that are only pinned.
-func Read(pods []*pb.Fact, owners ...*pb.Fact) (*Gang, error) {
+func FromPods(pods []*pb.Fact, owners ...*pb.Fact) (*Gang, error) {
 	if len(pods) > MaxPods {
 		return nil, fmt.Errorf("%d pods are more than the limit of %d", len(pods), MaxPods)
 	}
@@ -106,7 +106,7 @@ func (g *Gang) settle(wide []Levels) error {
 		}
 		for i := range g.Roles {
 			own, stated := of(&g.Roles[i].Levels), *of(&wide[i])
-			if own.isSet() && stated.isSet() && *own != stated {
+			if own.IsSet() && stated.IsSet() && *own != stated {
 				return fmt.Errorf("role %q asks for both %s and %s", g.Roles[i].Name, *own, stated)
 			}
 			*own = cmp.Or(*own, stated)
@@ -204,7 +204,7 @@ func (r *reader) gangLevels() Levels {
 // roleLevels reads the annotations that speak of one role, or of one group of a LeaderWorkerSet.
 func (r *reader) roleLevels() (levels Levels, group string) {
 	levels = Levels{r.level(kueue + "podset-required-topology"), r.level(kueue + "podset-preferred-topology")}
-	if exclusive := r.level(lws + "exclusive-topology"); exclusive.isSet() && !levels.Required.isSet() {
+	if exclusive := r.level(lws + "exclusive-topology"); exclusive.IsSet() && !levels.Required.IsSet() {
 		return Levels{exclusive, levels.Preferred}, "group"
 	}
 	return levels, r.text(kueue + "podset-group-name")

@@ -1,0 +1,18 @@
+package plan
+
+import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+
+// Sheet is where one result stores its outputs.
+//
+// Deprecated: Use [Outputs].
+type Sheet = Outputs
+
+// NewSheet returns empty outputs for a feature.
+//
+// Deprecated: Use [NewOutputs].
+func NewSheet(feature pb.Feature) *Outputs { return NewOutputs(feature) }
+
+// File replaces a subject's output.
+//
+// Deprecated: Use [Outputs.Set].
+func (s *Outputs) File(subject string, out Output) { s.Set(subject, out) }

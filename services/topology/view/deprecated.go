@@ -1,0 +1,6 @@
+package view
+
+// Moment is what one derivation reads besides the facts.
+//
+// Deprecated: Use [DeriveInput].
+type Moment = DeriveInput
