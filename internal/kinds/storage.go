@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -141,15 +142,20 @@ func storageClass(c *storagev1.StorageClass, f *pb.Fact) {
 func csiNode(n *storagev1.CSINode, f *pb.Fact) {
 	body := &pb.CSINode{AttachLimits: map[string]int32{}}
 	for _, driver := range n.Spec.Drivers {
+		body.Drivers = append(body.Drivers, driver.Name)
 		if driver.Allocatable != nil && driver.Allocatable.Count != nil {
 			body.AttachLimits[driver.Name] = *driver.Allocatable.Count
 		}
 	}
+	slices.Sort(body.Drivers)
 	f.Body = &pb.Fact_CsiNode{CsiNode: body}
 }
 
 func csiDriver(d *storagev1.CSIDriver, f *pb.Fact) {
-	f.Body = &pb.Fact_CsiDriver{CsiDriver: &pb.CSIDriver{StorageCapacity: ptr.Deref(d.Spec.StorageCapacity, false)}}
+	f.Body = &pb.Fact_CsiDriver{CsiDriver: &pb.CSIDriver{
+		StorageCapacity:               ptr.Deref(d.Spec.StorageCapacity, false),
+		PreventPodSchedulingIfMissing: ptr.Deref(d.Spec.PreventPodSchedulingIfMissing, false),
+	}}
 }
 
 func csiStorageCapacity(c *storagev1.CSIStorageCapacity, f *pb.Fact) {

@@ -71,6 +71,7 @@ type Fact struct {
 	//	*Fact_Levels
 	//	*Fact_Hold
 	//	*Fact_Allotment
+	//	*Fact_QueueTime
 	Body          isFact_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -406,6 +407,15 @@ func (x *Fact) GetAllotment() *Allotment {
 	return nil
 }
 
+func (x *Fact) GetQueueTime() *QueueTime {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_QueueTime); ok {
+			return x.QueueTime
+		}
+	}
+	return nil
+}
+
 type isFact_Body interface {
 	isFact_Body()
 }
@@ -506,6 +516,10 @@ type Fact_Allotment struct {
 	Allotment *Allotment `protobuf:"bytes,105,opt,name=allotment,proto3,oneof"`
 }
 
+type Fact_QueueTime struct {
+	QueueTime *QueueTime `protobuf:"bytes,106,opt,name=queue_time,json=queueTime,proto3,oneof"`
+}
+
 func (*Fact_Settings) isFact_Body() {}
 
 func (*Fact_Node) isFact_Body() {}
@@ -553,6 +567,8 @@ func (*Fact_Levels) isFact_Body() {}
 func (*Fact_Hold) isFact_Body() {}
 
 func (*Fact_Allotment) isFact_Body() {}
+
+func (*Fact_QueueTime) isFact_Body() {}
 
 // Owner is a Kubernetes owner reference.
 type Owner struct {
@@ -727,7 +743,7 @@ var File_isoline_v1_fact_proto protoreflect.FileDescriptor
 const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/fact.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xe2\x0f\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\x9a\x10\n" +
 	"\x04Fact\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyB\x06\xbaH\x03\xc8\x01\x01R\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12)\n" +
@@ -772,7 +788,9 @@ const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\x06permit\x18f \x01(\v2\x12.isoline.v1.PermitH\x00R\x06permit\x12,\n" +
 	"\x06levels\x18g \x01(\v2\x12.isoline.v1.LevelsH\x00R\x06levels\x12&\n" +
 	"\x04hold\x18h \x01(\v2\x10.isoline.v1.HoldH\x00R\x04hold\x125\n" +
-	"\tallotment\x18i \x01(\v2\x15.isoline.v1.AllotmentH\x00R\tallotment\x1a9\n" +
+	"\tallotment\x18i \x01(\v2\x15.isoline.v1.AllotmentH\x00R\tallotment\x126\n" +
+	"\n" +
+	"queue_time\x18j \x01(\v2\x15.isoline.v1.QueueTimeH\x00R\tqueueTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -842,6 +860,7 @@ var file_isoline_v1_fact_proto_goTypes = []any{
 	(*Levels)(nil),                // 28: isoline.v1.Levels
 	(*Hold)(nil),                  // 29: isoline.v1.Hold
 	(*Allotment)(nil),             // 30: isoline.v1.Allotment
+	(*QueueTime)(nil),             // 31: isoline.v1.QueueTime
 }
 var file_isoline_v1_fact_proto_depIdxs = []int32{
 	5,  // 0: isoline.v1.Fact.key:type_name -> isoline.v1.Key
@@ -874,13 +893,14 @@ var file_isoline_v1_fact_proto_depIdxs = []int32{
 	28, // 27: isoline.v1.Fact.levels:type_name -> isoline.v1.Levels
 	29, // 28: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
 	30, // 29: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
-	0,  // 30: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
-	5,  // 31: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	31, // 30: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
+	0,  // 31: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
+	5,  // 32: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fact_proto_init() }
@@ -926,6 +946,7 @@ func file_isoline_v1_fact_proto_init() {
 		(*Fact_Levels)(nil),
 		(*Fact_Hold)(nil),
 		(*Fact_Allotment)(nil),
+		(*Fact_QueueTime)(nil),
 	}
 	file_isoline_v1_fact_proto_msgTypes[1].OneofWrappers = []any{}
 	file_isoline_v1_fact_proto_msgTypes[2].OneofWrappers = []any{

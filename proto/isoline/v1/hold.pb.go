@@ -264,6 +264,53 @@ func (x *HeldPod) GetSpec() *PodSpec {
 	return nil
 }
 
+// QueueTime records when a gang's other scheduling gates were removed, which its
+// pods do not show. The gang's patience counts from then.
+type QueueTime struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent while a pod still has another gate.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueTime) Reset() {
+	*x = QueueTime{}
+	mi := &file_isoline_v1_hold_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueTime) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueTime) ProtoMessage() {}
+
+func (x *QueueTime) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_hold_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueTime.ProtoReflect.Descriptor instead.
+func (*QueueTime) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *QueueTime) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 var File_isoline_v1_hold_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_hold_proto_rawDesc = "" +
@@ -291,7 +338,9 @@ const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\x04spec\x18\x02 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\tQueueTime\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04timeB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_hold_proto_rawDescOnce sync.Once
@@ -305,26 +354,28 @@ func file_isoline_v1_hold_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_hold_proto_rawDescData
 }
 
-var file_isoline_v1_hold_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_isoline_v1_hold_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_isoline_v1_hold_proto_goTypes = []any{
 	(*Hold)(nil),                  // 0: isoline.v1.Hold
 	(*Pin)(nil),                   // 1: isoline.v1.Pin
 	(*HeldPod)(nil),               // 2: isoline.v1.HeldPod
-	nil,                           // 3: isoline.v1.HeldPod.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*PodSpec)(nil),               // 5: isoline.v1.PodSpec
+	(*QueueTime)(nil),             // 3: isoline.v1.QueueTime
+	nil,                           // 4: isoline.v1.HeldPod.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*PodSpec)(nil),               // 6: isoline.v1.PodSpec
 }
 var file_isoline_v1_hold_proto_depIdxs = []int32{
 	1, // 0: isoline.v1.Hold.pins:type_name -> isoline.v1.Pin
 	2, // 1: isoline.v1.Hold.templates:type_name -> isoline.v1.HeldPod
-	4, // 2: isoline.v1.Hold.expire_time:type_name -> google.protobuf.Timestamp
-	3, // 3: isoline.v1.HeldPod.labels:type_name -> isoline.v1.HeldPod.LabelsEntry
-	5, // 4: isoline.v1.HeldPod.spec:type_name -> isoline.v1.PodSpec
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	5, // 2: isoline.v1.Hold.expire_time:type_name -> google.protobuf.Timestamp
+	4, // 3: isoline.v1.HeldPod.labels:type_name -> isoline.v1.HeldPod.LabelsEntry
+	6, // 4: isoline.v1.HeldPod.spec:type_name -> isoline.v1.PodSpec
+	5, // 5: isoline.v1.QueueTime.time:type_name -> google.protobuf.Timestamp
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_hold_proto_init() }
@@ -339,7 +390,7 @@ func file_isoline_v1_hold_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_hold_proto_rawDesc), len(file_isoline_v1_hold_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

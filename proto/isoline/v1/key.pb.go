@@ -69,6 +69,8 @@ const (
 	Kind_KIND_HOLD Kind = 105
 	// The decision to count room in a member cluster as spent by a binding.
 	Kind_KIND_ALLOTMENT Kind = 106
+	// When a gang that another scheduling gate held back joined the queue.
+	Kind_KIND_QUEUE_TIME Kind = 107
 )
 
 // Enum value maps for Kind.
@@ -105,6 +107,7 @@ var (
 		104: "KIND_LEVELS",
 		105: "KIND_HOLD",
 		106: "KIND_ALLOTMENT",
+		107: "KIND_QUEUE_TIME",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":              0,
@@ -138,6 +141,7 @@ var (
 		"KIND_LEVELS":                   104,
 		"KIND_HOLD":                     105,
 		"KIND_ALLOTMENT":                106,
+		"KIND_QUEUE_TIME":               107,
 	}
 )
 
@@ -299,7 +303,7 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12&\n" +
 	"\tnamespace\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\tnamespace\x12\x1e\n" +
 	"\x04name\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xac\x05\n" +
+	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc1\x05\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_SETTINGS\x10\x01\x12\r\n" +
@@ -333,7 +337,8 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\vKIND_PERMIT\x10g\x12\x0f\n" +
 	"\vKIND_LEVELS\x10h\x12\r\n" +
 	"\tKIND_HOLD\x10i\x12\x12\n" +
-	"\x0eKIND_ALLOTMENT\x10j*\x91\x01\n" +
+	"\x0eKIND_ALLOTMENT\x10j\x12\x13\n" +
+	"\x0fKIND_QUEUE_TIME\x10k*\x91\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FEATURE_HYPERNODES\x10\x01\x12\x15\n" +

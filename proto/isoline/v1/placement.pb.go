@@ -70,6 +70,12 @@ const (
 	CauseType_CAUSE_TYPE_SPREAD CauseType = 21
 	// The caller ruled the node out.
 	CauseType_CAUSE_TYPE_AVOIDED CauseType = 22
+	// The waiting gang for which the node is reserved, as namespace/name.
+	CauseType_CAUSE_TYPE_RESERVED CauseType = 23
+	// The status of the node's Ready condition, which is False or Unknown.
+	CauseType_CAUSE_TYPE_NODE_NOT_READY CauseType = 24
+	// The CSI driver, which the node lacks.
+	CauseType_CAUSE_TYPE_DRIVER_MISSING CauseType = 25
 )
 
 // Enum value maps for CauseType.
@@ -98,6 +104,9 @@ var (
 		20: "CAUSE_TYPE_POD_ANTI_AFFINITY",
 		21: "CAUSE_TYPE_SPREAD",
 		22: "CAUSE_TYPE_AVOIDED",
+		23: "CAUSE_TYPE_RESERVED",
+		24: "CAUSE_TYPE_NODE_NOT_READY",
+		25: "CAUSE_TYPE_DRIVER_MISSING",
 	}
 	CauseType_value = map[string]int32{
 		"CAUSE_TYPE_UNSPECIFIED":       0,
@@ -123,6 +132,9 @@ var (
 		"CAUSE_TYPE_POD_ANTI_AFFINITY": 20,
 		"CAUSE_TYPE_SPREAD":            21,
 		"CAUSE_TYPE_AVOIDED":           22,
+		"CAUSE_TYPE_RESERVED":          23,
+		"CAUSE_TYPE_NODE_NOT_READY":    24,
+		"CAUSE_TYPE_DRIVER_MISSING":    25,
 	}
 )
 
@@ -927,8 +939,11 @@ type ClusterPlacement struct {
 	// The domains that come nearest, nearest first; at most 5.
 	Shortfalls []*Shortfall `protobuf:"bytes,6,rep,name=shortfalls,proto3" json:"shortfalls,omitempty"`
 	// Rules that the scheduler or admission will apply and Isoline did not.
-	NotEvaluated  []string `protobuf:"bytes,7,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
-	Warnings      []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	NotEvaluated []string `protobuf:"bytes,7,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
+	Warnings     []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// True if no domain could hold the gang even when empty, so that waiting for
+	// other pods to end will not help.
+	TooSmall      bool `protobuf:"varint,9,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1034,13 @@ func (x *ClusterPlacement) GetWarnings() []string {
 	return nil
 }
 
+func (x *ClusterPlacement) GetTooSmall() bool {
+	if x != nil {
+		return x.TooSmall
+	}
+	return false
+}
+
 // Shortfall says what one domain lacks.
 type Shortfall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1035,7 +1057,10 @@ type Shortfall struct {
 	// The nodes that only readiness taints keep it off.
 	NodesAwaitingReadiness uint32 `protobuf:"varint,6,opt,name=nodes_awaiting_readiness,json=nodesAwaitingReadiness,proto3" json:"nodes_awaiting_readiness,omitempty"`
 	// The same in one line.
-	Message       string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	// True if the domain could not hold the pods even with no other pod in it and
+	// no taint on its nodes. The other fields then describe the empty domain.
+	TooSmall      bool `protobuf:"varint,8,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1117,6 +1142,13 @@ func (x *Shortfall) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Shortfall) GetTooSmall() bool {
+	if x != nil {
+		return x.TooSmall
+	}
+	return false
 }
 
 // CapacityRequest is the input of Capacity.
@@ -1473,7 +1505,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04nameB\a\n" +
-	"\x05_rank\"\xde\x02\n" +
+	"\x05_rank\"\xfb\x02\n" +
 	"\x10ClusterPlacement\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12-\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x13.isoline.v1.VerdictR\averdict\x12\x18\n" +
@@ -1484,7 +1516,8 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"shortfalls\x18\x06 \x03(\v2\x15.isoline.v1.ShortfallR\n" +
 	"shortfalls\x12#\n" +
 	"\rnot_evaluated\x18\a \x03(\tR\fnotEvaluated\x12\x1a\n" +
-	"\bwarnings\x18\b \x03(\tR\bwarnings\"\x80\x02\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\x12\x1b\n" +
+	"\ttoo_small\x18\t \x01(\bR\btooSmall\"\x9d\x02\n" +
 	"\tShortfall\x123\n" +
 	"\x06domain\x18\x01 \x01(\v2\x1b.isoline.v1.DomainReferenceR\x06domain\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x12\n" +
@@ -1492,7 +1525,8 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x04fits\x18\x04 \x01(\rR\x04fits\x12.\n" +
 	"\x06causes\x18\x05 \x03(\v2\x16.isoline.v1.CauseCountR\x06causes\x128\n" +
 	"\x18nodes_awaiting_readiness\x18\x06 \x01(\rR\x16nodesAwaitingReadiness\x12\x18\n" +
-	"\amessage\x18\a \x01(\tR\amessage\"\xe1\x01\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12\x1b\n" +
+	"\ttoo_small\x18\b \x01(\bR\btooSmall\"\xe1\x01\n" +
 	"\x0fCapacityRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
@@ -1514,7 +1548,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x0eDomainCapacity\x123\n" +
 	"\x06domain\x18\x01 \x01(\v2\x1b.isoline.v1.DomainReferenceR\x06domain\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\tR\x06parent\x12\x14\n" +
-	"\x05gangs\x18\x03 \x01(\rR\x05gangs*\x89\x05\n" +
+	"\x05gangs\x18\x03 \x01(\rR\x05gangs*\xe0\x05\n" +
 	"\tCauseType\x12\x1a\n" +
 	"\x16CAUSE_TYPE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CAUSE_TYPE_CORDONED\x10\x01\x12\x18\n" +
@@ -1539,7 +1573,10 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x17CAUSE_TYPE_POD_AFFINITY\x10\x13\x12 \n" +
 	"\x1cCAUSE_TYPE_POD_ANTI_AFFINITY\x10\x14\x12\x15\n" +
 	"\x11CAUSE_TYPE_SPREAD\x10\x15\x12\x16\n" +
-	"\x12CAUSE_TYPE_AVOIDED\x10\x16*\x8f\x01\n" +
+	"\x12CAUSE_TYPE_AVOIDED\x10\x16\x12\x17\n" +
+	"\x13CAUSE_TYPE_RESERVED\x10\x17\x12\x1d\n" +
+	"\x19CAUSE_TYPE_NODE_NOT_READY\x10\x18\x12\x1d\n" +
+	"\x19CAUSE_TYPE_DRIVER_MISSING\x10\x19*\x8f\x01\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fVERDICT_FITS\x10\x01\x12\x16\n" +

@@ -448,7 +448,9 @@ func (x *StorageClass) GetIsDefault() bool {
 type CSINode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many volumes the node can attach, for the drivers that have a limit.
-	AttachLimits  map[string]int32 `protobuf:"bytes,1,rep,name=attach_limits,json=attachLimits,proto3" json:"attach_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	AttachLimits map[string]int32 `protobuf:"bytes,1,rep,name=attach_limits,json=attachLimits,proto3" json:"attach_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The drivers that are installed on the node, sorted.
+	Drivers       []string `protobuf:"bytes,2,rep,name=drivers,proto3" json:"drivers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -490,13 +492,22 @@ func (x *CSINode) GetAttachLimits() map[string]int32 {
 	return nil
 }
 
+func (x *CSINode) GetDrivers() []string {
+	if x != nil {
+		return x.Drivers
+	}
+	return nil
+}
+
 // CSIDriver is a Kubernetes CSIDriver.
 type CSIDriver struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// True if the driver publishes CSIStorageCapacity objects.
 	StorageCapacity bool `protobuf:"varint,1,opt,name=storage_capacity,json=storageCapacity,proto3" json:"storage_capacity,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// True if pods with its volumes may go only to nodes that have the driver.
+	PreventPodSchedulingIfMissing bool `protobuf:"varint,2,opt,name=prevent_pod_scheduling_if_missing,json=preventPodSchedulingIfMissing,proto3" json:"prevent_pod_scheduling_if_missing,omitempty"`
+	unknownFields                 protoimpl.UnknownFields
+	sizeCache                     protoimpl.SizeCache
 }
 
 func (x *CSIDriver) Reset() {
@@ -532,6 +543,13 @@ func (*CSIDriver) Descriptor() ([]byte, []int) {
 func (x *CSIDriver) GetStorageCapacity() bool {
 	if x != nil {
 		return x.StorageCapacity
+	}
+	return false
+}
+
+func (x *CSIDriver) GetPreventPodSchedulingIfMissing() bool {
+	if x != nil {
+		return x.PreventPodSchedulingIfMissing
 	}
 	return false
 }
@@ -712,14 +730,16 @@ const file_isoline_v1_storage_proto_rawDesc = "" +
 	"\x17wait_for_first_consumer\x18\x02 \x01(\bR\x14waitForFirstConsumer\x12G\n" +
 	"\x12allowed_topologies\x18\x03 \x01(\v2\x18.isoline.v1.NodeSelectorR\x11allowedTopologies\x12\x1d\n" +
 	"\n" +
-	"is_default\x18\x04 \x01(\bR\tisDefault\"\x96\x01\n" +
+	"is_default\x18\x04 \x01(\bR\tisDefault\"\xb0\x01\n" +
 	"\aCSINode\x12J\n" +
-	"\rattach_limits\x18\x01 \x03(\v2%.isoline.v1.CSINode.AttachLimitsEntryR\fattachLimits\x1a?\n" +
+	"\rattach_limits\x18\x01 \x03(\v2%.isoline.v1.CSINode.AttachLimitsEntryR\fattachLimits\x12\x18\n" +
+	"\adrivers\x18\x02 \x03(\tR\adrivers\x1a?\n" +
 	"\x11AttachLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"6\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x80\x01\n" +
 	"\tCSIDriver\x12)\n" +
-	"\x10storage_capacity\x18\x01 \x01(\bR\x0fstorageCapacity\"\x88\x02\n" +
+	"\x10storage_capacity\x18\x01 \x01(\bR\x0fstorageCapacity\x12H\n" +
+	"!prevent_pod_scheduling_if_missing\x18\x02 \x01(\bR\x1dpreventPodSchedulingIfMissing\"\x88\x02\n" +
 	"\x12CSIStorageCapacity\x12#\n" +
 	"\rstorage_class\x18\x01 \x01(\tR\fstorageClass\x12>\n" +
 	"\rnode_topology\x18\x02 \x01(\v2\x19.isoline.v1.LabelSelectorR\fnodeTopology\x12*\n" +

@@ -37,6 +37,8 @@ type Domain struct {
 	Children []*Domain // by value, with numbers in numeric order
 	// Direct is its own node members, and Nodes those of its descendants too.
 	Direct, Nodes *roaring.Bitmap
+	// Members is the nodes of Direct, in the order of [SortNodes].
+	Members []uint32
 }
 
 // Tree is a forest of domains; it never changes. Its node ids are those of the
@@ -46,6 +48,8 @@ type Tree struct {
 	Roots []*Domain // widest first, then ordered like children
 	// Placed is the nodes that are in some domain.
 	Placed *roaring.Bitmap
+	// Unplaced is the other nodes, in the order of [SortNodes].
+	Unplaced []uint32
 
 	byName map[string]*Domain
 	leaves map[uint32][]*Domain
@@ -81,12 +85,13 @@ func Build(state *model.State, definitions []Definition) *Tree {
 			t.Roots = append(t.Roots, d)
 		}
 	}
-	t.Placed = t.finish(t.Roots)
+	t.Placed = t.finish(state, t.Roots)
+	t.Unplaced = SortNodes(state, roaring.AndNot(state.AllNodes(), t.Placed))
 	return t
 }
 
 // finish sorts siblings and fills in the nodes under each, which it returns.
-func (t *Tree) finish(siblings []*Domain) *roaring.Bitmap {
+func (t *Tree) finish(state *model.State, siblings []*Domain) *roaring.Bitmap {
 	slices.SortFunc(siblings, func(a, b *Domain) int {
 		return cmp.Or(cmp.Compare(b.Tier, a.Tier), cmp.Compare(a.Level, b.Level),
 			compareNatural(a.Value, b.Value), cmp.Compare(a.Name, b.Name))
@@ -96,11 +101,23 @@ func (t *Tree) finish(siblings []*Domain) *roaring.Bitmap {
 		for id := range roaring.Values(d.Direct) {
 			t.leaves[id] = append(t.leaves[id], d)
 		}
-		d.Nodes = t.finish(d.Children)
+		d.Members = SortNodes(state, d.Direct)
+		d.Nodes = t.finish(state, d.Children)
 		d.Nodes.Or(d.Direct)
 		all.Or(d.Nodes)
 	}
 	return all
+}
+
+// SortNodes lists nodes by name, shorter names first, so that node-2 comes before node-10.
+// A gang's ranks follow this order.
+func SortNodes(state *model.State, nodes *roaring.Bitmap) []uint32 {
+	ids := nodes.ToArray()
+	slices.SortFunc(ids, func(x, y uint32) int {
+		a, b := state.NodeByID(x).Name, state.NodeByID(y).Name
+		return cmp.Or(len(a)-len(b), cmp.Compare(a, b))
+	})
+	return ids
 }
 
 // Match returns the existing nodes that a member's selector yields, whatever the

@@ -7,6 +7,7 @@
 package plan
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -49,6 +50,13 @@ type Input struct {
 	// Peers is the other clusters, by name. It is filled in, and Update is called
 	// when they change, only for a cluster that has Karmada bindings or allotments.
 	Peers []Peer
+	// Background runs a task on another goroutine, and has Update called again once it
+	// has returned. It is for long computations, which would otherwise hold up the other
+	// results. The task's context ends when its outcome is no longer wanted.
+	//
+	// It is nil where an answer must be complete at once, as for a dump. The result then
+	// does that work inside Update.
+	Background func(task func(context.Context))
 }
 
 // Peer is another cluster as this replica last saw it.

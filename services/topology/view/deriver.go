@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -64,6 +65,8 @@ type DeriveInput struct {
 	Traceparent string
 	// Peers returns the other clusters, by name. It may be nil.
 	Peers func() []plan.Peer
+	// Background is [plan.Input.Background]. It may be nil.
+	Background func(task func(context.Context))
 }
 
 // Derive brings every result up to date. The view's Presence is left to the caller.
@@ -73,7 +76,7 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 	if m.Peers != nil && v.ReadsPeers() {
 		v.Peers = m.Peers()
 	}
-	in := &plan.Input{State: state, Changes: changes, Now: m.Now, Peers: v.Peers}
+	in := &plan.Input{State: state, Changes: changes, Now: m.Now, Peers: v.Peers, Background: m.Background}
 	cause := plan.Cause{Revision: state.Revision, First: cmp.Or(d.next, state.Revision+1), Traceparent: m.Traceparent}
 	d.next = state.Revision + 1
 	for _, r := range d.results {
