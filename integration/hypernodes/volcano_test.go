@@ -70,10 +70,10 @@ func TestTakingOverFromVolcano(t *testing.T) {
 		quiet(t, s, 0)
 	})
 
-	step(t, "a mislabelled node is named, and gives its rack no second parent", func() {
+	step(t, "a mislabelled node is named, and makes a rack of its own", func() {
 		place("d", "w2", "r1")
-		c.expect("w1 t2 [r1 r2] 2", "r1 t1 [a b d] 3", "r2 t1 [c] 1")
-		shows(t, s, "status", "TwoParents", "d (dc.example/row=w2)")
+		c.expect("w1 t2 [r1 r2] 2", "r1 t1 [a b] 2", "r2 t1 [c] 1", "w2 t2 [r1] 1", "r1 t1 [d] 1")
+		shows(t, s, "status", "DoubtfulLabels", "d (w2/r1)")
 		c.remove("d")
 	})
 

@@ -2,7 +2,6 @@ package hypernodes
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,48 +15,70 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// place identifies a domain of the label source, cluster-wide.
-type place struct{ key, value string }
-
-func (p place) String() string { return p.key + "=" + p.value }
-
-func (p place) compare(o place) int {
-	return cmp.Or(strings.Compare(p.key, o.key), strings.Compare(p.value, o.value))
+// nodeGroup is the nodes that have one position.
+type nodeGroup struct {
+	position
+	nodes sets.Set[string]
+	// domain is nil if the position can mean several.
+	domain *labelDomain
 }
 
-// edge is one node's word that a domain lies within another.
-type edge struct{ child, parent place }
+// labelDomain is a domain of the label source. Its parent follows from its path.
+type labelDomain struct {
+	id       string
+	label    label
+	parent   *labelDomain
+	children sets.Set[*labelDomain]
+	groups   sets.Set[*nodeGroup]
 
-// group is what the nodes say about one place.
-type group struct {
-	nodes sets.Set[string] // direct members
-	votes map[place]int    // nodes for each parent
-
-	parent   place // the zero place for a root
-	children sets.Set[place]
-	// name and tier are those of its wish; name is empty if it has no members.
+	// spec is nil if the domain has no members; stale says that it must be made again.
+	spec  *pb.HyperNodeSpec
+	stale bool
+	// name is that of its HyperNode, and is empty while spec is nil.
 	name string
-	tier int64
 }
 
-// labelSource builds domains from node labels, for one set of levels. A node's
-// change costs work only for the domains that it leaves and joins.
+// labelSource builds domains from node labels, for one set of levels.
+//
+// A node's change rebuilds only the domains that it leaves and joins. When the first
+// node with some labels comes, or the last goes, the positions that lack a wider label
+// are resolved again too.
 type labelSource struct {
 	levels *pb.Levels
 	ledger *ledger
+	graph  levelGraph
 	rank   map[string]int // of each level key, from 0; parents rank above children
 
-	groups map[place]*group
-	// claims is the source's observed objects, by the place that their labels give.
-	claims multimap.Map[place, string]
-	dirty  []sets.Set[place] // by rank
+	groups map[string]*nodeGroup
+	paths  pathIndex
+	// partial is the groups that lack a wider label, by the widest one of their path.
+	partial multimap.Map[label, *nodeGroup]
+	// regrouped is set when a group comes or goes.
+	regrouped bool
+	// ambiguous is the groups that are in no domain, and rivals counts groups by their rival.
+	ambiguous sets.Set[*nodeGroup]
+	rivals    map[string]int
+
+	domains map[string]*labelDomain
+	// byLabel is the domains that end in each label, and repeated the labels with several.
+	byLabel  multimap.Map[label, *labelDomain]
+	repeated sets.Set[label]
+	// objects is the source's observed HyperNodes, by the label that they carry.
+	objects multimap.Map[label, string]
+	dirty   []sets.Set[label] // by rank
 }
 
 func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Outputs) *labelSource {
 	rank, _ := rankLevels(levels) // chooseLevels lets no cycle through
-	s := &labelSource{levels: levels, ledger: l, rank: rank, groups: map[place]*group{}, claims: multimap.Map[place, string]{}}
+	s := &labelSource{
+		levels: levels, ledger: l, graph: newLevelGraph(levels), rank: rank,
+		groups: map[string]*nodeGroup{}, paths: pathIndex{}, partial: multimap.Map[label, *nodeGroup]{},
+		ambiguous: sets.New[*nodeGroup](), rivals: map[string]int{},
+		domains: map[string]*labelDomain{}, byLabel: multimap.Map[label, *labelDomain]{}, repeated: sets.New[label](),
+		objects: multimap.Map[label, string]{},
+	}
 	for range rank {
-		s.dirty = append(s.dirty, sets.New[place]())
+		s.dirty = append(s.dirty, sets.New[label]())
 	}
 	s.update(existing(l.state, pb.Kind_KIND_NODE), existing(l.state, pb.Kind_KIND_HYPER_NODE), out)
 	return s
@@ -70,83 +91,157 @@ func existing(state *model.State, kind pb.Kind) (changes []model.Change) {
 	return changes
 }
 
-// withdraw takes back all of the source's wishes and reports.
+// withdraw takes back all of the source's HyperNodes and problems.
 func (s *labelSource) withdraw(out *plan.Outputs) {
-	for p, g := range s.groups {
-		s.ledger.want(g.name, nil)
-		out.Set(subjectOf(p), plan.Output{})
+	for _, d := range s.domains {
+		s.ledger.want(d.name, nil)
+		out.Set(subjectOf(d.label), plan.Output{})
 	}
+	out.Set(nodeLabelsSubject, plan.Output{})
 }
 
-func subjectOf(p place) string { return "labels/" + p.String() }
+const nodeLabelsSubject = "labels"
+
+func subjectOf(l label) string { return "labels/" + l.String() }
 
 func (s *labelSource) update(nodes, objects []model.Change, out *plan.Outputs) {
 	for _, c := range nodes {
-		s.count(c.Old, -1)
-		s.count(c.New, +1)
+		s.moveNode(c)
+	}
+	if s.regrouped {
+		s.resolvePartial()
+		s.regrouped = false
 	}
 	for _, c := range objects {
-		s.claim(c.Old, s.claims.Remove)
-		s.claim(c.New, s.claims.Add)
+		s.indexObject(c.Old, s.objects.Remove)
+		s.indexObject(c.New, s.objects.Add)
 	}
-	for _, places := range s.dirty {
-		for p := range places {
-			out.Set(subjectOf(p), s.settle(p))
+	for _, labels := range s.dirty {
+		for l := range labels {
+			out.Set(subjectOf(l), s.rebuild(l))
 		}
-		clear(places)
+		clear(labels)
+	}
+	if len(nodes) > 0 {
+		out.Set(nodeLabelsSubject, s.checkNodeLabels())
 	}
 }
 
-// edit returns a place's group, and marks it to be settled.
-func (s *labelSource) edit(p place) *group {
-	s.dirty[s.rank[p.key]].Insert(p)
-	if s.groups[p] == nil {
-		s.groups[p] = &group{nodes: sets.New[string](), votes: map[place]int{}, children: sets.New[place]()}
+// moveNode takes a node out of the groups that it has left, and puts it in its new ones.
+func (s *labelSource) moveNode(c model.Change) {
+	name, stays := cmp.Or(c.New, c.Old).Key.Name, sets.New[*nodeGroup]()
+	for _, p := range s.graph.positions(c.New.GetLabels()) {
+		g := s.groups[p.String()]
+		if g == nil {
+			g = s.addGroup(p)
+		}
+		if stays.Insert(g); !g.nodes.Has(name) {
+			g.nodes.Insert(name)
+			s.invalidate(g.domain)
+		}
 	}
-	return s.groups[p]
-}
-
-// climb follows a node up each hierarchy until a label is missing. Where
-// hierarchies share keys, the node is a direct member only of the lowest domain.
-func (s *labelSource) climb(labels map[string]string) (leaves []place, edges []edge) {
-	for _, h := range s.levels.Hierarchies {
-		var below place
-		for _, key := range slices.Backward(h.Levels) {
-			value, ok := labels[key]
-			if !ok {
-				break
+	for _, p := range s.graph.positions(c.Old.GetLabels()) {
+		if g := s.groups[p.String()]; !stays.Has(g) {
+			s.invalidate(g.domain)
+			if g.nodes.Delete(name); len(g.nodes) == 0 {
+				s.removeGroup(g)
 			}
-			here := place{key, value}
-			if below == (place{}) && !slices.Contains(leaves, here) {
-				leaves = append(leaves, here)
-			} else if e := (edge{below, here}); below != (place{}) && !slices.Contains(edges, e) {
-				edges = append(edges, e)
+		}
+	}
+}
+
+func (s *labelSource) addGroup(p position) *nodeGroup {
+	g := &nodeGroup{position: p, nodes: sets.New[string]()}
+	s.groups[p.String()] = g
+	s.countGroup(g, +1)
+	if s.graph.partial(p) {
+		s.partial.Add(p.path[0], g)
+	} else {
+		s.assign(g, s.domain(domainID{path: p.path}))
+	}
+	return g
+}
+
+func (s *labelSource) removeGroup(g *nodeGroup) {
+	delete(s.groups, g.String())
+	s.countGroup(g, -1)
+	s.partial.Remove(g.path[0], g)
+	s.ambiguous.Delete(g)
+	s.assign(g, nil)
+}
+
+func (s *labelSource) countGroup(g *nodeGroup, n int) {
+	s.regrouped = true
+	s.paths.add(g.path, n)
+	if g.rival != "" {
+		bump(s.rivals, g.rival, n)
+	}
+}
+
+func (s *labelSource) resolvePartial() {
+	clear(s.ambiguous)
+	for _, set := range s.partial {
+		groups := set.UnsortedList()
+		positions := make([]position, len(groups))
+		for i, g := range groups {
+			positions[i] = g.position
+		}
+		for i, id := range s.paths.resolve(positions) {
+			if s.assign(groups[i], s.domain(id)); id.path == nil {
+				s.ambiguous.Insert(groups[i])
 			}
-			below = here
 		}
-	}
-	return slices.DeleteFunc(leaves, func(p place) bool {
-		return slices.ContainsFunc(edges, func(e edge) bool { return e.parent == p })
-	}), edges
-}
-
-// count adds a node's say (n = +1) or takes it back (-1).
-func (s *labelSource) count(node *pb.Fact, n int) {
-	leaves, edges := s.climb(node.GetLabels())
-	for _, p := range leaves {
-		if nodes := s.edit(p).nodes; n > 0 {
-			nodes.Insert(node.Key.Name)
-		} else {
-			nodes.Delete(node.Key.Name)
-		}
-	}
-	for _, e := range edges {
-		bump(s.edit(e.child).votes, e.parent, n)
 	}
 }
 
-// claim enters an observed HyperNode in claims, or strikes it out.
-func (s *labelSource) claim(object *pb.Fact, apply func(place, string)) {
+// assign moves a group to a domain, which may be nil.
+func (s *labelSource) assign(g *nodeGroup, d *labelDomain) {
+	if g.domain == d {
+		return
+	}
+	if g.domain != nil {
+		g.domain.groups.Delete(g)
+		s.invalidate(g.domain)
+	}
+	if g.domain = d; d != nil {
+		d.groups.Insert(g)
+		s.invalidate(d)
+	}
+}
+
+// domain returns the domain of an id, and adds it and its ancestors if they are new.
+// It returns nil for an empty path.
+func (s *labelSource) domain(id domainID) *labelDomain {
+	if len(id.path) == 0 {
+		return nil
+	}
+	key, last := id.String(), len(id.path)-1
+	d := s.domains[key]
+	if d == nil {
+		d = &labelDomain{
+			id: key, label: id.path[last], parent: s.domain(domainID{id.path[:last], id.scope}),
+			children: sets.New[*labelDomain](), groups: sets.New[*nodeGroup](),
+		}
+		s.domains[key] = d
+		s.byLabel.Add(d.label, d)
+		if d.parent != nil {
+			d.parent.children.Insert(d)
+		}
+		s.invalidate(d)
+	}
+	return d
+}
+
+// invalidate marks a domain, which may be nil, to be rebuilt.
+func (s *labelSource) invalidate(d *labelDomain) {
+	if d != nil {
+		d.stale = true
+		s.dirty[s.rank[d.label.key]].Insert(d.label)
+	}
+}
+
+// indexObject adds an observed HyperNode to objects, or removes it.
+func (s *labelSource) indexObject(object *pb.Fact, apply func(label, string)) {
 	if object == nil {
 		return
 	}
@@ -154,8 +249,11 @@ func (s *labelSource) claim(object *pb.Fact, apply func(place, string)) {
 		// It may have become, or stopped being, a foreign parent of ours.
 		for m := range exactMembers(specOf(object)) {
 			if w := s.ledger.wish(m.name); m.isChild() && w != nil && w.Source == sourceLabels {
-				if g := s.edit(place{w.Spec.TierName, w.Value}); g.parent != (place{}) {
-					s.edit(g.parent)
+				for d := range s.byLabel[label{w.Spec.TierName, w.Value}] {
+					if d.name == m.name {
+						s.invalidate(d)
+						s.invalidate(d.parent)
+					}
 				}
 			}
 		}
@@ -163,139 +261,104 @@ func (s *labelSource) claim(object *pb.Fact, apply func(place, string)) {
 	}
 	keys := append([]string{specOf(object).GetTierName()}, slices.Sorted(maps.Keys(s.rank))...)
 	for _, key := range keys {
-		_, isLevel := s.rank[key]
+		rank, isLevel := s.rank[key]
 		if value, ok := object.Labels[key]; ok && isLevel {
-			apply(place{key, value}, object.Key.Name)
-			s.edit(place{key, value})
+			apply(label{key, value}, object.Key.Name)
+			s.dirty[rank].Insert(label{key, value})
 			return
 		}
 	}
 }
 
-// settle works out a place's parent and wish, once its children are settled.
-func (s *labelSource) settle(p place) (out plan.Output) {
-	g := s.groups[p]
-	if parent := elect(g.votes); parent != g.parent {
-		if g.parent != (place{}) {
-			s.edit(g.parent).children.Delete(p)
+// rebuild brings the domains that end in one label up to date, once their children are.
+// They are named together, because they compete for the same existing objects.
+func (s *labelSource) rebuild(l label) (out plan.Output) {
+	all := slices.SortedFunc(maps.Keys(s.byLabel[l]), func(a, b *labelDomain) int { return strings.Compare(a.id, b.id) })
+	var populated []*labelDomain
+	for _, d := range all {
+		if d.stale {
+			tier := d.spec.GetTier()
+			if d.spec = s.specFor(d); d.spec.GetTier() != tier {
+				s.invalidate(d.parent)
+			}
 		}
-		if g.parent = parent; parent != (place{}) {
-			s.edit(parent).children.Insert(p)
+		if d.spec != nil {
+			populated = append(populated, d)
 		}
 	}
+	names := s.chooseNames(l, populated)
 
-	name, w := "", s.wishFor(p, g)
-	if w != nil {
-		name = w.Name
-	}
-	if old := s.ledger.wish(g.name); g.name != name && old != nil && old.Spec.TierName == p.key && old.Value == p.value {
-		s.ledger.want(g.name, nil) // unless another domain has adopted the name meanwhile
-	}
-	if g.name != name && g.parent != (place{}) {
-		s.edit(g.parent)
-	}
-	g.name = name
-	if w == nil {
-		if len(g.votes)+len(g.children) == 0 {
-			delete(s.groups, p)
+	for _, d := range all {
+		if d.name == names[d] {
+			continue
 		}
-		return out
+		if old := s.ledger.wish(d.name); old != nil && old.Spec.TierName == l.key && old.Value == l.value {
+			s.ledger.want(d.name, nil) // unless a domain of another label has adopted the name meanwhile
+		}
+		d.name, d.stale = names[d], true
+		s.invalidate(d.parent)
 	}
-	g.tier = w.Spec.Tier
-	s.ledger.want(name, w)
-
-	if len(g.votes) > 1 {
-		out.Report("TwoParents", keyOf(name).Proto(), "%s stays under %s, as most of its nodes say; check the labels of %s",
-			p, g.parent, plan.List(s.dissenters(p, g.parent)))
+	for _, d := range all {
+		if d.stale && d.spec != nil {
+			s.ledger.want(d.name, &wish{
+				Definition: domains.Definition{Name: d.name, Value: l.value, Source: sourceLabels, Spec: d.spec},
+				labels:     map[string]string{sourceLabel: sourceLabels, l.key: l.value},
+			})
+		}
+		d.stale = false
+		if len(d.groups)+len(d.children) == 0 {
+			s.removeDomain(d)
+		} else if holder := s.ledger.foreignParent(d.name); holder != "" && d.parent != nil {
+			out.Report("TwoParents", keyOf(d.name).Proto(), "%s is kept out of %s, because %s names it too", l, d.parent.label, holder)
+		}
 	}
-	if holder := s.ledger.foreignParent(name); holder != "" && g.parent != (place{}) {
-		out.Report("TwoParents", keyOf(name).Proto(), "%s is kept out of %s, because %s names it too", p, g.parent, holder)
+	if s.repeated.Delete(l); len(s.byLabel[l]) > 1 {
+		s.repeated.Insert(l)
 	}
 	return out
 }
 
-// elect returns the parent that most nodes name, and the first in order on a tie.
-func elect(votes map[place]int) (winner place) {
-	for p, n := range votes {
-		if n > votes[winner] || n == votes[winner] && p.compare(winner) < 0 {
-			winner = p
-		}
+func (s *labelSource) removeDomain(d *labelDomain) {
+	delete(s.domains, d.id)
+	s.byLabel.Remove(d.label, d)
+	if d.parent != nil {
+		d.parent.children.Delete(d)
+		s.invalidate(d.parent)
 	}
-	return winner
 }
 
-func (s *labelSource) dissenters(p, parent place) (nodes []string) {
-	state := s.ledger.state
-	for _, n := range state.SortedNodes(state.WithLabel(p.key, p.value)) {
-		_, edges := s.climb(n.Fact.Labels)
-		for _, e := range edges {
-			if e.child == p && e.parent != parent {
-				nodes = append(nodes, fmt.Sprintf("%s (%s)", n.Name, e.parent))
-			}
-		}
-	}
-	return nodes
-}
-
-// wishFor returns nil for a place with no members.
-func (s *labelSource) wishFor(p place, g *group) *wish {
-	spec := &pb.HyperNodeSpec{Tier: 1, TierName: p.key}
+// specFor returns nil for a domain with no members.
+func (s *labelSource) specFor(d *labelDomain) *pb.HyperNodeSpec {
+	spec := &pb.HyperNodeSpec{Tier: 1, TierName: d.label.key}
 	if s.levels.Origin == pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN {
 		// Some machines lack a platform's lowest level; their domains keep the tier of the rest.
-		spec.Tier = int64(s.rank[p.key]) + 1
+		spec.Tier = int64(s.rank[d.label.key]) + 1
 	}
 	var children []string
-	for c := range g.children {
-		if below := s.groups[c]; below.name != "" && s.ledger.foreignParent(below.name) == "" {
+	for below := range d.children {
+		if below.name != "" && s.ledger.foreignParent(below.name) == "" {
 			children = append(children, below.name)
-			spec.Tier = max(spec.Tier, below.tier+1)
+			spec.Tier = max(spec.Tier, below.spec.Tier+1)
 		}
 	}
 	slices.Sort(children)
 	for _, name := range children {
 		spec.Members = append(spec.Members, child(name).proto())
 	}
-	for _, name := range sets.List(g.nodes) {
+	for _, name := range nodesOf(d.groups) {
 		spec.Members = append(spec.Members, node(name).proto())
 	}
 	if len(spec.Members) == 0 {
 		return nil
 	}
-	return &wish{
-		Definition: domains.Definition{Name: s.nameFor(p, spec.Tier), Value: p.value, Source: sourceLabels, Spec: spec},
-		labels:     map[string]string{sourceLabel: sourceLabels, p.key: p.value},
-	}
+	return spec
 }
 
-// nameFor adopts the first existing name of the right tier, preferring those made
-// for the same hierarchy, and otherwise derives one.
-func (s *labelSource) nameFor(p place, tier int64) string {
-	stem, adopted := s.stemFor(p.key, tier), ""
-	for _, name := range sets.List(s.claims[p]) {
-		if n, ok := parseName(name); ok && n.adoptable(tier, p) {
-			if n.stem == stem {
-				return name
-			}
-			adopted = cmp.Or(adopted, name)
-		}
+// nodesOf returns the names of the groups' nodes, sorted.
+func nodesOf(groups sets.Set[*nodeGroup]) (names []string) {
+	for g := range groups {
+		names = slices.AppendSeq(names, maps.Keys(g.nodes))
 	}
-	if adopted != "" {
-		return adopted
-	}
-	return deriveName(stem, tier, p).String()
-}
-
-// stemFor picks the first hierarchy that has a key at this tier, or else at any.
-func (s *labelSource) stemFor(key string, tier int64) string {
-	var first *pb.Hierarchy
-	for _, h := range s.levels.Hierarchies {
-		i := slices.Index(h.Levels, key)
-		if i >= 0 && int64(len(h.Levels)-i) == tier {
-			return stemOf(h.Name)
-		}
-		if i >= 0 && first == nil {
-			first = h
-		}
-	}
-	return stemOf(first.GetName())
+	slices.Sort(names)
+	return slices.Compact(names)
 }

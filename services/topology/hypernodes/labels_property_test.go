@@ -115,41 +115,115 @@ func TestAnyOrderOfDeltasGivesTheFromScratchResult(t *testing.T) {
 	})
 }
 
-// twin is the tree of one hierarchy, worked out in the plainest way.
-func twin(facts map[fact.Key]*pb.Fact) (lines []string) {
-	members := map[string][]string{}
-	votes := map[string]map[string]int{}
-	for key, n := range facts {
-		if key.Kind != pb.Kind_KIND_NODE || n.Labels["rack"] == "" {
-			continue
-		}
-		members[n.Labels["rack"]] = append(members[n.Labels["rack"]], key.Name)
-		for i := len(threeLevels) - 1; i > 0 && n.Labels[threeLevels[i-1]] != ""; i-- {
-			below := n.Labels[threeLevels[i]]
-			if votes[below] == nil {
-				votes[below] = map[string]int{}
-			}
-			votes[below][n.Labels[threeLevels[i-1]]]++
-		}
+// address is a node's hall, row and rack; a missing label is empty.
+type address struct{ hall, row, rack string }
+
+// homeOf works out, case by case, the rack that an address means among all of them. In
+// the result, a hall with no row only tells racks apart. No rack means no domain.
+func homeOf(a address, all []address) address {
+	if a.rack == "" || a.hall != "" && a.row != "" {
+		return a
 	}
-	for tier := 1; len(members) > 0; tier++ {
-		above := map[string][]string{}
-		for domain, names := range members {
-			lines = append(lines, fmt.Sprintf("%s t%d %v", domain, tier, slices.Sorted(slices.Values(names))))
-			var parent string
-			for _, candidate := range slices.Sorted(maps.Keys(votes[domain])) {
-				if votes[domain][candidate] > votes[domain][parent] {
-					parent = candidate
+	inHalls := func(row, rack string) map[address]bool {
+		sameRack, sameRow := map[address]bool{}, map[address]bool{}
+		for _, o := range all {
+			if o.hall != "" && o.row == row && o.rack != "" {
+				sameRow[address{o.hall, row, rack}] = true
+				if o.rack == rack {
+					sameRack[o] = true
 				}
 			}
-			if parent != "" {
-				above[parent] = append(above[parent], domain)
+		}
+		if len(sameRack) > 0 {
+			return sameRack
+		}
+		if len(sameRow) > 0 {
+			return sameRow
+		}
+		return map[address]bool{{"", row, rack}: true}
+	}
+	options := map[address]bool{}
+	if a.row != "" {
+		options = inHalls(a.row, a.rack)
+	} else {
+		claimed := map[string]bool{}
+		for _, o := range all {
+			if o.rack == a.rack && o.row != "" {
+				maps.Copy(options, inHalls(o.row, o.rack))
+			} else if o.rack == a.rack && o.hall != "" {
+				claimed[o.hall] = true
 			}
 		}
-		members = above
+		halls := maps.Clone(claimed)
+		for o := range options {
+			halls[o.hall] = true
+		}
+		delete(halls, "")
+		if len(claimed) > 0 && len(halls) > 1 {
+			if a.hall == "" {
+				return address{}
+			}
+			maps.DeleteFunc(options, func(o address, _ bool) bool { return o.hall != a.hall })
+			if len(options) == 0 {
+				return a
+			}
+		} else if len(options) == 0 {
+			return address{rack: a.rack}
+		}
+	}
+	if len(options) > 1 {
+		return address{}
+	}
+	return slices.Collect(maps.Keys(options))[0]
+}
+
+// twin is the tree of one hierarchy: each domain's value and tier, and all nodes under it.
+func twin(facts map[fact.Key]*pb.Fact) (lines []string) {
+	addresses := map[string]address{}
+	for key, n := range facts {
+		if key.Kind == pb.Kind_KIND_NODE {
+			addresses[key.Name] = address{n.Labels["hall"], n.Labels["row"], n.Labels["rack"]}
+		}
+	}
+	nodes := map[address][]string{}
+	for _, name := range slices.Sorted(maps.Keys(addresses)) {
+		home := homeOf(addresses[name], slices.Collect(maps.Values(addresses)))
+		if home.rack == "" {
+			continue
+		}
+		nodes[home] = append(nodes[home], name)
+		if row := (address{home.hall, home.row, ""}); home.row != "" {
+			nodes[row] = append(nodes[row], name)
+		}
+		if hall := (address{hall: home.hall}); home.row != "" && home.hall != "" {
+			nodes[hall] = append(nodes[hall], name)
+		}
+	}
+	for a, names := range nodes {
+		switch {
+		case a.rack != "":
+			lines = append(lines, fmt.Sprint(a.rack, " t1 ", names))
+		case a.row != "":
+			lines = append(lines, fmt.Sprint(a.row, " t2 ", names))
+		default:
+			lines = append(lines, fmt.Sprint(a.hall, " t3 ", names))
+		}
 	}
 	slices.Sort(lines)
 	return lines
+}
+
+// nodesUnder returns the names of the nodes that a published HyperNode leads to.
+func nodesUnder(w *world, object *pb.Fact) (names []string) {
+	for _, m := range object.GetHyperNode().GetSpec().GetMembers() {
+		if m.Type == pb.MemberType_MEMBER_TYPE_NODE {
+			names = append(names, m.GetName())
+		} else {
+			names = append(names, nodesUnder(w, w.facts[fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: m.GetName()}])...)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func parents(w *world) map[string]int {
@@ -206,13 +280,22 @@ func TestWritesInAnyOrderReachTheTreeAndNeverGiveTwoParents(t *testing.T) {
 		for step := range page(w.view()).Steps() {
 			t.Errorf("%s: %q waits for ever for %s", step.Target(), step.Intent.Summary, step.WaitsFor)
 		}
-		if diff := cmp.Diff(twin(w.facts), w.published()); diff != "" {
-			t.Fatal(diff)
-		}
+		var published []string
 		for _, object := range w.objects() {
+			spec, nodes := object.GetHyperNode().Spec, nodesUnder(w, object)
+			published = append(published, fmt.Sprintf("%s t%d %v", title(object), spec.Tier, nodes))
+			for _, name := range nodes {
+				if own := w.facts[fact.Key{Kind: pb.Kind_KIND_NODE, Name: name}].Labels[spec.TierName]; own != "" && own != title(object) {
+					t.Fatalf("%s is labelled %s, but counted in %s", name, own, title(object))
+				}
+			}
 			if h := object.GetHyperNode(); h.NodeCount != int64(len(h.Spec.Members)) {
 				t.Fatalf("%s has nodeCount %d", object.Key.Name, h.NodeCount)
 			}
+		}
+		slices.Sort(published)
+		if diff := cmp.Diff(twin(w.facts), published); diff != "" {
+			t.Fatal(diff)
 		}
 	})
 }

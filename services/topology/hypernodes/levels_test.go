@@ -31,10 +31,58 @@ func TestTrees(t *testing.T) {
 			facts: []*pb.Fact{levelsFlag("hall", "row", "rack"), node("a", "rack=r1", "hall=h"), node("b", "row=w"), node("c", "rack=", "row=w")},
 			want:  []string{" t1 [c]", "r1 t1 [a]", "w t2 []"},
 		},
-		"a tie for a rack goes to the first row, and the other nodes are named": {
-			facts:    []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w2"), node("b", "rack=r", "row=w1")},
-			want:     []string{"r t1 [a b]", "w1 t2 [r]"},
-			problems: []string{"TwoParents: rack=r stays under row=w1, as most of its nodes say; check the labels of a (row=w2)"},
+		"racks of one name in two rows are two racks": {
+			facts: []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w2"), node("b", "rack=r", "row=w1")},
+			want:  []string{"r t1 [a]", "r t1 [b]", "w1 t2 [r]", "w2 t2 [r]"},
+		},
+		"a mislabelled node makes its own rack, and is named": {
+			facts:    []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w1"), node("b", "rack=r", "row=w1"), node("c", "rack=r", "row=w2")},
+			want:     []string{"r t1 [a b]", "r t1 [c]", "w1 t2 [r]", "w2 t2 [r]"},
+			problems: []string{"check its wider labels: c (w2/r)"},
+		},
+		"a rack of one node is not doubted where names repeat anyway": {
+			facts: []*pb.Fact{
+				levelsFlag("row", "rack"), node("a", "rack=r", "row=w1"), node("b", "rack=r", "row=w1"), node("c", "rack=r", "row=w2"),
+				node("d", "rack=s", "row=w1"), node("e", "rack=s", "row=w1"), node("f", "rack=s", "row=w2"), node("g", "rack=s", "row=w2"),
+			},
+			want: []string{"r t1 [a b]", "r t1 [c]", "s t1 [d e]", "s t1 [f g]", "w1 t2 [r s]", "w2 t2 [r s]"},
+		},
+		"a node with no row joins the only rack of its name, and a rack with no hall the only row": {
+			facts: []*pb.Fact{levelsFlag("hall", "row", "rack"), node("a", "rack=r1"), node("b", "rack=r1", "row=w"), node("c", "rack=r2", "row=w", "hall=h")},
+			want:  []string{"h t3 [w]", "r1 t1 [a b]", "r2 t1 [c]", "w t2 [r1 r2]"},
+		},
+		"a node with no row joins neither of two racks of its name": {
+			facts:    []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w1"), node("b", "rack=r", "row=w2"), node("c", "rack=r")},
+			want:     []string{"r t1 [a]", "r t1 [b]", "w1 t2 [r]", "w2 t2 [r]"},
+			problems: []string{"so they are in none: c"},
+		},
+		"a node with no row joins no rack of another hall": {
+			facts: []*pb.Fact{
+				levelsFlag("hall", "row", "rack"), node("a", "rack=r", "row=w", "hall=h1"), node("b", "rack=r", "hall=h1"),
+				node("c", "rack=r", "hall=h2"), node("d", "rack=r", "hall=h2"), node("e", "rack=r", "hall=h3"),
+			},
+			want: []string{"h1 t3 [w]", "r t1 [a b]", "r t1 [c d]", "r t1 [e]", "w t2 [r]"},
+		},
+		"types that give a rack two parents publish one": {
+			facts:    []*pb.Fact{volcanoTypes("a row rack", "b hall rack"), node("a", "rack=r", "row=w", "hall=h")},
+			want:     []string{"h t2 [r]", "r t1 [a]"},
+			problems: []string{"TwoParents: rack lies under both hall and row"},
+		},
+		"pools that share only the rack key keep their racks apart": {
+			facts: []*pb.Fact{volcanoTypes("a row rack", "b hall rack"), node("a", "rack=r", "row=w"), node("b", "rack=r", "hall=h")},
+			want:  []string{"h t2 [r]", "r t1 [a]", "r t1 [b]", "w t2 [r]"},
+		},
+		"a placeholder is no label": {
+			facts: []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=no-imds-data", "row=w"), node("b", "rack=r", "row=no-imds-data")},
+			want:  []string{"r t1 [b]"},
+		},
+		"OCI's RDMA keys are not chosen for their placeholders": {
+			facts: []*pb.Fact{node("a", under("oci.oraclecloud.com/", "rdma.local_block_id=no-imds-data", "host.rack_id=r")...)},
+			want:  []string{"r t1 [a]"},
+		},
+		"CoreWeave": {
+			facts: []*pb.Fact{node("a", under("ib.coreweave.cloud/", "fabric=f", "superpod=1", "leafgroup=2")...)},
+			want:  []string{"1 t2 [2]", "2 t1 [a]", "f t3 [1]"},
 		},
 		"pools that share keys give valid trees, and a tier name on two tiers is reported": {
 			facts: []*pb.Fact{

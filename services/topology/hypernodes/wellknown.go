@@ -7,6 +7,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
@@ -39,6 +40,7 @@ var platforms = []platform{
 	{name: "nebius", optionalLeaf: true, keys: []string{
 		"topology.nebius.com/gpu-cluster-id", "topology.nebius.com/tier-2", "topology.nebius.com/tier-1", "topology.nebius.com/tier-0",
 	}},
+	{name: "coreweave", keys: []string{"ib.coreweave.cloud/fabric", "ib.coreweave.cloud/superpod", "ib.coreweave.cloud/leafgroup"}},
 }
 
 func topographKeys() (keys []string) {
@@ -80,7 +82,7 @@ func (p platform) hierarchies(state *model.State) []*pb.Hierarchy {
 	var found []string
 	var nodes []*roaring.Bitmap
 	for _, key := range p.keys {
-		if with := state.WithKey(key); !with.IsEmpty() {
+		if with := domains.Labelled(state, key); !with.IsEmpty() {
 			found, nodes = append(found, key), append(nodes, with)
 		}
 	}
