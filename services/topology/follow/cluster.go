@@ -109,6 +109,11 @@ func (c *Cluster) update(change func(*inbox)) {
 	c.mu.Lock()
 	change(&c.inbox)
 	c.mu.Unlock()
+	c.signal()
+}
+
+// signal makes the follower take another step. It never blocks.
+func (c *Cluster) signal() {
 	select {
 	case c.wake <- struct{}{}:
 	default:

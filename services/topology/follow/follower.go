@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -30,7 +30,11 @@ const (
 // follower is the state of the one goroutine that makes a cluster's views.
 type follower struct {
 	*Cluster
-	deriver *view.Deriver // nil until loaded
+	// running counts the background tasks of this Deriver and of earlier ones.
+	running *sync.WaitGroup
+	// deriver and tasks are nil until the cluster is loaded.
+	deriver *view.Deriver
+	tasks   *tasks
 	at      model.Position
 	// unsure is set when the log may hold more than was applied, or something else.
 	unsure bool
@@ -46,7 +50,8 @@ type follower struct {
 }
 
 func (c *Cluster) run(ctx context.Context) {
-	f := &follower{Cluster: c}
+	f := &follower{Cluster: c, running: &sync.WaitGroup{}}
+	defer f.running.Wait()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -81,9 +86,16 @@ func (f *follower) step(ctx context.Context) (err error) {
 	// goes stale, as its view is no longer renewed, and is loaded afresh.
 	defer func() {
 		if p := recover(); p != nil {
-			f.deriver, err = nil, fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+			f.unload()
+			err = panicError(p)
 		}
 	}()
+	if f.tasks != nil {
+		if err := f.tasks.panicked.Load(); err != nil {
+			f.unload()
+			return *err
+		}
+	}
 
 	in := f.take()
 	f.underived = f.underived || in.peersChanged
@@ -94,7 +106,7 @@ func (f *follower) step(ctx context.Context) (err error) {
 	now := time.Now()
 	latest, _ := f.View()
 	v := *latest
-	if f.underived || !v.Wake.IsZero() && !now.Before(v.Wake) {
+	if f.tasks.returned.Swap(false) || f.underived || !v.Wake.IsZero() && !now.Before(v.Wake) {
 		v = *f.derive(ctx, now)
 	}
 	// The head is no newer than the view, so a new watcher vouches only for its own facts.
@@ -125,7 +137,8 @@ func (f *follower) catchUp(ctx context.Context, in inbox) error {
 		cancel()
 		if errors.Is(err, store.ErrDiverged) {
 			f.replica.tel.Log.Warn("the log was trimmed or restored; loading the cluster again", "cluster", f.name, "error", err)
-			f.deriver, f.diverged = nil, time.Now()
+			f.unload()
+			f.diverged = time.Now()
 		} else if err != nil {
 			return err
 		}
@@ -140,16 +153,27 @@ func (f *follower) catchUp(ctx context.Context, in inbox) error {
 	return nil
 }
 
+// unload drops the Deriver and cancels its tasks, without waiting for them.
+func (f *follower) unload() {
+	if f.tasks != nil {
+		f.tasks.cancel()
+	}
+	f.deriver, f.tasks = nil, nil
+}
+
 func (f *follower) load(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	limited, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
-	deriver := view.NewDeriver(f.name)
-	at, err := f.replica.store.Load(ctx, f.name, func(stored *pb.Fact) { deriver.Apply(fact.Put(stored)) })
+	deriver := f.replica.NewDeriver(f.name)
+	at, err := f.replica.store.Load(limited, f.name, func(stored *pb.Fact) { deriver.Apply(fact.Put(stored)) })
 	if err != nil {
 		return err
 	}
 	f.replica.loads.Inc()
-	*f = follower{Cluster: f.Cluster, deriver: deriver, at: at, underived: true, diverged: f.diverged}
+	*f = follower{
+		Cluster: f.Cluster, running: f.running, diverged: f.diverged,
+		deriver: deriver, tasks: newTasks(ctx, f.Cluster, f.running), at: at, underived: true,
+	}
 	return nil
 }
 
@@ -168,7 +192,14 @@ func (f *follower) apply(entry store.Entry) {
 }
 
 func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
-	if f.cause = ""; len(f.causes) > 0 {
+	// A task's trace is continued unless there is news from the cluster, and is linked otherwise.
+	if returned := f.deriver.ReturnedTasks(); f.factCause {
+		f.causes = append(f.causes, returned...)
+	} else {
+		f.causes = append(returned, f.causes...)
+	}
+	f.cause = ""
+	if len(f.causes) > 0 {
 		var links []trace.Link
 		for _, other := range f.causes[1:] {
 			links = append(links, trace.Link{SpanContext: telemetry.SpanContext(other)})
@@ -178,7 +209,7 @@ func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
 		defer span.End()
 		f.cause = telemetry.Traceparent(ctx)
 	}
-	v := f.deriver.Derive(view.DeriveInput{Position: f.at, Now: now, Traceparent: f.cause, Peers: func() []plan.Peer {
+	v := f.deriver.Derive(view.DeriveInput{Position: f.at, Now: now, Traceparent: f.cause, Background: f.tasks.start, Peers: func() []plan.Peer {
 		f.readsPeers.Store(true) // first, so that no change to a peer goes unnoticed
 		return f.replica.peers(f.name, now)
 	}})

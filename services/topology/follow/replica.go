@@ -33,6 +33,10 @@ var ErrLoading = errors.New("the service is still loading")
 
 // Replica is this process's picture of all clusters.
 type Replica struct {
+	// NewDeriver is called for each load of a cluster. It is [view.NewDeriver] unless
+	// replaced before Run.
+	NewDeriver func(cluster string) *view.Deriver
+
 	store *store.Store
 	tel   telemetry.Telemetry
 
@@ -50,7 +54,7 @@ type Replica struct {
 // NewReplica returns a replica that knows nothing until it runs.
 func NewReplica(s *store.Store, tel telemetry.Telemetry) *Replica {
 	return &Replica{
-		store: s, tel: tel, clusters: map[string]*Cluster{},
+		NewDeriver: view.NewDeriver, store: s, tel: tel, clusters: map[string]*Cluster{},
 		deriveSeconds: tel.Factory().NewHistogram(prometheus.HistogramOpts{
 			Name: "isoline_derive_duration_seconds", Help: "Time to bring a cluster's results up to date.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
@@ -62,7 +66,8 @@ func NewReplica(s *store.Store, tel telemetry.Telemetry) *Replica {
 }
 
 // Run follows the database until ctx ends, through any outage. It applies the
-// migrations first, and again if it finds the database wiped.
+// migrations first, and again if it finds the database wiped. It returns once every
+// cluster's follower and background tasks have returned.
 func (r *Replica) Run(ctx context.Context) {
 	var followers sync.WaitGroup
 	defer followers.Wait()

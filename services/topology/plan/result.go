@@ -52,7 +52,11 @@ type Input struct {
 	Peers []Peer
 	// Background runs a task on another goroutine, and has Update called again once it
 	// has returned. It is for long computations, which would otherwise hold up the other
-	// results. The task's context ends when its outcome is no longer wanted.
+	// results. It may be called only during Update. The task hands its output to the result
+	// by a channel of the result's own, and must not touch the result's Outputs.
+	//
+	// The task's context ends when the cluster is forgotten or loaded again, or the replica
+	// stops, which waits for the task. A panic in it has the cluster loaded again.
 	//
 	// It is nil where an answer must be complete at once, as for a dump. The result then
 	// does that work inside Update.

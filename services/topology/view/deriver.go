@@ -29,11 +29,12 @@ type Deriver struct {
 type result struct {
 	plan.Result
 	feature pb.Feature
-	sheet   *plan.Outputs
+	outputs *plan.Outputs
+	tasks   *tasks
 }
 
 func newResult(feature pb.Feature, r plan.Result) result {
-	return result{r, feature, plan.NewOutputs(feature)}
+	return result{r, feature, plan.NewOutputs(feature), &tasks{}}
 }
 
 // NewDeriver starts from an empty cluster.
@@ -52,6 +53,16 @@ func NewDeriver(cluster string) *Deriver {
 			newResult(pb.Feature_FEATURE_GANGS, g),
 			newResult(pb.Feature_FEATURE_BINDINGS, fleet.New()),
 		},
+	}
+}
+
+// Replace puts another result in the place of a feature's own, as tests do to inject
+// faults. It must be called before the first Derive.
+func (d *Deriver) Replace(feature pb.Feature, r plan.Result) {
+	for i := range d.results {
+		if d.results[i].feature == feature {
+			d.results[i] = newResult(feature, r)
+		}
 	}
 }
 
@@ -76,20 +87,21 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 	if m.Peers != nil && v.ReadsPeers() {
 		v.Peers = m.Peers()
 	}
-	in := &plan.Input{State: state, Changes: changes, Now: m.Now, Peers: v.Peers, Background: m.Background}
 	cause := plan.Cause{Revision: state.Revision, First: cmp.Or(d.next, state.Revision+1), Traceparent: m.Traceparent}
 	d.next = state.Revision + 1
 	for _, r := range d.results {
-		r.sheet.Begin(cause)
-		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.sheet))
-		in.Tree = d.hyperNodes.Tree()
+		extended, background := r.tasks.begin(cause, m.Background)
+		r.outputs.Begin(extended)
+		in := &plan.Input{State: state, Changes: changes, Now: m.Now, Tree: v.Tree, Peers: v.Peers, Background: background}
+		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.outputs))
+		v.Tree = d.hyperNodes.Tree()
 
-		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.sheet.Page()}
+		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.outputs.Page()}
 		p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
 		v.Wake = plan.Earliest(v.Wake, p.brake.wake)
 		v.Plans = append(v.Plans, p)
 	}
-	v.Levels, v.Tree, v.Gangs = d.hyperNodes.Levels(), in.Tree, d.gangs.Roster()
+	v.Levels, v.Gangs = d.hyperNodes.Levels(), d.gangs.Roster()
 	return v
 }
 

@@ -1,0 +1,45 @@
+package follow
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+)
+
+// tasks runs the background tasks of one Deriver's results.
+type tasks struct {
+	cluster *Cluster
+	// running belongs to the follower, which also waits for the tasks of earlier Derivers.
+	running *sync.WaitGroup
+	ctx     context.Context
+	cancel  context.CancelFunc
+
+	// returned is set when a task has returned, and cleared by the follower before it derives.
+	returned atomic.Bool
+	panicked atomic.Pointer[error]
+}
+
+func newTasks(ctx context.Context, c *Cluster, running *sync.WaitGroup) *tasks {
+	t := &tasks{cluster: c, running: running}
+	t.ctx, t.cancel = context.WithCancel(ctx)
+	return t
+}
+
+// start implements [plan.Input.Background].
+func (t *tasks) start(task func(context.Context)) {
+	t.running.Go(func() {
+		defer t.cluster.signal()
+		defer func() {
+			if p := recover(); p != nil {
+				t.panicked.CompareAndSwap(nil, new(panicError(p)))
+			}
+		}()
+		task(t.ctx)
+		t.returned.Store(true)
+	})
+}
+
+// panicError must be called from the deferred function that recovered p, to get its stack.
+func panicError(p any) error { return fmt.Errorf("panic: %v\n%s", p, debug.Stack()) }
