@@ -1,6 +1,7 @@
 package fact
 
 import (
+	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -47,4 +48,13 @@ func mendValue(field protoreflect.FieldDescriptor, value protoreflect.Value) pro
 		mendText(value.Message())
 	}
 	return value
+}
+
+// List joins names for a message, giving at most five and a count of the rest.
+func List(names []string) string {
+	const shown = 5
+	if len(names) <= shown {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 }

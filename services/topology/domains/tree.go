@@ -1,5 +1,6 @@
-// Package domains arranges a cluster's domains, whatever their source, into a
-// forest that queries and placement can walk.
+// Package domains builds a cluster's tree of domains from node labels, fabrics and
+// hand-written HyperNodes. A [Builder] keeps it up to date, and queries and placement
+// walk the [Tree] that it gives.
 package domains
 
 import (
@@ -13,14 +14,6 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 )
-
-// Definition describes a domain as a HyperNode does.
-type Definition struct {
-	Name   string
-	Value  string
-	Source string
-	Spec   *pb.HyperNodeSpec
-}
 
 // Domain is one member of a level, such as one rack.
 type Domain struct {

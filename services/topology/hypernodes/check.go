@@ -10,16 +10,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
 // check reports what is wrong with a foreign HyperNode although the API server admits it.
-func (l *ledger) check(name string) (out plan.Output) {
-	if !l.foreign.Has(name) {
+func (p *Publisher) check(name string) (out plan.Output) {
+	if !p.domains.Foreign(name) {
 		return out
 	}
-	object := l.object(name)
+	object := p.object(name)
 	spec := specOf(object)
 
 	var invalid, unknown, misplaced, shared []string
@@ -28,21 +29,21 @@ func (l *ledger) check(name string) (out plan.Output) {
 			invalid = append(invalid, fmt.Sprintf("members[%d] %s", i, fault))
 		}
 	}
-	for m := range exactMembers(spec) {
-		if !m.isChild() {
-			if l.state.Node(m.name) == nil {
-				unknown = append(unknown, "node "+m.name)
+	for m := range domains.ExactMembers(spec) {
+		if !m.IsChild() {
+			if p.state.Node(m.Name) == nil {
+				unknown = append(unknown, "node "+m.Name)
 			}
 			continue
 		}
-		if below := l.object(m.name); below == nil {
-			unknown = append(unknown, "HyperNode "+m.name)
+		if below := p.object(m.Name); below == nil {
+			unknown = append(unknown, "HyperNode "+m.Name)
 		} else if specOf(below).GetTier() >= spec.Tier {
-			misplaced = append(misplaced, fmt.Sprintf("%s (tier %d)", m.name, specOf(below).GetTier()))
+			misplaced = append(misplaced, fmt.Sprintf("%s (tier %d)", m.Name, specOf(below).GetTier()))
 		}
-		for _, other := range sets.List(l.holders[m]) {
-			if other != name && l.foreign.Has(other) {
-				shared = append(shared, fmt.Sprintf("%s (also in %s)", m.name, other))
+		for _, other := range sets.List(p.domains.ObservedParents(m)) {
+			if other != name && p.domains.Foreign(other) {
+				shared = append(shared, fmt.Sprintf("%s (also in %s)", m.Name, other))
 			}
 		}
 	}
@@ -59,7 +60,7 @@ func (l *ledger) check(name string) (out plan.Output) {
 	if len(shared) > 0 {
 		out.Warn("TwoParents", object, "has children with a second parent, which stalls Volcano's topology-aware jobs: %s", plan.List(shared))
 	}
-	if l.ownAncestor(name) {
+	if p.ownAncestor(name) {
 		out.Warn("Cycle", object, "is its own ancestor, which stalls Volcano's topology-aware jobs")
 	}
 	return out
@@ -91,10 +92,10 @@ func memberFault(m *pb.Member) string {
 	return ""
 }
 
-func (l *ledger) ownAncestor(name string) bool {
+func (p *Publisher) ownAncestor(name string) bool {
 	seen := sets.New[string]()
 	for next := []string{name}; len(next) > 0; next = next[1:] {
-		for parent := range l.holders[child(next[0])] {
+		for parent := range p.domains.ObservedParents(domains.ChildMember(next[0])) {
 			if !seen.Has(parent) {
 				seen.Insert(parent)
 				next = append(next, parent)
@@ -112,8 +113,13 @@ type namedTier struct {
 type tierCounts map[namedTier]int
 
 func (t tierCounts) add(spec *pb.HyperNodeSpec, n int) {
-	if spec.GetTierName() != "" {
-		bump(t, namedTier{spec.TierName, spec.Tier}, n)
+	if spec.GetTierName() == "" {
+		return
+	}
+	key := namedTier{spec.TierName, spec.Tier}
+	t[key] += n
+	if t[key] == 0 {
+		delete(t, key)
 	}
 }
 

@@ -16,8 +16,8 @@ import (
 )
 
 // countSteps returns the write that corrects status.nodeCount, if it is wrong.
-func (l *ledger) countSteps(object *pb.Fact) []plan.Step {
-	count := nodeCount(l.state, specOf(object))
+func (p *Publisher) countSteps(object *pb.Fact) []plan.Step {
+	count := nodeCount(p.state, specOf(object))
 	if count == object.GetHyperNode().GetNodeCount() {
 		return nil
 	}

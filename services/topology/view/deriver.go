@@ -7,6 +7,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/fleet"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/hypernodes"
@@ -18,10 +19,10 @@ import (
 
 // Deriver turns one cluster's deltas into views. It is for one goroutine.
 type Deriver struct {
-	builder    *model.Builder
-	hyperNodes *hypernodes.Result
-	gangs      *gangs.Result
-	results    []result
+	builder *model.Builder
+	domains *domains.Builder
+	gangs   *gangs.Result
+	results []result
 	// next is the first revision that no view reflects; zero before the first view.
 	next uint64
 }
@@ -39,15 +40,14 @@ func newResult(feature pb.Feature, r plan.Result) result {
 
 // NewDeriver starts from an empty cluster.
 func NewDeriver(cluster string) *Deriver {
-	h := hypernodes.New()
-	g := gangs.New(h.Needs()...)
+	tree := domains.NewBuilder()
+	g := gangs.New(domains.Needs()...)
 	return &Deriver{
-		builder:    model.NewBuilder(cluster),
-		hyperNodes: h,
-		gangs:      g,
-		// HyperNodes come first, since the others may read the tree.
+		builder: model.NewBuilder(cluster),
+		domains: tree,
+		gangs:   g,
 		results: []result{
-			newResult(pb.Feature_FEATURE_HYPERNODES, h),
+			newResult(pb.Feature_FEATURE_HYPERNODES, hypernodes.NewPublisher(tree)),
 			newResult(pb.Feature_FEATURE_READINESS, readiness.New()),
 			newResult(pb.Feature_FEATURE_PODGROUPS, podgroups.New()),
 			newResult(pb.Feature_FEATURE_GANGS, g),
@@ -83,7 +83,8 @@ type DeriveInput struct {
 // Derive brings every result up to date. The view's Presence is left to the caller.
 func (d *Deriver) Derive(m DeriveInput) *View {
 	state, changes := d.builder.Publish(m.Position)
-	v := &View{State: state}
+	d.domains.Update(state, changes)
+	v := &View{State: state, Tree: d.domains.Tree(), Levels: d.domains.Levels()}
 	if m.Peers != nil && v.ReadsPeers() {
 		v.Peers = m.Peers()
 	}
@@ -94,14 +95,13 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 		r.outputs.Begin(extended)
 		in := &plan.Input{State: state, Changes: changes, Now: m.Now, Tree: v.Tree, Peers: v.Peers, Background: background}
 		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.outputs))
-		v.Tree = d.hyperNodes.Tree()
 
 		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.outputs.Page()}
 		p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
 		v.Wake = plan.Earliest(v.Wake, p.brake.wake)
 		v.Plans = append(v.Plans, p)
 	}
-	v.Levels, v.Gangs = d.hyperNodes.Levels(), d.gangs.Roster()
+	v.Gangs = d.gangs.Roster()
 	return v
 }
 

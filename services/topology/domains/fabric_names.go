@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"cmp"
@@ -47,16 +47,17 @@ func slurmName(name string, tier int64) string {
 // No write toward the result alters it: a write only raises the overlap of a chosen
 // pair, and the name of a HyperNode that is to be deleted counts as free already.
 func (s *fabricSource) nameGroups() {
-	var groups []*part
+	var groups []*fabricDomain
 	groupOf := map[string]int{}
-	for _, p := range s.parts {
-		if p.name = ""; p.tier > 1 {
-			p.name = spineName
-		} else if len(p.nodes) > 0 {
-			for _, name := range slices.Concat(p.Hosts, p.nodes) {
+	for _, d := range s.domains {
+		d.name = ""
+		if d.tier > 1 {
+			d.name = spineName
+		} else if len(d.nodes) > 0 {
+			for _, name := range slices.Concat(d.Hosts, d.nodes) {
 				groupOf[name] = len(groups)
 			}
-			groups = append(groups, p)
+			groups = append(groups, d)
 		}
 	}
 
@@ -65,14 +66,14 @@ func (s *fabricSource) nameGroups() {
 		group int
 	}
 	overlap := map[pairing]int{}
-	for object := range s.ledger.state.All(pb.Kind_KIND_HYPER_NODE) {
-		if object.Labels[sourceLabel] != string(s.source) || !leafPattern.MatchString(object.Key.Name) {
+	for object := range s.catalog.state.All(pb.Kind_KIND_HYPER_NODE) {
+		if object.Labels[SourceLabel] != string(s.source) || !leafPattern.MatchString(object.Key.Name) {
 			continue
 		}
 		held := sets.New[string]() // a host and its node count once
-		for m := range exactMembers(specOf(object)) {
-			group, ok := groupOf[m.name]
-			if name := cmp.Or(s.hosts.nodeOf[m.name], m.name); ok && !m.isChild() && !held.Has(name) {
+		for m := range ExactMembers(specOf(object)) {
+			group, ok := groupOf[m.Name]
+			if name := cmp.Or(s.hosts.nodeOf[m.Name], m.Name); ok && !m.IsChild() && !held.Has(name) {
 				held.Insert(name)
 				overlap[pairing{object.Key.Name, group}]++
 			}

@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"cmp"
@@ -10,9 +10,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/multimap"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
-	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
 // nodeGroup is the nodes that have one position.
@@ -44,10 +42,10 @@ type labelDomain struct {
 // node with some labels comes, or the last goes, the positions that lack a wider label
 // are resolved again too.
 type labelSource struct {
-	levels *pb.Levels
-	ledger *ledger
-	graph  levelGraph
-	rank   map[string]int // of each level key, from 0; parents rank above children
+	levels  *pb.Levels
+	catalog *catalog
+	graph   levelGraph
+	rank    map[string]int // of each level key, from 0; parents rank above children
 
 	groups map[string]*nodeGroup
 	paths  pathIndex
@@ -68,10 +66,10 @@ type labelSource struct {
 	dirty   []sets.Set[label] // by rank
 }
 
-func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Outputs) *labelSource {
+func newLabelSource(levels *pb.Levels, c *catalog) *labelSource {
 	rank, _ := rankLevels(levels) // chooseLevels lets no cycle through
 	s := &labelSource{
-		levels: levels, ledger: l, graph: newLevelGraph(levels), rank: rank,
+		levels: levels, catalog: c, graph: newLevelGraph(levels), rank: rank,
 		groups: map[string]*nodeGroup{}, paths: pathIndex{}, partial: multimap.Map[label, *nodeGroup]{},
 		ambiguous: sets.New[*nodeGroup](), rivals: map[string]int{},
 		domains: map[string]*labelDomain{}, byLabel: multimap.Map[label, *labelDomain]{}, repeated: sets.New[label](),
@@ -80,7 +78,7 @@ func newLabelSource(levels *pb.Levels, l *ledger, out *plan.Outputs) *labelSourc
 	for range rank {
 		s.dirty = append(s.dirty, sets.New[label]())
 	}
-	s.update(existing(l.state, pb.Kind_KIND_NODE), existing(l.state, pb.Kind_KIND_HYPER_NODE), out)
+	s.update(existing(c.state, pb.Kind_KIND_NODE), existing(c.state, pb.Kind_KIND_HYPER_NODE))
 	return s
 }
 
@@ -92,19 +90,19 @@ func existing(state *model.State, kind pb.Kind) (changes []model.Change) {
 }
 
 // withdraw takes back all of the source's HyperNodes and problems.
-func (s *labelSource) withdraw(out *plan.Outputs) {
+func (s *labelSource) withdraw() {
 	for _, d := range s.domains {
-		s.ledger.want(d.name, nil)
-		out.Set(subjectOf(d.label), plan.Output{})
+		s.catalog.define(d.name, nil)
+		s.catalog.report(subjectOf(d.label), Findings{})
 	}
-	out.Set(nodeLabelsSubject, plan.Output{})
+	s.catalog.report(nodeLabelsSubject, Findings{})
 }
 
 const nodeLabelsSubject = "labels"
 
 func subjectOf(l label) string { return "labels/" + l.String() }
 
-func (s *labelSource) update(nodes, objects []model.Change, out *plan.Outputs) {
+func (s *labelSource) update(nodes, objects []model.Change) {
 	for _, c := range nodes {
 		s.moveNode(c)
 	}
@@ -118,12 +116,12 @@ func (s *labelSource) update(nodes, objects []model.Change, out *plan.Outputs) {
 	}
 	for _, labels := range s.dirty {
 		for l := range labels {
-			out.Set(subjectOf(l), s.rebuild(l))
+			s.catalog.report(subjectOf(l), s.rebuild(l))
 		}
 		clear(labels)
 	}
 	if len(nodes) > 0 {
-		out.Set(nodeLabelsSubject, s.checkNodeLabels())
+		s.catalog.report(nodeLabelsSubject, s.checkNodeLabels())
 	}
 }
 
@@ -135,7 +133,8 @@ func (s *labelSource) moveNode(c model.Change) {
 		if g == nil {
 			g = s.addGroup(p)
 		}
-		if stays.Insert(g); !g.nodes.Has(name) {
+		stays.Insert(g)
+		if !g.nodes.Has(name) {
 			g.nodes.Insert(name)
 			s.invalidate(g.domain)
 		}
@@ -143,7 +142,8 @@ func (s *labelSource) moveNode(c model.Change) {
 	for _, p := range s.graph.positions(c.Old.GetLabels()) {
 		if g := s.groups[p.String()]; !stays.Has(g) {
 			s.invalidate(g.domain)
-			if g.nodes.Delete(name); len(g.nodes) == 0 {
+			g.nodes.Delete(name)
+			if len(g.nodes) == 0 {
 				s.removeGroup(g)
 			}
 		}
@@ -187,7 +187,8 @@ func (s *labelSource) resolvePartial() {
 			positions[i] = g.position
 		}
 		for i, id := range s.paths.resolve(positions) {
-			if s.assign(groups[i], s.domain(id)); id.path == nil {
+			s.assign(groups[i], s.domain(id))
+			if id.path == nil {
 				s.ambiguous.Insert(groups[i])
 			}
 		}
@@ -203,7 +204,8 @@ func (s *labelSource) assign(g *nodeGroup, d *labelDomain) {
 		g.domain.groups.Delete(g)
 		s.invalidate(g.domain)
 	}
-	if g.domain = d; d != nil {
+	g.domain = d
+	if d != nil {
 		d.groups.Insert(g)
 		s.invalidate(d)
 	}
@@ -245,12 +247,12 @@ func (s *labelSource) indexObject(object *pb.Fact, apply func(label, string)) {
 	if object == nil {
 		return
 	}
-	if object.Labels[sourceLabel] != sourceLabels {
+	if object.Labels[SourceLabel] != sourceLabels {
 		// It may have become, or stopped being, a foreign parent of ours.
-		for m := range exactMembers(specOf(object)) {
-			if w := s.ledger.wish(m.name); m.isChild() && w != nil && w.Source == sourceLabels {
-				for d := range s.byLabel[label{w.Spec.TierName, w.Value}] {
-					if d.name == m.name {
+		for m := range ExactMembers(specOf(object)) {
+			if def := s.catalog.definition(m.Name); m.IsChild() && def != nil && def.Source == sourceLabels {
+				for d := range s.byLabel[label{def.Spec.TierName, def.Value}] {
+					if d.name == m.Name {
 						s.invalidate(d)
 						s.invalidate(d.parent)
 					}
@@ -272,13 +274,14 @@ func (s *labelSource) indexObject(object *pb.Fact, apply func(label, string)) {
 
 // rebuild brings the domains that end in one label up to date, once their children are.
 // They are named together, because they compete for the same existing objects.
-func (s *labelSource) rebuild(l label) (out plan.Output) {
+func (s *labelSource) rebuild(l label) (out Findings) {
 	all := slices.SortedFunc(maps.Keys(s.byLabel[l]), func(a, b *labelDomain) int { return strings.Compare(a.id, b.id) })
 	var populated []*labelDomain
 	for _, d := range all {
 		if d.stale {
 			tier := d.spec.GetTier()
-			if d.spec = s.specFor(d); d.spec.GetTier() != tier {
+			d.spec = s.specFor(d)
+			if d.spec.GetTier() != tier {
 				s.invalidate(d.parent)
 			}
 		}
@@ -292,27 +295,25 @@ func (s *labelSource) rebuild(l label) (out plan.Output) {
 		if d.name == names[d] {
 			continue
 		}
-		if old := s.ledger.wish(d.name); old != nil && old.Spec.TierName == l.key && old.Value == l.value {
-			s.ledger.want(d.name, nil) // unless a domain of another label has adopted the name meanwhile
+		if old := s.catalog.definition(d.name); old != nil && old.Spec.TierName == l.key && old.Value == l.value {
+			s.catalog.define(d.name, nil) // unless a domain of another label has adopted the name meanwhile
 		}
 		d.name, d.stale = names[d], true
 		s.invalidate(d.parent)
 	}
 	for _, d := range all {
 		if d.stale && d.spec != nil {
-			s.ledger.want(d.name, &wish{
-				Definition: domains.Definition{Name: d.name, Value: l.value, Source: sourceLabels, Spec: d.spec},
-				labels:     map[string]string{sourceLabel: sourceLabels, l.key: l.value},
-			})
+			s.catalog.define(d.name, &Definition{Name: d.name, Value: l.value, Source: sourceLabels, Spec: d.spec})
 		}
 		d.stale = false
 		if len(d.groups)+len(d.children) == 0 {
 			s.removeDomain(d)
-		} else if holder := s.ledger.foreignParent(d.name); holder != "" && d.parent != nil {
-			out.Report("TwoParents", keyOf(d.name).Proto(), "%s is kept out of %s, because %s names it too", l, d.parent.label, holder)
+		} else if parent := s.catalog.foreignParent(d.name); parent != "" && d.parent != nil {
+			out.report("TwoParents", keyOf(d.name).Proto(), "%s is kept out of %s, because %s names it too", l, d.parent.label, parent)
 		}
 	}
-	if s.repeated.Delete(l); len(s.byLabel[l]) > 1 {
+	s.repeated.Delete(l)
+	if len(s.byLabel[l]) > 1 {
 		s.repeated.Insert(l)
 	}
 	return out
@@ -336,17 +337,17 @@ func (s *labelSource) specFor(d *labelDomain) *pb.HyperNodeSpec {
 	}
 	var children []string
 	for below := range d.children {
-		if below.name != "" && s.ledger.foreignParent(below.name) == "" {
+		if below.name != "" && s.catalog.foreignParent(below.name) == "" {
 			children = append(children, below.name)
 			spec.Tier = max(spec.Tier, below.spec.Tier+1)
 		}
 	}
 	slices.Sort(children)
 	for _, name := range children {
-		spec.Members = append(spec.Members, child(name).proto())
+		spec.Members = append(spec.Members, ChildMember(name).Proto())
 	}
 	for _, name := range nodesOf(d.groups) {
-		spec.Members = append(spec.Members, node(name).proto())
+		spec.Members = append(spec.Members, NodeMember(name).Proto())
 	}
 	if len(spec.Members) == 0 {
 		return nil

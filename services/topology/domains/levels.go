@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"fmt"
@@ -11,32 +11,31 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
-	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
 // flagHierarchy names the hierarchy that --levels gives, and so its HyperNodes.
 const flagHierarchy = "network"
 
-// census counts the label source's observed objects by what they were made for.
-type census map[madeFor]int
+// madeCounts counts the label source's observed objects by what they were made for.
+type madeCounts map[madeFor]int
 
 type madeFor struct {
-	stem string
-	namedTier
+	stem, key string
+	tier      int64
 }
 
-func (c census) add(object *pb.Fact, n int) {
-	if object.GetLabels()[sourceLabel] == sourceLabels {
+func (c madeCounts) add(object *pb.Fact, n int) {
+	if object.GetLabels()[SourceLabel] == sourceLabels {
 		name, _ := parseName(object.Key.Name)
-		bump(c, madeFor{name.stem, namedTier{specOf(object).GetTierName(), specOf(object).GetTier()}}, n)
+		bump(c, madeFor{name.stem, specOf(object).GetTierName(), specOf(object).GetTier()}, n)
 	}
 }
 
 // chooseLevels returns the levels in force; their origin is unset if the label
 // source is off. Levels without a fault are recorded, and the record stands in for
 // later ones with a fault.
-func chooseLevels(state *model.State, published census) (*pb.Levels, plan.Output) {
-	var out plan.Output
+func chooseLevels(state *model.State, published madeCounts) (*pb.Levels, Findings) {
+	var out Findings
 	lastGood := state.Get(fact.LevelsKey).GetLevels()
 
 	chosen, config, fault := configured(state, &out)
@@ -51,23 +50,22 @@ func chooseLevels(state *model.State, published census) (*pb.Levels, plan.Output
 		chosen = &pb.Levels{}
 		reportConfig(&out, "BadLevels", config, fault+"; existing HyperNodes are left as they are")
 	case !proto.Equal(chosen, lastGood):
-		record := &pb.Fact{Key: fact.LevelsKey.Proto(), Body: &pb.Fact_Levels{Levels: chosen}}
-		out.Decisions = []plan.Decision{{Delta: fact.Put(record), ReadOnly: true}}
+		out.LevelsToRecord = chosen
 	}
 
 	if chosen.Origin == pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN {
 		return wellKnown(state, published, &out), out
 	}
 	for _, key := range sets.List(keysOf(chosen)) {
-		if state.WithKey(key).IsEmpty() && !state.AllNodes().IsEmpty() {
-			out.Report("UnusedLevel", nil, "no node has the label %s", key)
+		if Labelled(state, key).IsEmpty() && !state.AllNodes().IsEmpty() {
+			out.report("UnusedLevel", nil, "no node has the label %s", key)
 		}
 	}
 	return chosen, out
 }
 
 // configured returns what the settings ask for, and the ConfigMap if that is where they come from.
-func configured(state *model.State, out *plan.Output) (levels *pb.Levels, configMap *pb.Fact, fault string) {
+func configured(state *model.State, out *Findings) (levels *pb.Levels, configMap *pb.Fact, fault string) {
 	if keys := state.Settings().GetLevels(); len(keys) > 0 {
 		return &pb.Levels{
 			Origin:      pb.LevelsOrigin_LEVELS_ORIGIN_FLAG,
@@ -94,24 +92,24 @@ func configured(state *model.State, out *plan.Output) (levels *pb.Levels, config
 	return &pb.Levels{Origin: pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN}, nil, ""
 }
 
-func reportConfig(out *plan.Output, reason string, configMap *pb.Fact, message string) {
+func reportConfig(out *Findings, reason string, configMap *pb.Fact, message string) {
 	if configMap == nil {
-		out.Report(reason, nil, "--levels: %s", message)
+		out.report(reason, nil, "--levels: %s", message)
 	} else {
-		out.Warn(reason, configMap, "%s", message)
+		out.Problems = append(out.Problems, Problem{Reason: reason, Message: message, Object: configMap.Key, EventOn: configMap})
 	}
 }
 
 // levelsFault says why well-formed levels are still taken for a mistake, or "".
 // A misspelt label key is well-formed and would delete the tree. It shows as a new
 // key that no node has, in a place where it cuts off a key that is in use.
-func levelsFault(levels, lastGood *pb.Levels, state *model.State, published census) string {
+func levelsFault(levels, lastGood *pb.Levels, state *model.State, published madeCounts) string {
 	if _, ok := rankLevels(levels); !ok {
 		return "the types put the same label keys in opposite orders"
 	}
 	inUse := keysOf(lastGood)
 	for made := range published {
-		inUse.Insert(made.name)
+		inUse.Insert(made.key)
 	}
 	var unknown string
 	for _, h := range levels.Hierarchies {

@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"fmt"
@@ -7,9 +7,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
-	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
 // platform is the network labels that one provider or tool puts on nodes.
@@ -55,7 +53,7 @@ func topographKeys() (keys []string) {
 // They are a guess, and a guess must not replace HyperNodes that somebody
 // configured: when Volcano's ConfigMap is deleted, its objects stay. So they apply
 // only if they agree with every object that was not itself made from them.
-func wellKnown(state *model.State, published census, out *plan.Output) *pb.Levels {
+func wellKnown(state *model.State, published madeCounts, out *Findings) *pb.Levels {
 	levels := &pb.Levels{Origin: pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN}
 	for _, p := range platforms {
 		if levels.Hierarchies = p.hierarchies(state); levels.Hierarchies != nil {
@@ -67,11 +65,11 @@ func wellKnown(state *model.State, published census, out *plan.Output) *pb.Level
 	}
 	rank, _ := rankLevels(levels)
 	for made := range published {
-		if slices.ContainsFunc(platforms, func(p platform) bool { return p.name == made.stem && slices.Contains(p.keys, made.name) }) {
+		if slices.ContainsFunc(platforms, func(p platform) bool { return p.name == made.stem && slices.Contains(p.keys, made.key) }) {
 			continue
 		}
-		if r, ok := rank[made.name]; !ok || int64(r)+1 != made.tier {
-			out.Report("NoLevels", nil, "HyperNodes made from node labels exist, but neither --levels nor Volcano's ConfigMap gives their levels; they are left as they are")
+		if r, ok := rank[made.key]; !ok || int64(r)+1 != made.tier {
+			out.report("NoLevels", nil, "HyperNodes made from node labels exist, but neither --levels nor Volcano's ConfigMap gives their levels; they are left as they are")
 			return &pb.Levels{}
 		}
 	}
@@ -82,7 +80,7 @@ func (p platform) hierarchies(state *model.State) []*pb.Hierarchy {
 	var found []string
 	var nodes []*roaring.Bitmap
 	for _, key := range p.keys {
-		if with := domains.Labelled(state, key); !with.IsEmpty() {
+		if with := Labelled(state, key); !with.IsEmpty() {
 			found, nodes = append(found, key), append(nodes, with)
 		}
 	}

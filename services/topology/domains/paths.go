@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"slices"
@@ -8,7 +8,6 @@ import (
 
 	"github.com/isoline-project/isoline/internal/multimap"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
 )
 
 // label is a level's key with one value.
@@ -79,7 +78,7 @@ func newLevelGraph(levels *pb.Levels) levelGraph {
 func (g levelGraph) positions(labels map[string]string) (positions []position) {
 	read := func(key string) (label, bool) {
 		value, ok := labels[key]
-		return label{key, value}, ok && !domains.IsPlaceholder(value)
+		return label{key, value}, ok && !IsPlaceholder(value)
 	}
 	var leaves []string
 	parents, isParent := map[string][]string{}, map[string]bool{}
@@ -103,7 +102,8 @@ func (g levelGraph) positions(labels map[string]string) (positions []position) {
 		}
 		p := position{path: labelPath{{key, labels[key]}}}
 		for len(parents[key]) > 0 {
-			if slices.Sort(parents[key]); len(parents[key]) > 1 {
+			slices.Sort(parents[key])
+			if len(parents[key]) > 1 {
 				p.rival = key + " lies under both " + parents[key][0] + " and " + parents[key][1]
 			}
 			key = parents[key][0]
@@ -134,7 +134,8 @@ func (x pathIndex) add(path labelPath, n int) {
 			if x[run] == nil {
 				x[run] = map[label]int{}
 			}
-			if bump(x[run], path[top-1], n); len(x[run]) == 0 {
+			bump(x[run], path[top-1], n)
+			if len(x[run]) == 0 {
 				delete(x, run)
 			}
 		}

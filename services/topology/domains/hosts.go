@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"slices"
@@ -29,7 +29,7 @@ func shortName(name string) string {
 	return short
 }
 
-// match settles the hosts of one short name, and returns those whose node changed.
+// match finds the nodes for the hosts of one short name, and returns those whose node changed.
 func (t *hostTable) match(short string) (changed []string) {
 	hosts, nodes := t.hosts[short], t.nodes[short]
 	spareHosts, spareNodes := hosts.Difference(nodes).UnsortedList(), nodes.Difference(hosts).UnsortedList()
@@ -51,7 +51,8 @@ func (t *hostTable) match(short string) (changed []string) {
 		if t.nodeOf[host] == node {
 			continue
 		}
-		if delete(t.nodeOf, host); node != "" {
+		delete(t.nodeOf, host)
+		if node != "" {
 			t.nodeOf[host] = node
 		}
 		changed = append(changed, host)

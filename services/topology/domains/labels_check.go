@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"fmt"
@@ -7,21 +7,21 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/isoline-project/isoline/services/topology/plan"
+	"github.com/isoline-project/isoline/internal/fact"
 )
 
 // checkNodeLabels reports the labels that give no clear tree, or look mistaken.
-func (s *labelSource) checkNodeLabels() (out plan.Output) {
+func (s *labelSource) checkNodeLabels() (out Findings) {
 	for _, rival := range slices.Sorted(maps.Keys(s.rivals)) {
-		out.Report("TwoParents", nil, "%s on the same nodes; its domains go under the first", rival)
+		out.report("TwoParents", nil, "%s on the same nodes; its domains go under the first", rival)
 	}
 	if len(s.ambiguous) > 0 {
-		out.Report("AmbiguousLabels", nil, "these nodes lack a wider label, and the labels that they have fit several domains, so they are in none: %s",
-			plan.List(nodesOf(s.ambiguous)))
+		out.report("AmbiguousLabels", nil, "these nodes lack a wider label, and the labels that they have fit several domains, so they are in none: %s",
+			fact.List(nodesOf(s.ambiguous)))
 	}
 	if nodes := s.likelyMislabelled(); len(nodes) > 0 {
-		out.Report("DoubtfulLabels", nil, "each of these nodes is alone in its domain, while a domain of the same name elsewhere has several; check its wider labels: %s",
-			plan.List(nodes))
+		out.report("DoubtfulLabels", nil, "each of these nodes is alone in its domain, while a domain of the same name elsewhere has several; check its wider labels: %s",
+			fact.List(nodes))
 	}
 	return out
 }

@@ -1,4 +1,4 @@
-package hypernodes
+package domains
 
 import (
 	"cmp"
@@ -120,8 +120,8 @@ func (s *labelSource) adoptions(l label, populated []*labelDomain) (found []adop
 				overlap[name] = 0
 			}
 		}
-		for m := range exactMembers(d.spec) {
-			for parent := range s.ledger.holders[m] {
+		for m := range ExactMembers(d.spec) {
+			for parent := range s.catalog.observedParents[m] {
 				overlap[parent]++
 			}
 		}
