@@ -73,24 +73,29 @@ func formatSwitches(domains []*pb.Domain, unplaced []string) string {
 	return out.String()
 }
 
-// switchNames names each domain by its value, or failing that by its HyperNode's
-// name, or failing that by a digest of it.
+// switchNames names each domain by the first of these that is unique and fit for Slurm:
+// its value, its path with dashes, its HyperNode's name, and a digest of that.
 func switchNames(domains []*pb.Domain) map[string]string {
-	uses := map[string]int{noTopology: 2}
+	dashed := func(d *pb.Domain) string { return strings.ReplaceAll(d.Path, "/", "-") }
+	uses, pathUses := map[string]int{noTopology: 2}, map[string]int{}
 	for _, d := range domains {
-		if uses[d.Name]++; d.Value != d.Name {
+		uses[d.Name]++
+		pathUses[dashed(d)]++
+		if d.Value != d.Name {
 			uses[d.Value]++
 		}
 	}
-	usable := func(name string) bool {
-		return uses[name] == 1 && checkName(name) == nil && len(name+ownNodes) <= maxNameLen && !strings.HasSuffix(name, ownNodes)
+	fit := func(name string) bool {
+		return checkName(name) == nil && len(name+ownNodes) <= maxNameLen && !strings.HasSuffix(name, ownNodes)
 	}
 	names := make(map[string]string, len(domains))
 	for _, d := range domains {
-		switch {
-		case usable(d.Value):
+		switch path := dashed(d); {
+		case uses[d.Value] == 1 && fit(d.Value):
 			names[d.Name] = d.Value
-		case usable(d.Name):
+		case uses[path] == 0 && pathUses[path] == 1 && fit(path):
+			names[d.Name] = path
+		case uses[d.Name] == 1 && fit(d.Name):
 			names[d.Name] = d.Name
 		default:
 			names[d.Name] = fmt.Sprintf("domain-%.10x", sha256.Sum256([]byte(d.Name)))

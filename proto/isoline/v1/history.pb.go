@@ -156,7 +156,8 @@ type GetHistoryRequest_Object struct {
 }
 
 type GetHistoryRequest_Domain struct {
-	// A domain, by its label value or the name of its HyperNode.
+	// A domain, by its path, its label value or the name of its HyperNode. A value
+	// that repeats means all of its domains.
 	Domain string `protobuf:"bytes,3,opt,name=domain,proto3,oneof"`
 }
 
@@ -413,7 +414,7 @@ const file_isoline_v1_history_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12)\n" +
 	"\x06object\x18\x02 \x01(\v2\x0f.isoline.v1.KeyH\x00R\x06object\x12$\n" +
 	"\x06domain\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\xfd\x01H\x00R\x06domain\x12 \n" +
+	"\xbaH\ar\x05 \x01(\x80\x10H\x00R\x06domain\x12 \n" +
 	"\x04gang\x18\x04 \x01(\tB\n" +
 	"\xbaH\ar\x05 \x01(\x80\bH\x00R\x04gang\x120\n" +
 	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +

@@ -779,7 +779,9 @@ type Domain struct {
 	// Its direct node members, sorted.
 	Nodes []string `protobuf:"bytes,7,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// All nodes under it, at any depth.
-	Usage         *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
+	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
+	// The values from its root down to it, such as "b1/r1". Unlike the value, it is unique.
+	Path          string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -868,6 +870,13 @@ func (x *Domain) GetUsage() *Usage {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *Domain) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 // Usage is the room on a set of nodes. Free is allocatable less the requests of
@@ -988,7 +997,8 @@ type ListNodesRequest struct {
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// A Kubernetes label selector, such as "pool=gpu,rack in (a,b)".
 	Selector string `protobuf:"bytes,2,opt,name=selector,proto3" json:"selector,omitempty"`
-	// Only nodes under the domains with this name or value.
+	// Only nodes under the domains with this path, name or value. A value that
+	// repeats means all of its domains.
 	Domain string `protobuf:"bytes,3,opt,name=domain,proto3" json:"domain,omitempty"`
 	// 500 if unset.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
@@ -1248,10 +1258,12 @@ func (x *NodeSummary) GetPods() uint32 {
 
 // DomainReference names a domain.
 type DomainReference struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Level         string                 `protobuf:"bytes,2,opt,name=level,proto3" json:"level,omitempty"`
-	Value         string                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Level string                 `protobuf:"bytes,2,opt,name=level,proto3" json:"level,omitempty"`
+	Value string                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// As in Domain. It may be empty for what is not in the tree, such as a single node.
+	Path          string `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1303,6 +1315,13 @@ func (x *DomainReference) GetLevel() string {
 func (x *DomainReference) GetValue() string {
 	if x != nil {
 		return x.Value
+	}
+	return ""
+}
+
+func (x *DomainReference) GetPath() string {
+	if x != nil {
+		return x.Path
 	}
 	return ""
 }
@@ -2440,7 +2459,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x05total\x18\x04 \x01(\v2\x11.isoline.v1.UsageR\x05total\x12-\n" +
 	"\bunplaced\x18\x05 \x01(\v2\x11.isoline.v1.UsageR\bunplaced\x12%\n" +
 	"\x0eunplaced_nodes\x18\x06 \x03(\tR\runplacedNodes\x12:\n" +
-	"\fslurm_blocks\x18\a \x01(\v2\x17.isoline.v1.SlurmBlocksR\vslurmBlocks\"\xcb\x01\n" +
+	"\fslurm_blocks\x18\a \x01(\v2\x17.isoline.v1.SlurmBlocksR\vslurmBlocks\"\xdf\x01\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\tR\x05level\x12\x14\n" +
@@ -2449,7 +2468,8 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x06source\x18\x05 \x01(\tR\x06source\x12\x16\n" +
 	"\x06parent\x18\x06 \x01(\tR\x06parent\x12\x14\n" +
 	"\x05nodes\x18\a \x03(\tR\x05nodes\x12'\n" +
-	"\x05usage\x18\b \x01(\v2\x11.isoline.v1.UsageR\x05usage\"\xa0\x02\n" +
+	"\x05usage\x18\b \x01(\v2\x11.isoline.v1.UsageR\x05usage\x12\x12\n" +
+	"\x04path\x18\t \x01(\tR\x04path\"\xa0\x02\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x12\n" +
 	"\x04gpus\x18\x02 \x01(\rR\x04gpus\x12\x1b\n" +
@@ -2465,7 +2485,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x10ListNodesRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12$\n" +
 	"\bselector\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\x12 \n" +
-	"\x06domain\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\x06domain\x12%\n" +
+	"\x06domain\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\x06domain\x12%\n" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
@@ -2486,11 +2506,12 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x04pods\x18\t \x01(\rR\x04pods\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
 	"\x0fDomainReference\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\tR\x05level\x12\x14\n" +
-	"\x05value\x18\x03 \x01(\tR\x05value\"\x7f\n" +
+	"\x05value\x18\x03 \x01(\tR\x05value\x12\x12\n" +
+	"\x04path\x18\x04 \x01(\tR\x04path\"\x7f\n" +
 	"\x0eGetNodeRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12\x1e\n" +
 	"\x04name\x18\x02 \x01(\tB\n" +

@@ -21,7 +21,8 @@ type Domain struct {
 	Name string
 	// Level is its label key or tier name, and may be empty.
 	Level string
-	// Value is its label value, or its name if it does not come from labels.
+	// Value is its label value, or its name if it does not come from labels. Domains
+	// under different parents may share one; see [Domain.PathName].
 	Value  string
 	Source string
 	Tier   int
@@ -32,6 +33,8 @@ type Domain struct {
 	Direct, Nodes *roaring.Bitmap
 	// Members is the nodes of Direct, in the order of [SortNodes].
 	Members []uint32
+
+	pathName string
 }
 
 // Tree is a forest of domains; it never changes. Its node ids are those of the
@@ -83,12 +86,13 @@ func Build(state *model.State, definitions []Definition) *Tree {
 	return t
 }
 
-// finish sorts siblings and fills in the nodes under each, which it returns.
+// finish sorts and names siblings, and fills in the nodes under each, which it returns.
 func (t *Tree) finish(state *model.State, siblings []*Domain) *roaring.Bitmap {
 	slices.SortFunc(siblings, func(a, b *Domain) int {
 		return cmp.Or(cmp.Compare(b.Tier, a.Tier), cmp.Compare(a.Level, b.Level),
 			compareNatural(a.Value, b.Value), cmp.Compare(a.Name, b.Name))
 	})
+	namePaths(siblings)
 	all := roaring.New()
 	for _, d := range siblings {
 		for id := range roaring.Values(d.Direct) {
@@ -180,5 +184,5 @@ func (d *Domain) Path() []*Domain {
 
 // Reference names d in an answer.
 func (d *Domain) Reference() *pb.DomainReference {
-	return &pb.DomainReference{Name: d.Name, Level: d.Level, Value: d.Value}
+	return &pb.DomainReference{Name: d.Name, Level: d.Level, Value: d.Value, Path: d.PathName()}
 }

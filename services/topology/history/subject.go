@@ -10,10 +10,8 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/store"
-	"github.com/isoline-project/isoline/services/topology/view"
 )
 
 // maxSpans bounds the memory that one question takes.
@@ -79,53 +77,6 @@ func Object(key fact.Key) *Subject {
 	}
 	return newSubject(key)
 }
-
-// Domain returns the domains with a name or value as a subject: their HyperNodes,
-// those below them, and each node while it was in them. v is the cluster as it is
-// now, where they need not exist any more.
-func Domain(ctx context.Context, log *store.Log, v *view.View, name string) (*Subject, error) {
-	s := newSubject(hyperNodeKey(name))
-	// A node is in a domain from labels while one of these levels has this value.
-	levels, value := []string(nil), name
-	for _, hierarchy := range v.Levels.GetHierarchies() {
-		levels = append(levels, hierarchy.Levels...)
-	}
-	for d := range v.Tree().All() {
-		if slices.ContainsFunc(d.Path(), func(d *domains.Domain) bool { return d.Name == name || d.Value == name }) {
-			s.add(hyperNodeKey(d.Name), always)
-			if d.Source != "label" {
-				for node := range v.Nodes(d.Direct) {
-					s.add(fact.KeyOf(node.Fact), always)
-				}
-			} else if d.Name == name {
-				levels, value = []string{d.Level}, d.Value
-			}
-		}
-	}
-	labelled := func(f *pb.Fact) bool {
-		return value != "" && slices.ContainsFunc(levels, func(level string) bool { return f.Labels[level] == value })
-	}
-
-	err := s.gather(ctx, log, pb.Kind_KIND_NODE, "", value, func(node *pb.Fact, during store.Range) {
-		if labelled(node) {
-			s.add(fact.KeyOf(node), during)
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return s, s.gather(ctx, log, pb.Kind_KIND_HYPER_NODE, "", "", func(object *pb.Fact, during store.Range) {
-		if labelled(object) {
-			s.add(fact.KeyOf(object), always)
-		} else if slices.Contains(s.members[fact.KeyOf(object)], always) {
-			for _, member := range fact.Members(object.GetHyperNode().GetSpec()) {
-				s.add(member, during)
-			}
-		}
-	})
-}
-
-func hyperNodeKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: name} }
 
 // Gang returns the gangs and reservations named NAMESPACE/NAME as a subject: their
 // pods, their holds, and each node while one of the pods was running there.

@@ -55,18 +55,16 @@ func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest)
 		}
 	}
 	if !domainFound {
-		return nil, status.Errorf(codes.NotFound, "no domain has the name or value %q; `isoline tree` lists them", req.Domain)
+		return nil, status.Errorf(codes.NotFound, "no domain has the path, name or value %q; `isoline tree` lists them", req.Domain)
 	}
 	return reply, nil
 }
 
 func nodesUnder(v *view.View, domain string) (ids *roaring.Bitmap, found bool) {
 	ids = roaring.New()
-	for d := range v.Tree().All() {
-		if d.Name == domain || d.Value == domain {
-			ids.Or(d.Nodes)
-			found = true
-		}
+	for _, d := range v.Tree().Find(domain) {
+		ids.Or(d.Nodes)
+		found = true
 	}
 	return ids, found
 }

@@ -41,7 +41,7 @@ func tree(v *view.View) *pb.Tree {
 	}
 	for d := range forest.All() {
 		domain := &pb.Domain{
-			Name: d.Name, Level: d.Level, Value: d.Value, Tier: uint32(d.Tier), Source: d.Source,
+			Name: d.Name, Level: d.Level, Value: d.Value, Path: d.PathName(), Tier: uint32(d.Tier), Source: d.Source,
 			Nodes: nodeNames(v, d.Direct), Usage: meter.Usage(d.Nodes),
 		}
 		if d.Parent != nil {

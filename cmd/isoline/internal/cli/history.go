@@ -29,6 +29,7 @@ func historyCommand() *cobra.Command {
 		Long:  "List what changed about a subject, newest first, and what Isoline wrote because of it.\nA subject is " + subjectForms + ".",
 		Example: `  isoline history node/gpu-017
   isoline history domain/rack-7 --since 2h
+  isoline history domain/block-1/rack-7
   isoline history gang/default/train --since 03:00 --at 03:15`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {

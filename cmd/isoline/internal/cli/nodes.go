@@ -23,7 +23,7 @@ func nodesCommand() *cobra.Command {
 		Example: "  isoline nodes --domain rack-7 -l pool=gpu",
 	}
 	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "only nodes whose labels match, as in kubectl")
-	cmd.Flags().StringVar(&req.Domain, "domain", "", "only nodes under the domain with this label value or HyperNode name")
+	cmd.Flags().StringVar(&req.Domain, "domain", "", "only nodes under the domains with this path (block-1/rack-7), label value or HyperNode name")
 	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		req.Cluster, req.At = c.cluster, c.at.Timestamp
 		all := &pb.ListNodesResponse{}

@@ -14,6 +14,7 @@ import { natural } from "./text.js";
  * @property {string} id
  * @property {string} cluster
  * @property {string} name
+ * @property {string} path unique in its cluster, such as b1/r1; a cluster's is its name
  * @property {string} level empty for a cluster
  * @property {Usage} usage
  * @property {Basis} [basis] only for a cluster
@@ -58,7 +59,7 @@ export function buildFleet(maps, gangs, previous) {
 function addCluster(fleet, { tree, nodes }) {
   const { cluster } = tree.basis;
   /** @type {Group} */
-  const root = { id: groupId(cluster), cluster, name: cluster, level: "", usage: tree.total, basis: tree.basis, children: [], nodes: [] };
+  const root = { id: groupId(cluster), cluster, name: cluster, path: cluster, level: "", usage: tree.total, basis: tree.basis, children: [], nodes: [] };
   fleet.clusters.push(root);
   fleet.groups.set(root.id, root);
   const members = new Map(nodes.map((node) => [node.name, { ...node, id: nodeId(cluster, node.name), cluster, parent: root, gangs: [] }]));
@@ -69,7 +70,7 @@ function addCluster(fleet, { tree, nodes }) {
   for (const domain of tree.domains) {
     const parent = fleet.groups.get(groupId(cluster, { name: domain.parent })) ?? root;
     /** @type {Group} */
-    const group = { id: groupId(cluster, domain), cluster, name: domain.value, level: domain.level, usage: domain.usage, parent, children: [], nodes: named(domain.nodes) };
+    const group = { id: groupId(cluster, domain), cluster, name: domain.value, path: domain.path, level: domain.level, usage: domain.usage, parent, children: [], nodes: named(domain.nodes) };
     parent.children.push(group);
     fleet.groups.set(group.id, group);
     for (const node of group.nodes) if (node.parent === root) node.parent = group;

@@ -41,7 +41,7 @@ export async function groupPage(fleet, cluster, domain) {
     return { title: domain || cluster, content: [heading(domain || cluster), quiet(`There is no such ${domain ? "domain" : "cluster"} at this time.`), history] };
   }
   return {
-    title: group.name,
+    title: group.path,
     marks: { outlined: [group.id] },
     subject: [group.id],
     content: [

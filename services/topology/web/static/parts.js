@@ -95,7 +95,7 @@ export const gangRow = (gang) =>
 /** @param {string} cluster @param {Shortfall[]} all */
 export const shortfalls = (cluster, all) =>
   list(all, (s) => h("a.shortfall", { href: hrefTo(groupId(cluster, s.domain)) },
-    h("span.row", {}, h("span.words.title", {}, s.domain?.value ?? cluster), h("span.gauge", {}, h("span", {}, `${number(s.fits)} of ${count(s.need, "pod")} fit`), meter(s.fits, s.need, "Pods that fit"))),
+    h("span.row", {}, h("span.words.title", {}, s.domain ? s.domain.path || s.domain.value : cluster), h("span.gauge", {}, h("span", {}, `${number(s.fits)} of ${count(s.need, "pod")} fit`), meter(s.fits, s.need, "Pods that fit"))),
     s.causes.map((c) => h("span.quiet", {}, `${count(c.nodes, "node")}: ${c.cause.message}`))));
 
 /** Returns the marks of some shortfalls. @param {string} cluster @param {Shortfall[]} all @returns {[string, string][]} */

@@ -21,7 +21,9 @@ export async function searchPage(fleet, query) {
   /** @template {{name: string}} T @param {Iterable<T>} all @param {(item: T) => string} nameOf */
   const find = (all, nameOf = (item) => item.name) =>
     [...all].filter((item) => nameOf(item).toLowerCase().includes(text)).sort((a, b) => a.name.length - b.name.length || natural(a.name, b.name));
-  const groups = find(fleet.groups.values()), gangs = find(fleet.gangs, (gang) => `${gang.namespace}/${gang.name}`);
+  // Domains may share a name, so they are listed by path, and found by it if the text has a slash.
+  const groups = find(fleet.groups.values(), (group) => (text.includes("/") ? group.path : group.name));
+  const gangs = find(fleet.gangs, (gang) => `${gang.namespace}/${gang.name}`);
   let nodes = find(fleet.nodes.values());
   if (byLabel) {
     try {
@@ -41,7 +43,7 @@ export async function searchPage(fleet, query) {
     content: [
       heading(found.size > 0 ? count(found.size, "result") : "Nothing found"),
       found.size === 0 && quiet(byLabel ? `No node matches “${query}”.` : `No name contains “${query}”. To search by label, write key=value.`),
-      groups.length > 0 && section("Clusters and domains", list(groups, groupRow)),
+      groups.length > 0 && section("Clusters and domains", list(groups, (group) => groupRow({ ...group, name: group.path }))),
       gangs.length > 0 && section("Gangs", list(gangs, gangRow)),
       nodes.length > 0 && section("Nodes", list(nodes, nodeRow)),
     ],

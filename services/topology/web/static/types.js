@@ -4,7 +4,7 @@
 /**
  * @typedef {{cluster: string, revision: string, time?: string, stale: boolean, staleReason: string}} Basis
  * @typedef {{kind: string, namespace: string, name: string}} Key
- * @typedef {{name: string, level: string, value: string}} DomainReference
+ * @typedef {{name: string, level: string, value: string, path: string}} DomainReference
  * @typedef {{nodes: number, gpus: number, freeGpus: number, cpuMillis: string, freeCpuMillis: string,
  *   memoryBytes: string, freeMemoryBytes: string, heldNodes: number}} Usage
  *
