@@ -62,11 +62,8 @@ func (s *service) measure(b *testing.B, feeders []*feeder) (f footprint) {
 	f.peak = peakMiB(b, s.PID())
 
 	c, model, n := feeders[0].cluster, modelPod(b), scaled(b, 10000)
-	cpu := func() time.Duration {
-		return time.Duration(s.Metrics().Sum("process_cpu_seconds_total") * float64(time.Second))
-	}
 	time.Sleep(2 * time.Second) // for the collector to finish with the garbage of the start
-	before, acks, revision := cpu(), samples{}, feeders[0].send(b, &pb.Batch{})
+	before, acks, revision := s.cpu(), samples{}, feeders[0].send(b, &pb.Batch{})
 	for i := range n {
 		batch := &pb.Batch{Items: []*pb.Item{put(pb.Kind_KIND_POD, c.pod(model, c.pods+len(feeders)*n+i))}}
 		acks = append(acks, timed(func() {
@@ -77,7 +74,7 @@ func (s *service) measure(b *testing.B, feeders []*feeder) (f footprint) {
 	}
 	c.pods += n
 	await(b, func() error { return s.holds(b, c, false) })
-	f.delta, f.ack = (cpu()-before)/time.Duration(n), acks.quantile(.5)
+	f.delta, f.ack = (s.cpu()-before)/time.Duration(n), acks.quantile(.5)
 
 	b.ReportMetric(f.start.Seconds(), "start-s")
 	b.ReportMetric(f.peak, "peak-MiB")

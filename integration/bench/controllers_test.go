@@ -154,19 +154,23 @@ func (a *arena) measureFloor(b *testing.B) {
 	b.ReportMetric(ms(took.quantile(.99)), "p99-ms")
 }
 
+// flips fails a condition on one node after another, and times each until the node is tainted.
+func (a *arena) flips(b *testing.B, who subject) samples {
+	b.Helper()
+	seen := a.sightTaint(b, healthTaint)
+	nodes := a.freshNodes(a.samples + 1)
+	flip := func(i int) string {
+		harness.Must(b, a.SetCondition(b.Context(), nodes[i], healthCondition, corev1.ConditionFalse))
+		return nodes[i]
+	}
+	if _, ok := seen.wait(flip(a.samples), time.Now().Add(patience)); !ok { // The controller is past its start.
+		b.Fatal("the first taint never came")
+	}
+	return seen.latencies(b, who, a.samples, flip)
+}
+
 func (a *arena) readiness(b *testing.B, who subject) {
-	harness.Once(b, "flip", func(b *testing.B) {
-		seen := a.sightTaint(b, healthTaint)
-		nodes := a.freshNodes(a.samples + 1)
-		flip := func(i int) string {
-			harness.Must(b, a.SetCondition(b.Context(), nodes[i], healthCondition, corev1.ConditionFalse))
-			return nodes[i]
-		}
-		if _, ok := seen.wait(flip(a.samples), time.Now().Add(patience)); !ok { // The controller is past its start.
-			b.Fatal("the first taint never came")
-		}
-		a.report(b, seen.latencies(b, who, a.samples, flip))
-	})
+	harness.Once(b, "flip", func(b *testing.B) { a.report(b, a.flips(b, who)) })
 	harness.Once(b, "burst", func(b *testing.B) {
 		a.bursts(b, who, a.sightTaint(b, healthTaint), func(node string) error {
 			return a.SetCondition(b.Context(), node, healthCondition, corev1.ConditionFalse)

@@ -21,6 +21,8 @@ type sightings struct {
 	mu   sync.Mutex
 	at   map[string]time.Time
 	last time.Time // of any event
+	// stop ends the watch before the benchmark does.
+	stop func()
 }
 
 type collection[L runtime.Object] interface {
@@ -40,7 +42,7 @@ func sight[L runtime.Object](b *testing.B, objects collection[L], effect func(wa
 	harness.Must(b, err)
 
 	s := &sightings{at: map[string]time.Time{}, last: time.Now()}
-	background(b, func(ctx context.Context) {
+	s.stop = background(b, func(ctx context.Context) {
 		defer context.AfterFunc(ctx, stream.Stop)()
 		for event := range stream.ResultChan() {
 			if event.Type == watch.Error {

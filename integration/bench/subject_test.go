@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
@@ -17,6 +18,7 @@ type service struct {
 	databaseURL string
 	topology    pb.TopologyServiceClient
 	placement   pb.PlacementServiceClient
+	gangs       pb.GangServiceClient
 }
 
 func startService(b *testing.B) *service {
@@ -27,8 +29,13 @@ func startService(b *testing.B) *service {
 	conn, err := rpc.Transport{}.Dial(s.Address)
 	harness.Must(b, err)
 	b.Cleanup(func() { _ = conn.Close() })
-	s.topology, s.placement = pb.NewTopologyServiceClient(conn), pb.NewPlacementServiceClient(conn)
+	s.topology, s.placement, s.gangs = pb.NewTopologyServiceClient(conn), pb.NewPlacementServiceClient(conn), pb.NewGangServiceClient(conn)
 	return s
+}
+
+// cpu is the processor time that the service has used since it started.
+func (s *service) cpu() time.Duration {
+	return time.Duration(s.Metrics().Sum("process_cpu_seconds_total") * float64(time.Second))
 }
 
 // holds returns nil once the service answers for all of a cluster, and has nothing to write.
@@ -59,7 +66,7 @@ type isoline struct {
 	watcher, writer *harness.Process
 }
 
-func startIsoline(b *testing.B, sb *sandbox.Sandbox, c cluster) *isoline {
+func startIsoline(b *testing.B, sb *sandbox.Sandbox, c cluster, watcherArgs ...string) *isoline {
 	b.Helper()
 	s := &isoline{service: startService(b)}
 	agent := func(user string, verbs []string, args ...string) *harness.Process {
@@ -67,7 +74,7 @@ func startIsoline(b *testing.B, sb *sandbox.Sandbox, c cluster) *isoline {
 		harness.Must(b, err)
 		return harness.Start(b, harness.Command{Args: append(args, "--server", s.Address, "--cluster", c.name, "--kubeconfig", credentials.Kubeconfig, "--pprof")})
 	}
-	s.watcher = agent(harness.WatcherUser, sandbox.Read, "watcher")
+	s.watcher = agent(harness.WatcherUser, sandbox.Read, append([]string{"watcher"}, watcherArgs...)...)
 	s.writer = agent(harness.WriterUser, sandbox.ReadWrite, "writer", "--write", "all")
 	awaitReady(b, s.watcher, s.writer)
 	await(b, func() error { return s.holds(b, c, true) })

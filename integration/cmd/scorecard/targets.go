@@ -22,6 +22,7 @@ const (
 	isoline         = controllers + "isoline/"
 	peer            = controllers + "peer-"
 	bindings        = "Bindings/.*/"
+	queue           = "Queue/.*/"
 )
 
 var targets = []target{
@@ -34,6 +35,11 @@ var targets = []target{
 	{"Fit over gRPC, bound local PV", "Fit/nodes=[0-9]+/pods=[0-9]+", "x-faster", 100, atLeast, "%s× kube-scheduler's speed", "{mean-ms} ms against {scheduler-mean-ms} ms"},
 	{"Place 2,304 pods on 2,500 nodes", "Place/.*/empty", "ms/op", 2, atMost, "%s ms", ""},
 	{"The same, 70% full", "Place/.*/full=70%", "ms/op", 2, atMost, "%s ms", ""},
+	{"A taint while 10,000 gangs wait, p99", queue + "deep/flip", "p99-x-empty", 2, atMost, "%s× an empty queue", "{p99-ms} ms against {empty-p99-ms} ms"},
+	{"A change of rack while they wait, p99", queue + "deep/move", "p99-x-empty", 2, atMost, "%s× an empty queue", "{p99-ms} ms against {empty-p99-ms} ms"},
+	{"A gang that fits behind them, slowest", queue + "deep/arrival", "slowest-ms", 1000, atMost, "%s ms", "p50 {p50-ms} ms"},
+	{"CPU for a pod event while they wait", queue + "deep/pod-event", "x-empty", 2, atMost, "%s× an empty queue", "{cpu-ms} ms against {empty-cpu-ms} ms"},
+	{"CPU for each of 2,000 gangs that fit at once", queue + "many-at-once", "x-few", 1.5, atMost, "%s× each of 200", "{cpu-ms/gang} ms against {few-cpu-ms/gang} ms"},
 	{"1,000 Karmada bindings", bindings + "isoline", "x-bare", 2, atMost, "%s× bare writes", "{s} s"},
 	{"Durable ingest over gRPC", "Ingest/.*", "%-of-sql", 50, atLeast, "%s%% of plain SQL", "{rows/s} against {sql-rows/s} rows/s"},
 	{"Peak memory: watcher", "Memory/.*", "watcher-MiB", 100, atMost, "%s MiB", ""},
