@@ -36,7 +36,7 @@ test-integration: tools ## Run the end-to-end and fault tests
 
 # The packages in which goroutines share state, and then the real processes at work.
 test-race: tools ## Run the race detector on the parts that are concurrent
-	go test -race ./internal/access ./internal/rpc ./services/topology ./services/topology/past ./services/topology/store
+	go test -race ./internal/access ./internal/rpc ./services/topology ./services/topology/{follow,gangs,model,past,store}
 	go build -race -o bin/isoline-race ./cmd/isoline
 	ISOLINE_TEST_BINARY=$(CURDIR)/bin/isoline-race GORACE=atexit_sleep_ms=0 go test $(RACE_TESTS)
 
