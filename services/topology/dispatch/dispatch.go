@@ -1,13 +1,15 @@
 // Package dispatch decides which of a view's steps to send to a writer, and when.
 //
 // There is no queue: each pass reads the latest view, so an intent that is no longer
-// wanted is never sent. The dispatcher remembers only what it has sent, to rest a
-// target until the write is observed and to back off from one that fails. It does
+// wanted is never sent. The dispatcher remembers only what it has sent, to leave a
+// target alone until the write is observed and to back off from one that fails. It does
 // no I/O and reads no clock.
+//
+// A pass does not look at subjects that need no write, at writes whose WaitsFor is set,
+// or at announcements that were made or are not yet due for a retry.
 package dispatch
 
 import (
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -19,8 +21,8 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// The first wait after each outcome. It doubles while the target's fact stays the
-// same, and ends when that changes.
+// The first wait after each outcome. It doubles with each try. For a write it ends
+// when the target's fact changes.
 var firstWait = map[pb.OutcomeResult]time.Duration{
 	pb.OutcomeResult_OUTCOME_RESULT_APPLIED:    5 * time.Second,
 	pb.OutcomeResult_OUTCOME_RESULT_SUPERSEDED: time.Second,
@@ -28,8 +30,9 @@ var firstWait = map[pb.OutcomeResult]time.Duration{
 }
 
 const (
-	maxRest    = 5 * time.Minute
-	maxBackoff = 15 * time.Second
+	// maxObservationWait caps the wait for a write to be observed, and maxBackoff that after a failure.
+	maxObservationWait = 5 * time.Minute
+	maxBackoff         = 15 * time.Second
 )
 
 // Order is a step that has been handed out.
@@ -39,43 +42,59 @@ type Order struct {
 	Cause, Latest plan.Cause
 }
 
-type stepID struct {
-	target fact.Key
-	part   string
-}
-
+// attempt is what is known of a step that was sent.
 type attempt struct {
 	Order
+	step  plan.StepID
 	tries int
-	// result is unset while the order is out.
+	// result is unset while the order is in flight.
 	result pb.OutcomeResult
-	until  time.Time
+	// until is when the step may be sent again.
+	until time.Time
 	// compared is the target's fact as last compared with what the order observed. Comparing
-	// is costly, and there is a pass for every report and every view.
+	// is costly, and there is a pass for every view.
 	compared *pb.Fact
 	// failure is the record last made of this step's failing, which a view may not show yet.
 	failure *pb.Fact
-	// pass is the last one in which the step was still wanted.
-	pass uint64
+	// announcer is nil for a write.
+	announcer *announcer
 }
 
-func (a *attempt) out() bool    { return a.result == pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED }
-func (a *attempt) failed() bool { return a.result == pb.OutcomeResult_OUTCOME_RESULT_FAILED }
+func (a *attempt) inFlight() bool { return a.result == pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED }
+func (a *attempt) failed() bool   { return a.result == pb.OutcomeResult_OUTCOME_RESULT_FAILED }
+func (a *attempt) yields() bool   { return a.Background || a.Announces() }
 
 // Dispatcher serves one writer session. It is for one goroutine.
 type Dispatcher struct {
 	features []pb.Feature
 	window   int
 
-	attempts map[stepID]*attempt
-	out      map[uint64]*attempt
-	lastID   uint64
-	pass     uint64
+	// writes has the attempts at writes. Those at announcements are in announcers, by feature.
+	writes     map[plan.StepID]*attempt
+	announcers map[pb.Feature]*announcer
+	inFlight   map[uint64]*attempt // by order
+	// backgroundInFlight counts the orders in flight that are background writes or announcements.
+	backgroundInFlight int
+	lastID             uint64
+
+	// scan is the search for writes that the next pass may continue, or nil.
+	scan *scan
+	// swept is the view whose failure records were last checked, and nextSweep the
+	// earliest time for another check.
+	swept     *view.View
+	nextSweep time.Time
 }
 
-// New returns a dispatcher that keeps at most window orders out, of these features.
+// New returns a dispatcher that keeps at most window orders in flight, of these features.
 func New(features []pb.Feature, window int) *Dispatcher {
-	return &Dispatcher{features: features, window: window, attempts: map[stepID]*attempt{}, out: map[uint64]*attempt{}}
+	d := &Dispatcher{
+		features: features, window: window,
+		writes: map[plan.StepID]*attempt{}, announcers: map[pb.Feature]*announcer{}, inFlight: map[uint64]*attempt{},
+	}
+	for _, feature := range features {
+		d.announcers[feature] = newAnnouncer()
+	}
+	return d
 }
 
 // Pass is what to do now.
@@ -89,142 +108,100 @@ type Pass struct {
 
 // pass is the working state of one call of Next.
 type pass struct {
-	Pass
 	*Dispatcher
 	view *view.View
 	now  time.Time
-
-	busy       map[fact.Key]bool
-	locked     map[string]bool
-	background int
-	// failing is the recorded failures that no wanted step has accounted for yet.
-	failing map[stepID]*pb.Fact
+	// plans is the plans of the dispatcher's features that are not halted.
+	plans  []*view.Plan
+	result Pass
 }
 
-// Next looks for steps that may be sent.
+// Next looks for steps that may be sent: foreground writes, then background writes,
+// then announcements.
 func (d *Dispatcher) Next(v *view.View, now time.Time) Pass {
-	if len(d.out) >= d.window {
+	if len(d.inFlight) >= d.window {
 		return Pass{}
 	}
-	d.pass++
-	p := &pass{Dispatcher: d, view: v, now: now, busy: map[fact.Key]bool{}, locked: map[string]bool{}, failing: map[stepID]*pb.Fact{}}
-	for id, a := range d.attempts {
-		p.review(id, a)
-	}
-	for record := range v.All(pb.Kind_KIND_FAILURE) {
-		f := record.GetFailure()
-		if plan := v.Plan(f.GetFeature()); plan == nil || v.Halted(plan, now) == "" {
-			p.failing[stepID{fact.FromProto(f.GetTarget()), f.GetPart()}] = record
+	p := &pass{Dispatcher: d, view: v, now: now}
+	for _, feature := range d.features {
+		if wanted := v.Plan(feature); wanted != nil && v.Halted(wanted, now) == "" {
+			p.plans = append(p.plans, wanted)
 		}
 	}
-	if p.scan(false) && p.scan(true) {
-		p.forget()
+	if p.sendWrites() && p.sendAnnouncements() {
+		p.sweepFailures()
 	}
-	return p.Pass
+	return p.result
 }
 
-// review ends an attempt's wait if it is over, and otherwise takes its locks.
-func (p *pass) review(id stepID, a *attempt) {
-	if a.out() && a.Background {
-		p.background++
+// full reports whether no more orders of a priority may be sent. Background steps leave
+// half of the window to the writes that may come next.
+func (d *Dispatcher) full(background bool) bool {
+	return len(d.inFlight) >= d.window || background && d.backgroundInFlight >= (d.window+1)/2
+}
+
+func (p *pass) send(a *attempt, ref *plan.StepRef) {
+	p.lastID++
+	a.Order = Order{ID: p.lastID, Step: ref.Step(), Cause: ref.Entry.Cause, Latest: ref.Entry.Latest}
+	a.step, a.result, a.until, a.compared = ref.ID, pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED, time.Time{}, a.Intent.Observed
+	p.inFlight[a.ID] = a
+	if a.yields() {
+		p.backgroundInFlight++
 	}
-	if a.Announces() && !a.failed() {
+	p.result.Orders = append(p.result.Orders, a.Order)
+}
+
+func (p *pass) wakeAt(t time.Time) { p.result.Wake = plan.Earliest(p.result.Wake, t) }
+
+// With more than manyFailures records, they are checked at most once in sweepInterval.
+const (
+	manyFailures  = 100
+	sweepInterval = time.Second
+)
+
+// sweepFailures removes the failure records of steps that are no longer wanted. Those of a
+// halted plan stay, as its steps may rest on facts that are out of date.
+func (p *pass) sweepFailures() {
+	count := p.view.Count(pb.Kind_KIND_FAILURE)
+	if count == 0 || p.swept == p.view {
+		p.swept = p.view
 		return
 	}
-	if !a.out() {
-		if seen := p.view.Get(id.target); seen != a.compared {
-			if a.compared = seen; !fact.Same(seen, a.Intent.Observed) {
-				a.tries, a.until = 0, time.Time{}
-			}
-		}
-		if a.tries == 0 && a.failure == nil { // In a long backlog no pass gets as far as forget.
-			delete(p.attempts, id)
-		}
-		if !a.until.After(p.now) {
-			return
-		}
-		if p.Wake.IsZero() || a.until.Before(p.Wake) {
-			p.Wake = a.until
-		}
+	if count > manyFailures && p.now.Before(p.nextSweep) {
+		p.wakeAt(p.nextSweep)
+		return
 	}
-	p.lock(id, a)
-}
+	p.swept, p.nextSweep = p.view, p.now.Add(sweepInterval)
 
-// lock leaves the target of a failed step free for its other parts. Its named locks
-// stay, since a write that timed out may have happened.
-func (p *pass) lock(id stepID, a *attempt) {
-	if !a.failed() && !a.Announces() {
-		p.busy[id.target] = true
+	halted := map[pb.Feature]bool{}
+	for i := range p.view.Plans {
+		halted[p.view.Plans[i].Feature] = p.view.Halted(&p.view.Plans[i], p.now) != ""
 	}
-	for _, name := range a.Locks {
-		p.locked[name] = true
-	}
-}
-
-// scan offers the steps of one priority, and reports whether it got through them all.
-func (p *pass) scan(background bool) bool {
-	for _, feature := range p.features {
-		plan := p.view.Plan(feature)
-		if plan == nil || p.view.Halted(plan, p.now) != "" {
+	for record := range p.view.All(pb.Kind_KIND_FAILURE) {
+		f := record.GetFailure()
+		id := plan.StepID{Target: fact.FromProto(f.GetTarget()), Part: f.GetPart()}
+		if halted[f.GetFeature()] || p.wants(id) {
 			continue
 		}
-		for entry := range plan.Entries() {
-			for _, step := range entry.Steps {
-				if step.Background != background {
-					continue
-				}
-				// Background steps leave half of the window to those that may come next.
-				if len(p.out) >= p.window || background && p.background >= (p.window+1)/2 {
-					return false
-				}
-				p.offer(plan, entry, step)
-			}
+		p.result.Records = append(p.result.Records, fact.Remove(fact.KeyOf(record)))
+		a := p.writes[id]
+		if announcer := p.announcers[f.GetFeature()]; a == nil && announcer != nil {
+			a = announcer.attempts[id]
 		}
-	}
-	return true
-}
-
-func (p *pass) offer(plan *view.Plan, entry *plan.Entry, step plan.Step) {
-	id := stepID{step.Target(), step.Intent.Part}
-	delete(p.failing, id)
-	a := p.attempts[id]
-	if a != nil {
-		a.pass = p.pass
-		if a.out() || a.until.After(p.now) || a.Announces() && !a.failed() {
-			return
-		}
-	}
-	if p.busy[id.target] && !step.Announces() || slices.ContainsFunc(step.Locks, func(name string) bool { return p.locked[name] }) || p.view.Held(plan, step) != "" {
-		return
-	}
-	if a == nil {
-		a = &attempt{pass: p.pass}
-		p.attempts[id] = a
-	}
-	p.lastID++
-	a.Order = Order{ID: p.lastID, Step: step, Cause: entry.Cause, Latest: entry.Latest}
-	a.result, a.until, a.compared = pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED, time.Time{}, step.Intent.Observed
-	p.out[a.ID] = a
-	p.lock(id, a)
-	if step.Background {
-		p.background++
-	}
-	p.Orders = append(p.Orders, a.Order)
-}
-
-// forget drops what is known of steps that a whole pass did not meet.
-func (p *pass) forget() {
-	for id, a := range p.attempts {
-		if a.pass != p.pass && !a.out() && !a.until.After(p.now) {
-			delete(p.attempts, id)
-		}
-	}
-	for id, record := range p.failing {
-		p.Records = append(p.Records, fact.Remove(fact.KeyOf(record)))
-		if a := p.attempts[id]; a != nil {
+		if a != nil {
 			a.failure = nil
 		}
 	}
+}
+
+// wants reports whether a plan that is not halted has a step.
+func (p *pass) wants(id plan.StepID) bool {
+	for _, wanted := range p.plans {
+		if wanted.Find(id) != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // Receipt is what to record about an outcome.
@@ -236,41 +213,56 @@ type Receipt struct {
 	Record *pb.Delta
 }
 
-// Report takes in the outcome of an order. It returns false if no such order is out.
+// Report takes in the outcome of an order. It returns false if no such order is in flight.
 func (d *Dispatcher) Report(v *view.View, orderID uint64, outcome *pb.Outcome, now time.Time) (Receipt, bool) {
-	a, wait := d.out[orderID], firstWait[outcome.Result]
+	a, wait := d.inFlight[orderID], firstWait[outcome.Result]
 	if a == nil || wait == 0 {
 		return Receipt{}, false
 	}
-	delete(d.out, orderID)
-	a.result, wait = outcome.Result, wait<<min(a.tries, 10)
+	delete(d.inFlight, orderID)
+	if a.yields() {
+		d.backgroundInFlight--
+	}
+	a.result = outcome.Result
+	limit := maxObservationWait
+	if a.failed() {
+		limit = maxBackoff
+	}
+	a.until = now.Add(min(wait<<min(a.tries, 10), limit))
 	a.tries++
 
-	intent, key := a.Intent, fact.FailureKey(a.Target(), a.Intent.Part)
+	if a.announcer != nil {
+		a.announcer.report(a)
+	} else if d.scan != nil && !d.scan.report(a) {
+		d.scan = nil
+	}
+	return a.receipt(v, outcome, now), true
+}
+
+func (a *attempt) receipt(v *view.View, outcome *pb.Outcome, now time.Time) Receipt {
+	intent, key := a.Intent, fact.FailureKey(a.step.Target, a.step.Part)
 	known := a.failure
 	if known == nil {
 		known = v.Get(key)
 	}
-	r := Receipt{Order: a.Order, Notable: true}
+	r := Receipt{Order: a.Order}
 	if !a.failed() {
-		a.until, a.failure = now.Add(min(wait, maxRest)), nil
-		if a.Announces() {
-			a.until, r.Notable = time.Time{}, outcome.Result == pb.OutcomeResult_OUTCOME_RESULT_APPLIED
-		}
+		a.failure = nil
+		r.Notable = !a.Announces() || outcome.Result == pb.OutcomeResult_OUTCOME_RESULT_APPLIED
 		if known != nil {
 			r.Record = fact.Remove(key)
 		}
-		return r, true
+		return r
 	}
 
-	a.until = now.Add(min(wait, maxBackoff))
 	failure := &pb.Failure{Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: intent.Summary, Reason: outcome.Reason, Error: outcome.Error}
-	if r.Notable = !proto.Equal(failure, known.GetFailure()); r.Notable {
+	r.Notable = !proto.Equal(failure, known.GetFailure())
+	if r.Notable {
 		a.failure = &pb.Fact{Key: key.Proto(), CreateTime: timestamppb.New(now), Body: &pb.Fact_Failure{Failure: failure}}
 		if known != nil {
 			a.failure.CreateTime = known.CreateTime
 		}
 		r.Record = fact.Put(a.failure)
 	}
-	return r, true
+	return r
 }

@@ -56,7 +56,7 @@ func (b *bench) view() *view.View {
 		}
 		sheet.Set(fmt.Sprint(i), plan.Output{Steps: []plan.Step{step}})
 	}
-	return &view.View{State: state, Presence: view.Presence{Detached: b.watched}, Plans: []view.Plan{{Feature: feature, Page: sheet.Page()}}}
+	return &view.View{State: state, Presence: view.Presence{Detached: b.watched}, Plans: []view.Plan{{Feature: feature, Page: sheet.Snapshot()}}}
 }
 
 // sends checks what is sent once some time has passed.

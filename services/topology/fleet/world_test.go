@@ -136,7 +136,7 @@ func (w *world) update() {
 }
 
 // fromScratch returns what a replica that starts now would file.
-func (w *world) fromScratch() plan.Page {
+func (w *world) fromScratch() plan.Snapshot {
 	var changes []model.Change
 	for _, kind := range fact.Kinds() {
 		for f := range w.state.All(kind) {
@@ -145,7 +145,7 @@ func (w *world) fromScratch() plan.Page {
 	}
 	sheet := plan.NewOutputs(pb.Feature_FEATURE_BINDINGS)
 	fleet.New().Update(w.input(changes), sheet)
-	return sheet.Page()
+	return sheet.Snapshot()
 }
 
 // step updates, then records the decisions and makes the writes that are ready.
@@ -170,7 +170,7 @@ func (w *world) land() {
 
 func (w *world) act(carryOut func(*pb.Intent)) (acted bool) {
 	w.update()
-	page := w.sheet.Page()
+	page := w.sheet.Snapshot()
 	for d := range page.Decisions() {
 		w.hub.Apply(d.Delta)
 		acted = true

@@ -56,7 +56,7 @@ func (w *world) fromScratch() *view.View {
 	return view.Of("test", slices.Collect(maps.Values(w.facts)), time.Time{})
 }
 
-func page(v *view.View) plan.Page { return v.Plan(pb.Feature_FEATURE_HYPERNODES).Page }
+func page(v *view.View) plan.Snapshot { return v.Plan(pb.Feature_FEATURE_HYPERNODES).Page }
 
 // ready records the result's decisions, and returns the writes that wait for nothing.
 func (w *world) ready() (steps []plan.Step) {

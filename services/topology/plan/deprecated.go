@@ -16,3 +16,13 @@ func NewSheet(feature pb.Feature) *Outputs { return NewOutputs(feature) }
 //
 // Deprecated: Use [Outputs.Set].
 func (s *Outputs) File(subject string, out Output) { s.Set(subject, out) }
+
+// Page is a result's outputs at one moment.
+//
+// Deprecated: Use [Snapshot].
+type Page = Snapshot
+
+// Page returns the outputs as they are now.
+//
+// Deprecated: Use [Outputs.Snapshot].
+func (s *Outputs) Page() Snapshot { return s.Snapshot() }

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"iter"
+	"cmp"
 	"slices"
 
 	"github.com/tidwall/btree"
@@ -18,67 +18,145 @@ type Cause struct {
 	Traceparent string
 }
 
-// Entry is a filed output.
+// Entry is one subject's output, with its causes. It never changes.
 type Entry struct {
 	Subject string
 	Output
-	// Cause is what unsettled the subject. It stays while any write is left, so
-	// that all the steps of one change are in one trace. Latest is what last refiled it.
+	// Cause is what first gave the subject a write or a decision. It stays while any is
+	// left, so that all the steps of one change are in one trace. Latest is the cause
+	// of the last Set.
 	Cause, Latest Cause
 }
 
-// Outputs is where one result files its outputs. It is for one goroutine.
+// Outputs stores one result's outputs by subject. It indexes them, so that readers
+// pay only for the subjects that they can act on. It is for one goroutine.
 type Outputs struct {
 	feature pb.Feature
 	cause   Cause
-	page    Page
+	origin  *origin
+
+	all, deciding, decidingReadOnly, risky index[*Entry]
+	steps, foreground, background          index[*StepRef]
+	announcements                          index[*StepRef]
+
+	lastSerial uint64
+	// dropped has the serial numbers of the announcements removed since the last snapshot.
+	// One that is set again before the next keeps its number, under whichever subject.
+	dropped map[StepID]uint64
 }
 
-// Page is a sheet at one moment; it never changes.
-type Page struct {
-	all *btree.BTreeG[*Entry]
-	// urgent is the few entries with decisions or risks, which are read on every update.
-	urgent *btree.BTreeG[*Entry]
-}
+// origin identifies an Outputs by its address, so it must not have size zero.
+type origin struct{ _ byte }
 
-// NewOutputs returns an empty sheet for a feature.
+// NewOutputs returns empty outputs for a feature.
 func NewOutputs(feature pb.Feature) *Outputs {
-	tree := func() *btree.BTreeG[*Entry] {
-		return btree.NewBTreeGOptions(func(a, b *Entry) bool { return a.Subject < b.Subject }, btree.Options{NoLocks: true})
+	bySubject := func(a, b *Entry) bool { return a.Subject < b.Subject }
+	inOrder := func(a, b *StepRef) bool {
+		return cmp.Or(cmp.Compare(a.Entry.Subject, b.Entry.Subject), cmp.Compare(a.position, b.position)) < 0
 	}
-	return &Outputs{feature: feature, page: Page{all: tree(), urgent: tree()}}
+	return &Outputs{
+		feature: feature, origin: &origin{},
+		all: newIndex(bySubject), deciding: newIndex(bySubject), decidingReadOnly: newIndex(bySubject), risky: newIndex(bySubject),
+		steps:      newIndex(func(a, b *StepRef) bool { return a.ID.less(b.ID) }),
+		foreground: newIndex(inOrder), background: newIndex(inOrder),
+		announcements: newIndex(func(a, b *StepRef) bool { return a.Serial < b.Serial }),
+	}
 }
 
 // Begin names the cause of the outputs that follow.
 func (s *Outputs) Begin(cause Cause) { s.cause = cause }
 
 // Set replaces a subject's output, and takes ownership of it. An empty output
-// settles the subject. The sheet fills in the feature of intents and problems.
+// removes the subject. Set fills in the feature of intents and problems.
 func (s *Outputs) Set(subject string, out Output) {
 	entry := &Entry{Subject: subject, Output: out, Cause: s.cause, Latest: s.cause}
-	s.page.urgent.Delete(entry)
+	if old, ok := s.all.tree.Get(entry); ok {
+		if old.unsettled() {
+			entry.Cause = old.Cause
+		}
+		s.unindex(old)
+	}
 	if out.empty() {
-		s.page.all.Delete(entry)
+		s.all.delete(entry)
 		return
 	}
-	urgent := len(out.Decisions) > 0
 	for _, step := range out.Steps {
-		stamp(&step.Intent.Feature, s.feature)
-		urgent = urgent || len(step.Risks) > 0
+		setFeature(&step.Intent.Feature, s.feature)
 	}
 	for _, problem := range out.Problems {
-		stamp(&problem.Feature, s.feature)
+		setFeature(&problem.Feature, s.feature)
 	}
-	if old, ok := s.page.all.Set(entry); ok && old.unsettled() {
-		entry.Cause = old.Cause
+	s.all.set(entry)
+	s.index(entry)
+}
+
+func (s *Outputs) index(e *Entry) {
+	if len(e.Decisions) > 0 {
+		s.deciding.set(e)
 	}
-	if urgent {
-		s.page.urgent.Set(entry)
+	if slices.ContainsFunc(e.Decisions, func(d Decision) bool { return d.ReadOnly }) {
+		s.decidingReadOnly.set(e)
+	}
+	if slices.ContainsFunc(e.Steps, func(s Step) bool { return len(s.Risks) > 0 }) {
+		s.risky.set(e)
+	}
+	for i, step := range e.Steps {
+		ref := &StepRef{ID: step.ID(), Entry: e, position: i}
+		// A step that moves between subjects may be set under the new one first.
+		if moved, ok := s.steps.set(ref); ok {
+			s.unlist(moved)
+		}
+		if step.Announces() {
+			if ref.Serial = s.dropped[ref.ID]; ref.Serial == 0 {
+				s.lastSerial++
+				ref.Serial = s.lastSerial
+			}
+		}
+		if list := s.listOf(step); list != nil {
+			list.set(ref)
+		}
 	}
 }
 
-// stamp writes only if it must: a result may file a message that is already published.
-func stamp(field *pb.Feature, feature pb.Feature) {
+func (s *Outputs) unindex(e *Entry) {
+	s.deciding.delete(e)
+	s.decidingReadOnly.delete(e)
+	s.risky.delete(e)
+	for _, step := range e.Steps {
+		if ref, ok := s.steps.tree.Get(&StepRef{ID: step.ID()}); ok && ref.Entry == e {
+			s.steps.delete(ref)
+			s.unlist(ref)
+		}
+	}
+}
+
+func (s *Outputs) unlist(ref *StepRef) {
+	if list := s.listOf(ref.Step()); list != nil {
+		list.delete(ref)
+	}
+	if ref.Serial != 0 {
+		if s.dropped == nil {
+			s.dropped = map[StepID]uint64{}
+		}
+		s.dropped[ref.ID] = ref.Serial
+	}
+}
+
+// listOf returns the index in which a dispatcher finds a step, or nil for a write that must wait.
+func (s *Outputs) listOf(step Step) *index[*StepRef] {
+	switch {
+	case step.Announces():
+		return &s.announcements
+	case step.WaitsFor != "":
+		return nil
+	case step.Background:
+		return &s.background
+	}
+	return &s.foreground
+}
+
+// setFeature writes only if it must: a result may set a message that is already published.
+func setFeature(field *pb.Feature, feature pb.Feature) {
 	if *field != feature {
 		*field = feature
 	}
@@ -88,45 +166,42 @@ func (e *Entry) unsettled() bool {
 	return len(e.Decisions) > 0 || slices.ContainsFunc(e.Steps, func(s Step) bool { return !s.Announces() })
 }
 
-// Page returns what is filed now.
-func (s *Outputs) Page() Page { return Page{all: s.page.all.Copy(), urgent: s.page.urgent.Copy()} }
-
-// Entries yields the outputs by subject.
-func (p Page) Entries() iter.Seq[*Entry] { return p.all.Scan }
-
-// Steps yields every step by subject.
-func (p Page) Steps() iter.Seq[Step] {
-	return each(p.all, func(e *Entry) []Step { return e.Steps })
-}
-
-// Problems yields every problem by subject.
-func (p Page) Problems() iter.Seq[*pb.Problem] {
-	return each(p.all, func(e *Entry) []*pb.Problem { return e.Problems })
-}
-
-// Decisions yields every decision by subject.
-func (p Page) Decisions() iter.Seq[Decision] {
-	return each(p.urgent, func(e *Entry) []Decision { return e.Decisions })
-}
-
-// Risks yields the risks of every step. An object may come more than once.
-func (p Page) Risks() iter.Seq[*pb.Fact] {
-	return each(p.urgent, func(e *Entry) (risks []*pb.Fact) {
-		for _, step := range e.Steps {
-			risks = append(risks, step.Risks...)
-		}
-		return risks
-	})
-}
-
-func each[T any](entries *btree.BTreeG[*Entry], items func(*Entry) []T) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for entry := range entries.Scan {
-			for _, item := range items(entry) {
-				if !yield(item) {
-					return
-				}
-			}
-		}
+// Snapshot returns the outputs as they are now. Its cost does not depend on their number.
+func (s *Outputs) Snapshot() Snapshot {
+	s.dropped = nil
+	return Snapshot{
+		origin: s.origin,
+		all:    s.all.snapshot(), deciding: s.deciding.snapshot(), decidingReadOnly: s.decidingReadOnly.snapshot(), risky: s.risky.snapshot(),
+		steps: s.steps.snapshot(), foreground: s.foreground.snapshot(), background: s.background.snapshot(),
+		announcements: s.announcements.snapshot(),
 	}
+}
+
+// index is a tree whose snapshot stays the same pointer until the tree changes.
+type index[T any] struct {
+	tree *btree.BTreeG[T]
+	// published is nil if the tree has changed since the last snapshot.
+	published *btree.BTreeG[T]
+}
+
+func newIndex[T any](less func(a, b T) bool) index[T] {
+	return index[T]{tree: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 16})}
+}
+
+func (x *index[T]) set(item T) (old T, replaced bool) {
+	x.published = nil
+	return x.tree.Set(item)
+}
+
+func (x *index[T]) delete(item T) {
+	if _, ok := x.tree.Delete(item); ok {
+		x.published = nil
+	}
+}
+
+func (x *index[T]) snapshot() *btree.BTreeG[T] {
+	if x.published == nil {
+		x.published = x.tree.Copy()
+	}
+	return x.published
 }

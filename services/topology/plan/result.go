@@ -2,8 +2,8 @@
 //
 // A result is a function of the current facts and recorded decisions, never of
 // the order of events. It does no I/O and reads no clock. It says what it wants
-// by filing an [Output] under each subject of its choosing, such as one
-// HyperNode, and files it again whenever a change could alter it.
+// by setting an [Output] for each subject of its choosing, such as one
+// HyperNode, and sets it again whenever a change could alter it.
 package plan
 
 import (
@@ -24,7 +24,7 @@ type Result interface {
 	// Needs lists the kinds that the result reads. Update is called whatever their
 	// freshness, but its steps and decisions wait until all are complete.
 	Needs() []pb.Kind
-	// Update refiles every subject that in.Changes, in.Now or in.Peers could have
+	// Update sets again each subject that in.Changes, in.Now or in.Peers could have
 	// altered. On the first call every fact is a change. It returns when it must be
 	// called again though nothing has changed, or the zero time.
 	Update(in *Input, out *Outputs) (wake time.Time)
@@ -122,7 +122,7 @@ func (o *Output) Warn(reason string, object *pb.Fact, format string, args ...any
 	o.Announce(object, &pb.Event{Warning: true, Reason: reason, Action: "Check", Note: fmt.Sprintf(format, args...)})
 }
 
-// Announce emits an event on an existing object once, for as long as it is filed.
+// Announce emits an event on an existing object once, however long it stays in the output.
 func (o *Output) Announce(object *pb.Fact, event *pb.Event) {
 	o.Steps = append(o.Steps, Step{
 		Background: true,
@@ -136,10 +136,14 @@ func (o *Output) Announce(object *pb.Fact, event *pb.Event) {
 	})
 }
 
+// ID returns the step's target and part.
+func (s Step) ID() StepID { return StepID{s.Target(), s.Intent.Part} }
+
 // Target returns the key of the object that s writes.
 func (s Step) Target() fact.Key { return fact.FromProto(s.Intent.Target) }
 
-// Announces reports whether s only emits events.
+// Announces reports whether s only emits events. Such an announcement takes no locks, and
+// is sent after all writes that are ready.
 func (s Step) Announces() bool { return s.Intent.Action == nil }
 
 func (o *Output) empty() bool { return len(o.Steps)+len(o.Problems)+len(o.Decisions) == 0 }

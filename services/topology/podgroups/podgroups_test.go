@@ -147,7 +147,7 @@ func TestWrites(t *testing.T) {
 			w := newWorld(c.facts...)
 			w.sleep()
 			equal(t, "writes", c.want, w.writes())
-			equal(t, "risks", nil, slices.Collect(w.sheet.Page().Risks()))
+			equal(t, "risks", nil, slices.Collect(w.sheet.Snapshot().Risks()))
 		})
 	}
 }

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 // twin is the result's plain twin: it keeps no index and reads every pod.
 type twin struct{ missedSince map[groupID]time.Time }
 
-func (w *twin) fromScratch(state *model.State, now time.Time) plan.Page {
+func (w *twin) fromScratch(state *model.State, now time.Time) plan.Snapshot {
 	earlier := w.missedSince
 	w.missedSince = map[groupID]time.Time{}
 	c := cluster{state, state.Settings().GetPodGroups()}
@@ -87,7 +87,7 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Page {
 			sheet.Set(fact.KeyOf(pod).String(), v.door.join(pod, id))
 		}
 	}
-	return sheet.Page()
+	return sheet.Snapshot()
 }
 
 func pick[T any](t *rapid.T, choices ...T) T { return rapid.SampledFrom(choices).Draw(t, "choice") }
@@ -168,7 +168,7 @@ func TestIncrementalEqualsFromScratch(t *testing.T) {
 		for range 30 {
 			w.now = w.now.Add(pick(t, 0, time.Second, restoreDelay))
 			w.apply(drawDeltas(t, w)...)
-			want, got := plainly.fromScratch(w.state, w.now), w.sheet.Page()
+			want, got := plainly.fromScratch(w.state, w.now), w.sheet.Snapshot()
 			wantSteps, gotSteps := slices.Collect(want.Steps()), slices.Collect(got.Steps())
 			if !slices.EqualFunc(wantSteps, gotSteps, func(a, b plan.Step) bool { return a.WaitsFor == b.WaitsFor && proto.Equal(a.Intent, b.Intent) }) {
 				t.Fatalf("steps (-scratch +incremental):\n%s", cmp.Diff(wantSteps, gotSteps, protocmp.Transform()))

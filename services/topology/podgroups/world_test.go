@@ -143,7 +143,7 @@ func (w *world) sleep() {
 
 // writes describes each step that writes an object.
 func (w *world) writes() (lines []string) {
-	for step := range w.sheet.Page().Steps() {
+	for step := range w.sheet.Snapshot().Steps() {
 		if !step.Announces() {
 			line := step.Intent.Target.Name + ": " + step.Intent.Summary
 			if step.WaitsFor != "" {
@@ -157,7 +157,7 @@ func (w *world) writes() (lines []string) {
 
 // warnings describes each Warning Event.
 func (w *world) warnings() (lines []string) {
-	for step := range w.sheet.Page().Steps() {
+	for step := range w.sheet.Snapshot().Steps() {
 		for _, event := range step.Intent.Events {
 			if event.Warning {
 				lines = append(lines, fmt.Sprintf("%s %s: %s", step.Intent.Target.Name, event.Reason, event.Note))
@@ -169,7 +169,7 @@ func (w *world) warnings() (lines []string) {
 
 // written returns what the first group to be written gets, or nil.
 func (w *world) written() *pb.PutPodGroup {
-	for step := range w.sheet.Page().Steps() {
+	for step := range w.sheet.Snapshot().Steps() {
 		if put := step.Intent.GetPodGroup().GetPut(); put != nil {
 			return put
 		}
@@ -179,7 +179,7 @@ func (w *world) written() *pb.PutPodGroup {
 
 // ready returns the writes that may be sent now.
 func (w *world) ready() (intents []*pb.Intent) {
-	for step := range w.sheet.Page().Steps() {
+	for step := range w.sheet.Snapshot().Steps() {
 		if !step.Announces() && step.WaitsFor == "" {
 			intents = append(intents, step.Intent)
 		}

@@ -92,7 +92,7 @@ func (c *cluster) endBatches() {
 	}
 }
 
-func (c *cluster) steps() []plan.Step { return slices.Collect(c.sheet.Page().Steps()) }
+func (c *cluster) steps() []plan.Step { return slices.Collect(c.sheet.Snapshot().Steps()) }
 
 // sendable returns the writes that may be sent and are not known to fail.
 func (c *cluster) sendable() []plan.Step {
@@ -182,7 +182,7 @@ func (c *cluster) status(rule string) *pb.ReadinessRuleStatus {
 }
 
 func (c *cluster) problems() (problems []string) {
-	for p := range c.sheet.Page().Problems() {
+	for p := range c.sheet.Snapshot().Problems() {
 		problems = append(problems, p.Object.Name+" "+p.Reason)
 	}
 	return problems

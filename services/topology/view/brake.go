@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -30,9 +31,24 @@ type brake struct {
 
 	decisions []plan.Decision
 	wake      time.Time
+	// counted is the kinds whose objects bear on total.
+	counted sets.Set[pb.Kind]
 }
 
-// Permits are filed under their feature's name as a namespace.
+// stillValid reports whether applyBrake would give b again after some changes, if the risks
+// are the same. It spares each view a walk through all the permits and waiting writes.
+func (b *brake) stillValid(changes []model.Change, now time.Time) bool {
+	// New permits carry the time at which they were asked for.
+	if len(b.pending) > 0 && !b.engaged || !b.wake.IsZero() && !now.Before(b.wake) {
+		return false
+	}
+	return !slices.ContainsFunc(changes, func(c model.Change) bool {
+		return c.Key.Kind == pb.Kind_KIND_PERMIT || c.Key.Kind == pb.Kind_KIND_SETTINGS ||
+			(c.Old == nil || c.New == nil) && b.counted.Has(c.Key.Kind)
+	})
+}
+
+// Permits are stored under their feature's name as a namespace.
 func permitKey(feature pb.Feature, object *pb.Fact) fact.Key {
 	return fact.Key{
 		Kind:      pb.Kind_KIND_PERMIT,
@@ -49,23 +65,25 @@ func permit(key fact.Key, feature pb.Feature, target *pb.Key, approved bool, now
 	})
 }
 
-func applyBrake(state *model.State, feature pb.Feature, page plan.Page, now time.Time) (b brake) {
-	atRisk, kinds := sets.New[fact.Key](), sets.New[pb.Kind]()
-	for object := range page.Risks() {
+func applyBrake(state *model.State, feature pb.Feature, outputs plan.Snapshot, now time.Time) (b brake) {
+	atRisk := sets.New[fact.Key]()
+	b.counted = sets.New[pb.Kind]()
+	for object := range outputs.Risks() {
 		key := permitKey(feature, object)
 		if !atRisk.Has(key) && state.Get(key) == nil {
 			b.pending = append(b.pending, object)
-			kinds.Insert(object.Key.Kind)
+			b.counted.Insert(object.Key.Kind)
 		}
 		atRisk.Insert(key)
 	}
-	for kind := range kinds {
+	for kind := range b.counted {
 		b.total += state.Count(kind)
 	}
 
 	for record := range state.InNamespace(pb.Kind_KIND_PERMIT, fact.FeatureName(feature)) {
 		if p := record.GetPermit(); len(b.pending) > 0 && !p.Approved {
 			b.recent++
+			b.counted.Insert(p.Target.GetKind())
 			if state.Get(fact.FromProto(p.Target)) == nil {
 				b.total++
 			}
@@ -84,7 +102,8 @@ func applyBrake(state *model.State, feature pb.Feature, page plan.Page, now time
 		limits = fact.DefaultBrake()
 	}
 	count := b.recent + len(b.pending)
-	if b.engaged = count > int(limits.Objects) && count*100 > b.total*int(limits.Percent); b.engaged {
+	b.engaged = count > int(limits.Objects) && count*100 > b.total*int(limits.Percent)
+	if b.engaged {
 		b.decisions = nil
 		return b
 	}

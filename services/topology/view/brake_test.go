@@ -5,11 +5,19 @@ import (
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/test/proptest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
+
+func TestMain(m *testing.M) {
+	proptest.Seed(200)
+	m.Run()
+}
 
 // braking is a cluster of HyperNodes, some of which a result wants to delete.
 type braking struct {
@@ -37,7 +45,7 @@ func (b *braking) view() *View {
 			sheet.Set(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
 		}
 	}
-	p := Plan{Feature: feature, Page: sheet.Page(), brake: applyBrake(state, feature, sheet.Page(), b.now)}
+	p := Plan{Feature: feature, Page: sheet.Snapshot(), brake: applyBrake(state, feature, sheet.Snapshot(), b.now)}
 	return &View{State: state, Presence: Presence{Detached: true}, Plans: []Plan{p}}
 }
 
@@ -90,4 +98,66 @@ func TestTheBrakeCountsAChangeThatComesBitByBit(t *testing.T) {
 		t.Error("permits outlived the window")
 	}
 	expect("later", b.doom(20), 20)
+}
+
+// deleter is a result that wants every HyperNode with the label "unwanted" deleted.
+type deleter struct{}
+
+func (deleter) Needs() []pb.Kind { return nil }
+
+func (deleter) Update(in *plan.Input, out *plan.Outputs) time.Time {
+	for _, c := range in.Changes {
+		var output plan.Output
+		if c.New.GetLabels()["unwanted"] != "" {
+			output.Steps = []plan.Step{{Intent: &pb.Intent{Target: c.New.Key}, Risks: []*pb.Fact{c.New}}}
+		}
+		out.Set(c.Key.String(), output)
+	}
+	return time.Time{}
+}
+
+func TestAReusedBrakeEqualsOneWorkedOutAgain(t *testing.T) {
+	const feature = pb.Feature_FEATURE_PODGROUPS
+	describe := func(b brake) string {
+		return fmt.Sprint(b.engaged, len(b.pending), b.recent, b.total, b.wake, b.decisions)
+	}
+	engaged := 0
+	rapid.Check(t, func(t *rapid.T) {
+		d, now := NewDeriver("c"), time.Unix(1e9, 0)
+		d.Replace(feature, deleter{})
+		limit := func(objects uint32) {
+			d.Apply(fact.Put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: &pb.Settings{Brake: &pb.BrakeSettings{Objects: objects, Percent: 50}}}}))
+		}
+		limit(1)
+		var got brake
+		key := func(t *rapid.T) fact.Key {
+			return fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: rapid.StringMatching(`[a-e]`).Draw(t, "name")}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"put": func(t *rapid.T) {
+				d.Apply(fact.Put(&pb.Fact{Key: key(t).Proto(), Labels: map[string]string{"unwanted": rapid.StringMatching(`y?`).Draw(t, "unwanted")}}))
+			},
+			"remove": func(t *rapid.T) { d.Apply(fact.Remove(key(t))) },
+			"limit":  func(t *rapid.T) { limit(rapid.Uint32Range(1, 3).Draw(t, "objects")) },
+			"wait":   func(*rapid.T) { now = now.Add(brakeWindow / 2) },
+			"record": func(*rapid.T) {
+				for _, decision := range got.decisions {
+					d.Apply(decision.Delta)
+				}
+			},
+			"": func(t *rapid.T) {
+				v := d.Derive(DeriveInput{Now: now})
+				got = v.Plan(feature).brake
+				if want := applyBrake(v.State, feature, v.Plan(feature).Page, now); describe(got) != describe(want) {
+					t.Fatalf("got %s, want %s", describe(got), describe(want))
+				}
+				if got.engaged {
+					engaged++
+				}
+			},
+		})
+	})
+	if engaged == 0 {
+		t.Error("the brake never engaged")
+	}
 }

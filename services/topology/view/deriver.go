@@ -32,10 +32,12 @@ type result struct {
 	feature pb.Feature
 	outputs *plan.Outputs
 	tasks   *tasks
+	// last is the result's plan in the latest view.
+	last *Plan
 }
 
 func newResult(feature pb.Feature, r plan.Result) result {
-	return result{r, feature, plan.NewOutputs(feature), &tasks{}}
+	return result{r, feature, plan.NewOutputs(feature), &tasks{}, &Plan{}}
 }
 
 // NewDeriver starts from an empty cluster.
@@ -96,8 +98,11 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 		in := &plan.Input{State: state, Changes: changes, Now: m.Now, Tree: v.Tree, Peers: v.Peers, Background: background}
 		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.outputs))
 
-		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.outputs.Page()}
-		p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
+		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.outputs.Snapshot(), brake: r.last.brake}
+		if !p.SameRisks(r.last.Page) || !p.brake.stillValid(changes, m.Now) {
+			p.brake = applyBrake(state, p.Feature, p.Page, m.Now)
+		}
+		*r.last = p
 		v.Wake = plan.Earliest(v.Wake, p.brake.wake)
 		v.Plans = append(v.Plans, p)
 	}

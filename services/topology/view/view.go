@@ -6,6 +6,7 @@ package view
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,10 +53,10 @@ type Presence struct {
 
 // Plan is the outputs of one feature's result.
 type Plan struct {
-	Feature pb.Feature
-	Needs   []pb.Kind
-	plan.Page
-	brake brake
+	Feature   pb.Feature
+	Needs     []pb.Kind
+	plan.Page //nolint:staticcheck // a [plan.Snapshot], under the field's released name
+	brake     brake
 }
 
 // Plan returns a feature's plan, or nil for a feature that this release does not know.
@@ -161,14 +162,10 @@ func (v *View) Decisions(now time.Time, writable func(pb.Feature) bool) (decisio
 		if v.Staleness(now, p.Needs...) != "" {
 			continue
 		}
-		writing := writable(p.Feature) && !v.Paused()
-		for d := range p.Decisions() {
-			if d.ReadOnly || writing {
-				decisions = append(decisions, d)
-			}
-		}
-		if writing {
-			decisions = append(decisions, p.brake.decisions...)
+		if writable(p.Feature) && !v.Paused() {
+			decisions = append(slices.AppendSeq(decisions, p.Decisions()), p.brake.decisions...)
+		} else {
+			decisions = slices.AppendSeq(decisions, p.ReadOnlyDecisions())
 		}
 	}
 	return decisions
