@@ -13,7 +13,7 @@ import (
 	"github.com/isoline-project/isoline/internal/access"
 	"github.com/isoline-project/isoline/internal/rpc"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 func TestLimitsHaveTheirCodes(t *testing.T) {
@@ -48,7 +48,7 @@ func TestLimitsHaveTheirCodes(t *testing.T) {
 		says string
 	}{
 		{place(rpc.MaxRequestBytes + 1), codes.ResourceExhausted, fmt.Sprint(rpc.MaxRequestBytes)},
-		{place(manifest.MaxBytes + 1), codes.InvalidArgument, "3 MiB"},
+		{place(workload.MaxManifestBytes + 1), codes.InvalidArgument, "3 MiB"},
 		{page, codes.InvalidArgument, "2000"},
 		{watch(t.Context(), pb.NewTopologyServiceClient(conn)), codes.ResourceExhausted, "256 streams"},
 	} {

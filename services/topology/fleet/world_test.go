@@ -84,7 +84,7 @@ func podKey(deployment string, i int) fact.Key {
 // run makes a Deployment's i-th pod, with one GPU, appear on a node; or on none, if that is empty.
 func (m *member) run(deployment string, i int, node string) {
 	owner := func(kind, name string) []*pb.Owner {
-		return []*pb.Owner{{Kind: kind, Name: name, Controller: new(true)}}
+		return []*pb.Owner{{ApiVersion: "apps/v1", Kind: kind, Name: name, Controller: new(true)}}
 	}
 	m.apply(
 		fact.Put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_REPLICA_SET, Namespace: "default", Name: deployment + "-v1"}, Owners: owner("Deployment", deployment)}),

@@ -10,7 +10,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/dump"
 	"github.com/isoline-project/isoline/services/topology/placement"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // Each line of verdicts.jsonl is a pod and the nodes on which kube-scheduler 1.34
@@ -32,7 +32,7 @@ func TestFitAgreesWithRecordedVerdicts(t *testing.T) {
 			if err := json.Unmarshal(line, &verdict); err != nil {
 				t.Fatal(err)
 			}
-			m, err := manifest.Read(dir, bytes.NewReader(verdict.Pod), "")
+			m, err := workload.ReadManifest(dir, bytes.NewReader(verdict.Pod), "")
 			if err != nil {
 				t.Fatal(err)
 			}

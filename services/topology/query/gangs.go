@@ -17,8 +17,8 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
 	"github.com/isoline-project/isoline/services/topology/view"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 type gangServer struct {
@@ -113,8 +113,8 @@ func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply 
 	return reply, err
 }
 
-func readReservation(text, namespace string) (*manifest.Manifest, error) {
-	m, err := manifest.Read("manifest", strings.NewReader(text), namespace)
+func readReservation(text, namespace string) (*workload.Manifest, error) {
+	m, err := workload.ReadManifest("manifest", strings.NewReader(text), namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -12,8 +12,8 @@ import (
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
 	"github.com/isoline-project/isoline/services/topology/view"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 type placementServer struct {
@@ -32,7 +32,7 @@ type placementRequest interface {
 
 // inquiry is a manifest with the clusters to ask about it.
 type inquiry struct {
-	*manifest.Manifest
+	*workload.Manifest
 	views iter.Seq2[*view.View, error]
 	now   time.Time
 }
@@ -42,7 +42,7 @@ func (s placementServer) inquire(ctx context.Context, req placementRequest) (*in
 	if err != nil {
 		return nil, invalid("cluster selector: ", err)
 	}
-	m, err := manifest.Read("manifest", strings.NewReader(req.GetManifest()), req.GetNamespace())
+	m, err := workload.ReadManifest("manifest", strings.NewReader(req.GetManifest()), req.GetNamespace())
 	if err != nil {
 		return nil, invalid("", err)
 	}

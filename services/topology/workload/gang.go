@@ -1,4 +1,4 @@
-// Package workload turns Kubernetes objects into gangs. It is the only package that knows
+// Package workload turns manifests and live pods into gangs. It is the only package that knows
 // the annotations and labels of Isoline, Kueue, KAI and Volcano that describe a workload.
 package workload
 

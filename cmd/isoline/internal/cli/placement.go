@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // manifestClient is the flags of a question about a manifest.
@@ -24,13 +24,13 @@ type manifestClient struct {
 
 // ask makes cmd send its manifest through run. The manifest is read here first, so
 // that errors name the file and the service gets UTF-8.
-func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.PlacementServiceClient, *manifest.Manifest) error) *cobra.Command {
+func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.PlacementServiceClient, *workload.Manifest) error) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&c.file, "filename", "f", "", "the manifest, a `FILE` of YAML or JSON; - is standard input")
 	flags.StringVarP(&c.namespace, "namespace", "n", "default", "the namespace of objects that name none")
 	flags.StringVar(&c.selector, "cluster-selector", "", "only clusters whose labels match, as in kubectl")
 
-	var m *manifest.Manifest
+	var m *workload.Manifest
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if c.file == "" {
 			return errors.New("give a manifest with -f FILE")
@@ -39,7 +39,7 @@ func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.Pl
 			return errors.New("-f and --from cannot both read standard input")
 		}
 		return readFile(cmd, c.file, func(name string, r io.Reader) (err error) {
-			m, err = manifest.Read(name, r, c.namespace)
+			m, err = workload.ReadManifest(name, r, c.namespace)
 			return err
 		})
 	}
@@ -75,7 +75,7 @@ func fitCommand() *cobra.Command {
 		Example: "  isoline fit -f pod.yaml --explain",
 	}
 	explain := cmd.Flags().Bool("explain", false, "list every cause for each node on which the pod cannot run")
-	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *manifest.Manifest) error {
+	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
 		if _, err := m.Pod(); err != nil {
 			return fmt.Errorf("%s: %w", c.file, err)
 		}
@@ -133,7 +133,7 @@ func placeCommand() *cobra.Command {
 		Long:    "Say where a whole workload would go, or what it lacks. Nothing is created or reserved.\nThe exit status is 0 if it fits, and 1 if it does not.",
 		Example: "  isoline place -f job.yaml --cluster-selector region=eu",
 	}
-	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *manifest.Manifest) error {
+	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
 		reply, err := service.Place(ctx, &pb.PlaceRequest{
 			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
 		})
@@ -177,7 +177,7 @@ func capacityCommand() *cobra.Command {
 		Long:    "Count the copies of a workload that fit at once, by cluster and domain.\nThe exit status is 0 if at least one does, and 1 if none does.",
 		Example: "  isoline capacity -f job.yaml",
 	}
-	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *manifest.Manifest) error {
+	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
 		reply, err := service.Capacity(ctx, &pb.CapacityRequest{
 			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
 		})

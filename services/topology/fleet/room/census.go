@@ -1,9 +1,12 @@
 package room
 
 import (
+	"slices"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // Census counts the pods of one namespace that have been given a node, under
@@ -13,11 +16,14 @@ type Census map[object]int32
 
 type object struct{ kind, name string }
 
-// middleOwners are the owners of pods that are watched, and so lead on to their own.
-var middleOwners = map[string]pb.Kind{
-	"ReplicaSet":  pb.Kind_KIND_REPLICA_SET,
-	"StatefulSet": pb.Kind_KIND_STATEFUL_SET,
-	"Job":         pb.Kind_KIND_JOB,
+// controller is an object that owns pods, directly or through others.
+type controller struct {
+	object
+	watchedKind pb.Kind
+}
+
+func controllerOf(ref *pb.Owner) controller {
+	return controller{object{ref.Kind, ref.Name}, workload.OwnerKind(ref)}
 }
 
 // maxOwners ends a chain of owners that goes in a circle.
@@ -25,25 +31,29 @@ const maxOwners = 4
 
 // TakeCensus counts a namespace's pods.
 func TakeCensus(state *model.State, namespace string) Census {
-	census, direct := Census{}, Census{}
+	census, direct := Census{}, map[controller]int32{}
 	for pod := range state.InNamespace(pb.Kind_KIND_POD, namespace) {
 		if p := pod.GetPod(); p.GetNodeName() == "" || p.Phase == pb.PodPhase_POD_PHASE_FAILED || pod.DeleteTime != nil {
 			continue
 		}
 		if owner := fact.Controller(pod); owner != nil {
-			direct[object{owner.Kind, owner.Name}]++
+			direct[controllerOf(owner)]++
 		} else {
 			census[object{"Pod", pod.Key.Name}]++
 		}
 	}
-	for o, pods := range direct {
+	followed := workload.SizedOwnerKinds()
+	for c, pods := range direct {
 		for range maxOwners {
-			census[o] += pods
-			owner := fact.Controller(state.Get(fact.Key{Kind: middleOwners[o.kind], Namespace: namespace, Name: o.name}))
+			census[c.object] += pods
+			if !slices.Contains(followed, c.watchedKind) {
+				break
+			}
+			owner := fact.Controller(state.Get(fact.Key{Kind: c.watchedKind, Namespace: namespace, Name: c.name}))
 			if owner == nil {
 				break
 			}
-			o = object{owner.Kind, owner.Name}
+			c = controllerOf(owner)
 		}
 	}
 	return census

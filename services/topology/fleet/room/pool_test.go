@@ -65,7 +65,7 @@ func TestCensusFollowsOwners(t *testing.T) {
 	object := func(kind pb.Kind, name, ownerKind, owner string) *pb.Fact {
 		f := &pb.Fact{Key: &pb.Key{Kind: kind, Namespace: "ns", Name: name}}
 		if owner != "" {
-			f.Owners = []*pb.Owner{{Kind: ownerKind, Name: owner, Controller: new(true)}}
+			f.Owners = []*pb.Owner{{ApiVersion: "apps/v1", Kind: ownerKind, Name: owner, Controller: new(true)}}
 		}
 		return f
 	}

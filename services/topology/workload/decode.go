@@ -1,4 +1,4 @@
-package manifest
+package workload
 
 import (
 	"bytes"
@@ -22,7 +22,7 @@ func decodeStrict[T any](data []byte, path string, into *T) error {
 		return err
 	}
 	if field, ok := errors.AsType[sigsjson.FieldError](unknown[0]); ok {
-		return fmt.Errorf("field %s is unknown", join(path, field.FieldPath()))
+		return fmt.Errorf("field %s is unknown", joinPath(path, field.FieldPath()))
 	}
 	return unknown[0]
 }
@@ -47,7 +47,7 @@ func decode[T any](data []byte, path string, into *T) (unknown []error, err erro
 	}
 	// The standard decoder's error says which field is at fault.
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(data, new(T))); ok {
-		return nil, fmt.Errorf("field %s: expected %s, found %s", join(path, fieldPath(wrong.Field)), typeName(wrong), wrong.Value)
+		return nil, fmt.Errorf("field %s: expected %s, found %s", joinPath(path, fieldPath(wrong.Field)), typeName(wrong), wrong.Value)
 	}
 	return nil, err
 }
@@ -70,7 +70,7 @@ func typeName(wrong *json.UnmarshalTypeError) string {
 	}
 }
 
-func join(path, field string) string { return strings.Trim(path+"."+field, ".") }
+func joinPath(path, field string) string { return strings.Trim(path+"."+field, ".") }
 
 const maxDepth = 64
 
@@ -94,7 +94,7 @@ func checkQuantities(value any, path string, depth int) error {
 			if key == "metadata" || key == "nodeSelector" || key == "matchLabels" { // free-form keys
 				continue
 			}
-			if err := checkQuantities(value[key], join(path, key), depth+1); err != nil {
+			if err := checkQuantities(value[key], joinPath(path, key), depth+1); err != nil {
 				return err
 			}
 		}

@@ -1,4 +1,4 @@
-package manifest
+package workload
 
 import (
 	"cmp"
@@ -18,27 +18,26 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement"
 )
 
-// workload is one object being turned into pods.
-type workload struct {
-	*parser
+// podMaker turns one object of a manifest into the pods that its controller would make.
+type podMaker struct {
+	*manifestParser
 	json            []byte
 	name, namespace string
 	annotations     map[string]string
 
 	pods []*pb.Fact
 	// adjust, if set, applies what the object says in fields rather than annotations.
-	adjust func(*placement.Gang)
+	adjust func(*Gang)
 }
 
-func (w *workload) setMetadata(meta *metav1.ObjectMeta) error {
+func (w *podMaker) setMetadata(meta *metav1.ObjectMeta) error {
 	if meta.Name == "" && meta.GenerateName == "" {
 		return fmt.Errorf("field metadata.name is missing")
 	}
-	w.name = cmp.Or(meta.Name, fmt.Sprintf("%s%d", meta.GenerateName, w.owners))
-	w.namespace, w.annotations = cmp.Or(meta.Namespace, w.parser.namespace), meta.Annotations
+	w.name = cmp.Or(meta.Name, fmt.Sprintf("%s%d", meta.GenerateName, w.workloads))
+	w.namespace, w.annotations = cmp.Or(meta.Namespace, w.manifestParser.namespace), meta.Annotations
 	return nil
 }
 
@@ -48,7 +47,7 @@ func normalize(kind pb.Kind, object runtime.Object) *pb.Fact {
 
 // template returns the fact that a template's pods start from. Path is where its
 // spec lies. It inherits annotations from its owners, nearest first, and then from the workload.
-func (w *workload) template(t *corev1.PodTemplateSpec, path string, owners ...map[string]string) (*pb.Fact, error) {
+func (w *podMaker) template(t *corev1.PodTemplateSpec, path string, owners ...map[string]string) (*pb.Fact, error) {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: t.Labels, Annotations: map[string]string{}}, Spec: *t.Spec.DeepCopy()}
 	for _, annotations := range slices.Backward(slices.Concat([]map[string]string{t.Annotations}, owners, []map[string]string{w.annotations})) {
 		maps.Copy(pod.Annotations, annotations)
@@ -58,7 +57,7 @@ func (w *workload) template(t *corev1.PodTemplateSpec, path string, owners ...ma
 		return nil, err
 	}
 	if class := pod.Spec.RuntimeClassName; class != nil && pod.Spec.Overhead == nil {
-		remark(&w.NotEvaluated, fmt.Sprintf("the overhead and node selector of RuntimeClass %q", *class))
+		addNote(&w.NotEvaluated, fmt.Sprintf("the overhead and node selector of RuntimeClass %q", *class))
 	}
 	return normalize(pb.Kind_KIND_POD, pod), nil
 }
@@ -73,28 +72,28 @@ func addClaims(template *pb.Fact, claims []corev1.PersistentVolumeClaim) {
 	}
 }
 
-// count checks a field that says how many there are of something; it is 1 if unset.
-func count(n *int32, path string) (int, error) {
+// replicaCount checks a field that says how many there are of something; it is 1 if unset.
+func replicaCount(n *int32, path string) (int, error) {
 	switch {
 	case n == nil:
 		return 1, nil
 	case *n < 0:
 		return 0, fmt.Errorf("field %s: %d is negative", path, *n)
-	case *n > placement.MaxPods:
-		return 0, fmt.Errorf("field %s: %d is more than the limit of %d pods", path, *n, placement.MaxPods)
+	case *n > MaxPods:
+		return 0, fmt.Errorf("field %s: %d is more than the limit of %d pods", path, *n, MaxPods)
 	}
 	return int(*n), nil
 }
 
 // add makes one pod from a template, with the labels that its controller would
 // add, given as keys and values in turn.
-func (w *workload) add(template *pb.Fact, name string, labels ...string) error {
+func (w *podMaker) add(template *pb.Fact, name string, labels ...string) error {
 	key := fact.Key{Kind: pb.Kind_KIND_POD, Namespace: w.namespace, Name: name}
 	switch {
 	case w.names[key]:
 		return fmt.Errorf("field metadata.name: there is already a pod named %s", name)
-	case len(w.names) == placement.MaxPods:
-		return fmt.Errorf("the manifest has more than the limit of %d pods", placement.MaxPods)
+	case len(w.names) == MaxPods:
+		return fmt.Errorf("the manifest has more than the limit of %d pods", MaxPods)
 	}
 	w.names[key] = true
 
@@ -246,9 +245,9 @@ func validateTerm(term corev1.PodAffinityTerm, path *field.Path) error {
 }
 
 // nameRole names the workload's one role after it, unless its pods name their own.
-func (w *workload) nameRole() {
-	w.adjust = func(g *placement.Gang) {
-		if role := &g.Roles[0]; role.Name == placement.DefaultRole {
+func (w *podMaker) nameRole() {
+	w.adjust = func(g *Gang) {
+		if role := &g.Roles[0]; role.Name == DefaultRole {
 			role.Name = w.name
 		}
 	}

@@ -1,6 +1,4 @@
-// Package manifest reads the workloads that users have into a gang. It makes the
-// pods that their controllers would, with the API server's defaults.
-package manifest
+package workload
 
 import (
 	"cmp"
@@ -18,42 +16,42 @@ import (
 	"github.com/isoline-project/isoline/internal/dump"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement"
 )
 
-// MaxBytes is the size of the largest manifest.
-const MaxBytes = 3 << 20
+// MaxManifestBytes is the size of the largest manifest.
+const MaxManifestBytes = 3 << 20
 
 // Manifest is the pods of all the workloads in a file.
 type Manifest struct {
 	// Gang has at least one member.
-	Gang *placement.Gang
-	// Claims are the file's PersistentVolumeClaims, for [placement.Cluster].
+	Gang *Gang
+	// Claims are the file's PersistentVolumeClaims, which placement takes as if they existed.
 	Claims []*pb.Fact
 	// NotEvaluated and Warnings belong in every answer about it.
 	NotEvaluated, Warnings []string
 
-	objects []string
-	owners  int
+	objects   []string
+	workloads int
 }
 
 // Text returns the same objects as JSON in UTF-8, however the file was encoded.
 func (m *Manifest) Text() string { return strings.Join(m.objects, "\n") }
 
 // Pod returns the first pod of the manifest's one workload.
-func (m *Manifest) Pod() (placement.Pod, error) {
-	if m.owners > 1 || len(m.Gang.Roles) > 1 {
-		return placement.Pod{}, errors.New("it holds several pods or roles, and fit takes one; try place")
+func (m *Manifest) Pod() (Pod, error) {
+	if m.workloads > 1 || len(m.Gang.Roles) > 1 {
+		return Pod{}, errors.New("it holds several pods or roles, and fit takes one; try place")
 	}
 	return m.Gang.Roles[0].Members[0].Pod, nil
 }
 
-type workloadKind struct {
+// adapter reads one kind of workload, in one API version.
+type adapter struct {
 	version string
-	read    func(*workload) error
+	read    func(*podMaker) error
 }
 
-var workloadKinds = map[schema.GroupKind]workloadKind{
+var adapters = map[schema.GroupKind]adapter{
 	{Group: "batch", Kind: "Job"}:                                {"v1", readJob},
 	{Group: "apps", Kind: "Deployment"}:                          {"v1", readDeployment},
 	{Group: "apps", Kind: "ReplicaSet"}:                          {"v1", readReplicaSet},
@@ -69,15 +67,16 @@ const kindNames = "Pod, Job, Deployment, ReplicaSet, StatefulSet, JobSet, Leader
 var (
 	podKind   = schema.GroupKind{Kind: "Pod"}
 	claimKind = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	// bystanders are the kinds that often share a file with a workload and change no answer.
-	bystanders = []string{"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Namespace", "PodDisruptionBudget"}
+	// ignoredKinds are the kinds that often share a file with a workload and change no answer.
+	ignoredKinds = []string{"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Namespace", "PodDisruptionBudget"}
 )
 
-// Read reads a manifest, whose name in errors is file. Objects that name no
-// namespace get the given one, or "default". Errors name the document and the field.
-func Read(file string, r io.Reader, namespace string) (*Manifest, error) {
-	p := &parser{Manifest: &Manifest{}, namespace: cmp.Or(namespace, metav1.NamespaceDefault), names: map[fact.Key]bool{}}
-	for object, err := range dump.Objects(file, r, MaxBytes) {
+// ReadManifest makes the pods that the controllers of a file's workloads would, with the
+// API server's defaults. Objects that name no namespace get the given one, or "default".
+// Errors name the file, the document and the field.
+func ReadManifest(file string, r io.Reader, namespace string) (*Manifest, error) {
+	p := &manifestParser{Manifest: &Manifest{}, namespace: cmp.Or(namespace, metav1.NamespaceDefault), names: map[fact.Key]bool{}}
+	for object, err := range dump.Objects(file, r, MaxManifestBytes) {
 		if err != nil {
 			return nil, err
 		}
@@ -92,25 +91,25 @@ func Read(file string, r io.Reader, namespace string) (*Manifest, error) {
 	return p.Manifest, nil
 }
 
-// parser holds what has been read so far.
-type parser struct {
+// manifestParser holds what has been read so far.
+type manifestParser struct {
 	*Manifest
 	namespace string
 	names     map[fact.Key]bool
 	// labels and rules count those of all pods.
 	labels, rules int
-	// bare is the Pods, which form one part of the gang; parts has one for each other workload.
+	// bare is the Pods, which form one gang together; gangs has one for each other workload.
 	bare    []*pb.Fact
-	parts   []part
+	gangs   []namedGang
 	skipped []string
 }
 
-type part struct {
+type namedGang struct {
 	name string
-	*placement.Gang
+	*Gang
 }
 
-func (p *parser) read(object dump.Object) error {
+func (p *manifestParser) read(object dump.Object) error {
 	gk := object.GVK.GroupKind()
 	if gk == claimKind {
 		var claim corev1.PersistentVolumeClaim
@@ -121,9 +120,9 @@ func (p *parser) read(object dump.Object) error {
 		p.Claims = append(p.Claims, normalize(pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, &claim))
 		return nil
 	}
-	kind, ok := workloadKinds[gk]
+	kind, ok := adapters[gk]
 	if !ok {
-		if !slices.Contains(bystanders, gk.Kind) {
+		if !slices.Contains(ignoredKinds, gk.Kind) {
 			p.skipped = append(p.skipped, fmt.Sprintf("%s (%s)", gk.Kind, object.GVK.GroupVersion()))
 		}
 		return nil
@@ -131,27 +130,27 @@ func (p *parser) read(object dump.Object) error {
 	if object.GVK.Version != kind.version {
 		return fmt.Errorf("field apiVersion: only %s is read", gk.WithVersion(kind.version).GroupVersion())
 	}
-	p.owners++
-	w := &workload{parser: p, json: object.JSON}
+	p.workloads++
+	w := &podMaker{manifestParser: p, json: object.JSON}
 	if err := kind.read(w); err != nil {
 		return err
 	}
 	if gk == podKind {
 		p.bare = append(p.bare, w.pods...)
-		_, err := placement.Read(w.pods)
+		_, err := FromPods(w.pods)
 		return err
 	}
 	if len(w.pods) == 0 {
 		return errors.New("it asks for no pods")
 	}
-	gang, err := placement.Read(w.pods)
+	gang, err := FromPods(w.pods)
 	if err != nil {
 		return err
 	}
 	if w.adjust != nil {
 		w.adjust(gang)
 	}
-	p.parts = append(p.parts, part{w.name, gang})
+	p.gangs = append(p.gangs, namedGang{w.name, gang})
 	if err := gang.Check(); err != nil {
 		return err
 	}
@@ -163,51 +162,51 @@ func (p *parser) read(object dump.Object) error {
 	return nil
 }
 
-func (p *parser) finish() error {
+func (p *manifestParser) finish() error {
 	if len(p.bare) > 0 {
-		gang, err := placement.Read(p.bare)
+		gang, err := FromPods(p.bare)
 		if err != nil {
 			return err
 		}
-		p.parts = append(p.parts, part{"pods", gang})
-		if size := p.bare[0].Annotations["isoline.dev/gang-size"]; size != "" && size != strconv.Itoa(len(p.bare)) {
-			remark(&p.Warnings, fmt.Sprintf("isoline.dev/gang-size is %q, but the answer is for the %d in the manifest", size, len(p.bare)))
+		p.gangs = append(p.gangs, namedGang{"pods", gang})
+		if size := p.bare[0].Annotations[SizeKey]; size != "" && size != strconv.Itoa(len(p.bare)) {
+			addNote(&p.Warnings, fmt.Sprintf("isoline.dev/gang-size is %q, but the answer is for the %d in the manifest", size, len(p.bare)))
 		}
 	}
 	slices.Sort(p.skipped)
 	p.skipped = slices.Compact(p.skipped)
 	skipped := strings.Join(p.skipped[:min(len(p.skipped), 5)], ", ")
 	switch {
-	case len(p.parts) == 0 && skipped != "":
+	case len(p.gangs) == 0 && skipped != "":
 		return fmt.Errorf("field kind: %s is not a %s", skipped, kindNames)
-	case len(p.parts) == 0:
+	case len(p.gangs) == 0:
 		return fmt.Errorf("it holds no %s", kindNames)
 	case skipped != "":
-		remark(&p.Warnings, "passed over in the manifest: "+skipped)
+		addNote(&p.Warnings, "passed over in the manifest: "+skipped)
 	}
-	return p.join()
+	return p.mergeGangs()
 }
 
-// join makes one gang of the parts. Levels that they all state confine it; others
-// confine the part that states them.
-func (p *parser) join() error {
-	p.Gang = &placement.Gang{}
-	alike := !slices.ContainsFunc(p.parts, func(other part) bool { return other.Levels != p.parts[0].Levels })
-	if alike {
-		p.Gang.Levels = p.parts[0].Levels
+// mergeGangs makes one gang of those of the workloads. Levels that they all state confine it; others
+// confine the workload that states them.
+func (p *manifestParser) mergeGangs() error {
+	p.Gang = &Gang{}
+	sameLevels := !slices.ContainsFunc(p.gangs, func(other namedGang) bool { return other.Levels != p.gangs[0].Levels })
+	if sameLevels {
+		p.Gang.Levels = p.gangs[0].Levels
 	}
 	taken := map[string]bool{}
-	for i, part := range p.parts {
-		if !alike && !lower(part.Gang) {
-			return fmt.Errorf("%s has levels both for itself and for its roles, so the other workloads must state the same levels as it does", part.name)
+	for i, g := range p.gangs {
+		if !sameLevels && !moveLevelsToRoles(g.Gang) {
+			return fmt.Errorf("%s has levels both for itself and for its roles, so the other workloads must state the same levels as it does", g.name)
 		}
-		for _, role := range part.Roles {
+		for _, role := range g.Roles {
 			for taken[role.Name] {
-				role.Name = part.name + "/" + role.Name
+				role.Name = g.name + "/" + role.Name
 			}
 			taken[role.Name] = true
-			if role.Group == wholePart && i > 0 {
-				role.Group = fmt.Sprintf("%s %d", wholePart, i+1)
+			if role.Group == workloadGroup && i > 0 {
+				role.Group = fmt.Sprintf("%s %d", workloadGroup, i+1)
 			}
 			p.Gang.Roles = append(p.Gang.Roles, role)
 		}
@@ -215,26 +214,27 @@ func (p *parser) join() error {
 	return p.Gang.Check()
 }
 
-// wholePart is the group of all the roles of one workload.
-const wholePart = "group"
+// workloadGroup is the group of all the roles of one workload.
+const workloadGroup = "group"
 
-// lower moves a gang's levels to a group of all its roles. It reports false, and
+// moveLevelsToRoles moves a gang's levels to a group of all its roles. It reports false, and
 // changes nothing, if the roles have levels of their own.
-func lower(g *placement.Gang) bool {
-	if g.Levels == (placement.Levels{}) {
+func moveLevelsToRoles(g *Gang) bool {
+	if g.Levels == (Levels{}) {
 		return true
 	}
-	if slices.ContainsFunc(g.Roles, func(r placement.Role) bool { return r.Levels != placement.Levels{} }) {
+	if slices.ContainsFunc(g.Roles, func(r Role) bool { return r.Levels != Levels{} }) {
 		return false
 	}
 	for i := range g.Roles {
-		g.Roles[i].Levels, g.Roles[i].Group = g.Levels, wholePart
+		g.Roles[i].Levels, g.Roles[i].Group = g.Levels, workloadGroup
 	}
-	g.Levels = placement.Levels{}
+	g.Levels = Levels{}
 	return true
 }
 
-func remark(list *[]string, line string) {
+// addNote adds a line to a list, unless it is there already or the list is full.
+func addNote(list *[]string, line string) {
 	const most = 20
 	if len(*list) < most && !slices.Contains(*list, line) {
 		*list = append(*list, line)

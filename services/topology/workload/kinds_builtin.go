@@ -1,4 +1,4 @@
-package manifest
+package workload
 
 import (
 	"cmp"
@@ -10,13 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// planned stands for the hashes and UIDs that controllers put in labels. No pod
+// plannedID stands for the hashes and UIDs that controllers put in labels. No pod
 // that exists has it.
-const planned = "planned"
+const plannedID = "planned"
 
-const rankLabel = "isoline.dev/rank"
-
-func readPod(w *workload) error {
+func readPod(w *podMaker) error {
 	var pod corev1.Pod
 	if err := decodeStrict(w.json, "", &pod); err != nil {
 		return err
@@ -35,15 +33,15 @@ func readPod(w *workload) error {
 	return nil
 }
 
-func readDeployment(w *workload) error {
+func readDeployment(w *podMaker) error {
 	var d appsv1.Deployment
 	if err := decodeStrict(w.json, "", &d); err != nil {
 		return err
 	}
-	return cmp.Or(w.setMetadata(&d.ObjectMeta), w.replicate(d.Spec.Replicas, &d.Spec.Template, appsv1.DefaultDeploymentUniqueLabelKey, planned))
+	return cmp.Or(w.setMetadata(&d.ObjectMeta), w.replicate(d.Spec.Replicas, &d.Spec.Template, appsv1.DefaultDeploymentUniqueLabelKey, plannedID))
 }
 
-func readReplicaSet(w *workload) error {
+func readReplicaSet(w *podMaker) error {
 	var rs appsv1.ReplicaSet
 	if err := decodeStrict(w.json, "", &rs); err != nil {
 		return err
@@ -51,8 +49,8 @@ func readReplicaSet(w *workload) error {
 	return cmp.Or(w.setMetadata(&rs.ObjectMeta), w.replicate(rs.Spec.Replicas, &rs.Spec.Template))
 }
 
-func (w *workload) replicate(replicas *int32, t *corev1.PodTemplateSpec, labels ...string) error {
-	n, err := count(replicas, "spec.replicas")
+func (w *podMaker) replicate(replicas *int32, t *corev1.PodTemplateSpec, labels ...string) error {
+	n, err := replicaCount(replicas, "spec.replicas")
 	if err != nil {
 		return err
 	}
@@ -64,12 +62,12 @@ func (w *workload) replicate(replicas *int32, t *corev1.PodTemplateSpec, labels 
 	return err
 }
 
-func readStatefulSet(w *workload) error {
+func readStatefulSet(w *podMaker) error {
 	var set appsv1.StatefulSet
 	if err := decodeStrict(w.json, "", &set); err != nil {
 		return err
 	}
-	n, err := count(set.Spec.Replicas, "spec.replicas")
+	n, err := replicaCount(set.Spec.Replicas, "spec.replicas")
 	if err = cmp.Or(w.setMetadata(&set.ObjectMeta), err); err != nil {
 		return err
 	}
@@ -85,14 +83,14 @@ func readStatefulSet(w *workload) error {
 	for i := 0; i < n && err == nil; i++ {
 		ordinal := strconv.Itoa(start + i)
 		name := w.name + "-" + ordinal
-		err = w.add(template, name, rankLabel, strconv.Itoa(i),
-			appsv1.PodIndexLabel, ordinal, appsv1.StatefulSetPodNameLabel, name, appsv1.StatefulSetRevisionLabel, planned)
+		err = w.add(template, name, rankKey, strconv.Itoa(i),
+			appsv1.PodIndexLabel, ordinal, appsv1.StatefulSetPodNameLabel, name, appsv1.StatefulSetRevisionLabel, plannedID)
 	}
 	w.nameRole()
 	return err
 }
 
-func readJob(w *workload) error {
+func readJob(w *podMaker) error {
 	var job batchv1.Job
 	if err := decodeStrict(w.json, "", &job); err != nil {
 		return err
@@ -115,14 +113,14 @@ func jobSize(spec *batchv1.JobSpec, path string) (int, error) {
 	switch completions := spec.Completions; {
 	case completions == nil:
 	case *completions < 1 || parallelism != nil && *completions < *parallelism:
-		return count(completions, path+".completions")
+		return replicaCount(completions, path+".completions")
 	}
-	return count(parallelism, path+".parallelism")
+	return replicaCount(parallelism, path+".parallelism")
 }
 
 func jobLabels(job string, index int) []string {
 	return []string{
-		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, planned + "-" + job,
+		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, plannedID + "-" + job,
 		batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index),
 	}
 }

@@ -1,4 +1,4 @@
-package manifest_test
+package workload_test
 
 import (
 	"fmt"
@@ -6,8 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/isoline-project/isoline/services/topology/placement"
-	"github.com/isoline-project/isoline/services/topology/placement/manifest"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 const (
@@ -33,7 +32,7 @@ func job(name, annotations, spec string) string {
 
 func example(t *testing.T, name string) string {
 	t.Helper()
-	data, err := os.ReadFile("../../../../deploy/examples/" + name)
+	data, err := os.ReadFile("../../../deploy/examples/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,9 +40,9 @@ func example(t *testing.T, name string) string {
 }
 
 // describe gives levels as [required preferred], and members as rank=name.
-func describe(m *manifest.Manifest) string {
-	levels := func(l placement.Levels) string {
-		if l == (placement.Levels{}) {
+func describe(m *workload.Manifest) string {
+	levels := func(l workload.Levels) string {
+		if l == (workload.Levels{}) {
 			return ""
 		}
 		return strings.ReplaceAll(fmt.Sprintf("[%s %s]", l.Required, l.Preferred), "tier 0", "-")
@@ -112,14 +111,14 @@ func TestRead(t *testing.T) {
 		"a runtime class is not evaluated": {pod("p", "", "runtimeClassName: kata, "+containers), `main 0=p the overhead and node selector of RuntimeClass "kata"`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m, err := manifest.Read("f.yaml", strings.NewReader(c.text), "")
+			m, err := workload.ReadManifest("f.yaml", strings.NewReader(c.text), "")
 			if err != nil {
 				t.Fatal(err)
 			}
 			if got := describe(m); got != c.want {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
-			if again, err := manifest.Read("text", strings.NewReader(m.Text()), ""); err != nil || describe(again) != c.want {
+			if again, err := workload.ReadManifest("text", strings.NewReader(m.Text()), ""); err != nil || describe(again) != c.want {
 				t.Errorf("its text reads differently: %v", err)
 			}
 		})
@@ -127,7 +126,7 @@ func TestRead(t *testing.T) {
 }
 
 func TestDefaults(t *testing.T) {
-	m, err := manifest.Read("f.yaml", strings.NewReader(pod("p", "", `hostNetwork: true, resources: {limits: {cpu: 9, memory: 5}},
+	m, err := workload.ReadManifest("f.yaml", strings.NewReader(pod("p", "", `hostNetwork: true, resources: {limits: {cpu: 9, memory: 5}},
   containers: [{name: c, ports: [{containerPort: 80}], resources: {requests: {cpu: 1}, limits: {cpu: 2, nvidia.com/gpu: 8}}}]`)), "team")
 	if err != nil {
 		t.Fatal(err)
@@ -175,10 +174,10 @@ func TestErrors(t *testing.T) {
 		{annotated("p", "volcano.sh/network-topology-highest-tier: high"), `"high" is not a positive whole number`},
 		{job("j", "isoline.dev/slice-level: rack, isoline.dev/slice-size: '2'", "parallelism: 3"), `role "j": slice size 2 does not divide its 3 pods`},
 		{annotated("a", "isoline.dev/required-level: rack") + annotated("b", "isoline.dev/required-level: block"), `pods say both "rack" and "block"`},
-		{annotated("p", "") + "#" + strings.Repeat("x", manifest.MaxBytes), "larger than the limit of 3 MiB"},
+		{annotated("p", "") + "#" + strings.Repeat("x", workload.MaxManifestBytes), "larger than the limit of 3 MiB"},
 		{object("batch.volcano.sh/v1alpha1", "Job", "name: v", "x: "+strings.Repeat("[", 99)+strings.Repeat("]", 99)), "nested more than 64 deep"},
 	} {
-		if _, err := manifest.Read("f.yaml", strings.NewReader(c.text), ""); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := workload.ReadManifest("f.yaml", strings.NewReader(c.text), ""); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.200s\ngot  %v\nwant %s", c.text, err, c.want)
 		}
 	}
@@ -189,7 +188,7 @@ func BenchmarkRead(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if m, err := manifest.Read("f.yaml", strings.NewReader(text), ""); err != nil || fmt.Sprint("pods=", len(m.Gang.Roles[0].Members)) != name {
+				if m, err := workload.ReadManifest("f.yaml", strings.NewReader(text), ""); err != nil || fmt.Sprint("pods=", len(m.Gang.Roles[0].Members)) != name {
 					b.Fatal("wrong pods:", err)
 				}
 			}

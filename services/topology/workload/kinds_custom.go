@@ -1,4 +1,4 @@
-package manifest
+package workload
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/placement"
 )
 
 // custom is a custom resource. Only the fields that bear on placement are named,
@@ -22,7 +21,7 @@ type custom[Spec any] struct {
 	Spec     Spec              `json:"spec"`
 }
 
-func decodeCustom[Spec any](w *workload) (*Spec, error) {
+func decodeCustom[Spec any](w *podMaker) (*Spec, error) {
 	var object custom[Spec]
 	if _, err := decode(w.json, "", &object); err != nil {
 		return nil, err
@@ -30,7 +29,7 @@ func decodeCustom[Spec any](w *workload) (*Spec, error) {
 	return &object.Spec, w.setMetadata(&object.Metadata)
 }
 
-func (w *workload) rawTemplate(data json.RawMessage, path string) (*pb.Fact, error) {
+func (w *podMaker) rawTemplate(data json.RawMessage, path string) (*pb.Fact, error) {
 	var t corev1.PodTemplateSpec
 	if err := decodeStrict(data, path, &t); err != nil {
 		return nil, err
@@ -46,13 +45,13 @@ type jobSetSpec struct {
 	} `json:"replicatedJobs"`
 }
 
-func readJobSet(w *workload) error {
-	const prefix, exclusiveKey = "jobset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/exclusive-topology"
+func readJobSet(w *podMaker) error {
+	const exclusiveKey = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 	spec, err := decodeCustom[jobSetSpec](w)
 	if err != nil {
 		return err
 	}
-	exclusive := map[string]placement.Slice{}
+	exclusive := map[string]Slice{}
 	for i, r := range spec.ReplicatedJobs {
 		path := fmt.Sprintf("spec.replicatedJobs[%d]", i)
 		if r.Name == "" {
@@ -62,31 +61,31 @@ func readJobSet(w *workload) error {
 		if err := decodeStrict(r.Template, path+".template", &job); err != nil {
 			return err
 		}
-		jobs, errJobs := count(r.Replicas, path+".replicas")
+		jobs, errJobs := replicaCount(r.Replicas, path+".replicas")
 		size, errSize := jobSize(&job.Spec, path+".template.spec")
 		template, err := w.template(&job.Spec.Template, path+".template.spec.template.spec", job.Annotations)
 		err = cmp.Or(errJobs, errSize, err)
 		for n := 0; n < jobs*size && err == nil; n++ {
 			name := fmt.Sprintf("%s-%s-%d", w.name, r.Name, n/size)
 			err = w.add(template, fmt.Sprintf("%s-%d", name, n%size), append(jobLabels(name, n%size),
-				prefix+"jobset-name", w.name, prefix+"replicatedjob-name", r.Name, prefix+"job-index", strconv.Itoa(n/size), prefix+"job-key", name)...)
+				jobSet+"jobset-name", w.name, jobSet+"replicatedjob-name", r.Name, jobSet+"job-index", strconv.Itoa(n/size), jobSet+"job-key", name)...)
 		}
 		if err != nil {
 			return err
 		}
 		if level := cmp.Or(job.Annotations[exclusiveKey], w.annotations[exclusiveKey]); level != "" {
-			exclusive[r.Name] = placement.Slice{Size: size, Levels: placement.Levels{Required: placement.Level{Name: level}}}
-			remark(&w.NotEvaluated, exclusiveKey+": each Job gets one domain, but may share it")
+			exclusive[r.Name] = Slice{Size: size, Levels: Levels{Required: Level{Name: level}}}
+			addNote(&w.NotEvaluated, exclusiveKey+": each Job gets one domain, but may share it")
 		}
 	}
-	w.adjust = func(g *placement.Gang) { addSlices(g, exclusive) }
+	w.adjust = func(g *Gang) { addSlices(g, exclusive) }
 	return nil
 }
 
-// addSlices cuts roles, by name, into slices wider than those that they have.
-func addSlices(g *placement.Gang, cuts map[string]placement.Slice) {
+// addSlices divides roles into slices wider than those that they have.
+func addSlices(g *Gang, byRole map[string]Slice) {
 	for i := range g.Roles {
-		if slice, ok := cuts[g.Roles[i].Name]; ok {
+		if slice, ok := byRole[g.Roles[i].Name]; ok {
 			g.Roles[i].Slices = slices.Insert(g.Roles[i].Slices, 0, slice)
 		}
 	}
@@ -102,14 +101,14 @@ type leaderWorkerSetSpec struct {
 	} `json:"leaderWorkerTemplate"`
 }
 
-func readLeaderWorkerSet(w *workload) error {
-	const prefix, path = "leaderworkerset.sigs.k8s.io/", "spec.leaderWorkerTemplate"
+func readLeaderWorkerSet(w *podMaker) error {
+	const path = "spec.leaderWorkerTemplate"
 	spec, err := decodeCustom[leaderWorkerSetSpec](w)
 	if err != nil {
 		return err
 	}
-	groups, errGroups := count(spec.Replicas, "spec.replicas")
-	size, errSize := count(spec.Group.Size, path+".size")
+	groups, errGroups := replicaCount(spec.Replicas, "spec.replicas")
+	size, errSize := replicaCount(spec.Group.Size, path+".size")
 	worker, err := w.rawTemplate(spec.Group.Worker, path+".workerTemplate")
 	leader := worker
 	if err == nil && len(spec.Group.Leader) > 0 {
@@ -127,19 +126,19 @@ func readLeaderWorkerSet(w *workload) error {
 		if n%size > 0 {
 			template, name = worker, fmt.Sprintf("%s-%d", group, n%size)
 		}
-		err = w.add(template, name, prefix+"name", w.name, prefix+"group-key", group,
-			prefix+"group-index", strconv.Itoa(n/size), prefix+"worker-index", strconv.Itoa(n%size))
+		err = w.add(template, name, lws+"name", w.name, lws+"group-key", group,
+			lws+"group-index", strconv.Itoa(n/size), lws+"worker-index", strconv.Itoa(n%size))
 	}
-	if w.annotations[prefix+"exclusive-topology"] != "" {
-		remark(&w.NotEvaluated, prefix+"exclusive-topology: each group gets one domain, but may share it")
+	if w.annotations[lws+"exclusive-topology"] != "" {
+		addNote(&w.NotEvaluated, lws+"exclusive-topology: each group gets one domain, but may share it")
 	}
-	if w.annotations[prefix+"subgroup-exclusive-topology"] != "" {
-		remark(&w.NotEvaluated, prefix+"subgroup-exclusive-topology")
+	if w.annotations[lws+"subgroup-exclusive-topology"] != "" {
+		addNote(&w.NotEvaluated, lws+"subgroup-exclusive-topology")
 	}
 	// Its levels are meant for each group, not for all of them together.
-	w.adjust = func(g *placement.Gang) {
+	w.adjust = func(g *Gang) {
 		if groups > 1 {
-			lower(g)
+			moveLevelsToRoles(g)
 		}
 	}
 	return err
@@ -168,27 +167,27 @@ type volcanoTopology struct {
 	TierName string `json:"highestTierName"`
 }
 
-func (t *volcanoTopology) levels(path string) (placement.Levels, error) {
+func (t *volcanoTopology) levels(path string) (Levels, error) {
 	if t == nil {
-		return placement.Levels{}, nil
+		return Levels{}, nil
 	}
-	level := placement.Level{Name: t.TierName}
+	level := Level{Name: t.TierName}
 	if t.Tier != nil && t.TierName == "" {
 		if level.Tier = *t.Tier; level.Tier < 1 {
-			return placement.Levels{}, fmt.Errorf("field %s.highestTierAllowed must be 1 or more", path)
+			return Levels{}, fmt.Errorf("field %s.highestTierAllowed must be 1 or more", path)
 		}
 	}
 	switch t.Mode {
 	case "", "hard":
-		return placement.Levels{Required: level}, nil
+		return Levels{Required: level}, nil
 	case "soft":
-		return placement.Levels{Preferred: level}, nil
+		return Levels{Preferred: level}, nil
 	default:
-		return placement.Levels{}, fmt.Errorf("field %s.mode: %q is not hard or soft", path, t.Mode)
+		return Levels{}, fmt.Errorf("field %s.mode: %q is not hard or soft", path, t.Mode)
 	}
 }
 
-func readVolcanoJob(w *workload) error {
+func readVolcanoJob(w *podMaker) error {
 	spec, err := decodeCustom[volcanoJobSpec](w)
 	if err != nil {
 		return err
@@ -209,10 +208,10 @@ func readVolcanoJob(w *workload) error {
 		}
 	}
 
-	partitions := map[string]placement.Slice{}
+	partitions := map[string]Slice{}
 	for i, task := range spec.Tasks {
 		path, name := fmt.Sprintf("spec.tasks[%d]", i), cmp.Or(task.Name, "default"+strconv.Itoa(i))
-		n, errCount := count(&task.Replicas, path+".replicas")
+		n, errCount := replicaCount(&task.Replicas, path+".replicas")
 		template, err := w.rawTemplate(task.Template, path+".template")
 		if err = cmp.Or(errCount, err); err != nil {
 			return err
@@ -221,10 +220,10 @@ func readVolcanoJob(w *workload) error {
 		pod.Volumes = append(pod.Volumes, shared...)
 		for j := 0; j < n && err == nil; j++ {
 			err = w.add(template, fmt.Sprintf("%s-%s-%d", w.name, name, j),
-				"volcano.sh/job-name", w.name, "volcano.sh/task-spec", name, "volcano.sh/task-index", strconv.Itoa(j))
+				volcano+"job-name", w.name, volcano+"task-spec", name, volcano+"task-index", strconv.Itoa(j))
 		}
 		if p := task.Partition; p != nil && err == nil {
-			slice := placement.Slice{Size: p.Size}
+			slice := Slice{Size: p.Size}
 			slice.Levels, err = p.Topology.levels(path + ".partitionPolicy.networkTopology")
 			partitions[name] = slice
 		}
@@ -232,7 +231,7 @@ func readVolcanoJob(w *workload) error {
 			return err
 		}
 	}
-	w.adjust = func(g *placement.Gang) {
+	w.adjust = func(g *Gang) {
 		g.Required, g.Preferred = cmp.Or(g.Required, levels.Required), cmp.Or(g.Preferred, levels.Preferred)
 		addSlices(g, partitions)
 	}
