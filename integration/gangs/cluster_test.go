@@ -63,9 +63,7 @@ func TestGangs(t *testing.T) {
 			if parallel {
 				t.Parallel()
 			}
-			_, err := sb.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
-			harness.Must(t, err)
-			test(&pool{T: t, Stack: stack, name: name})
+			test(newPool(t, stack, name))
 		})
 	}
 	t.Run("running", func(t *testing.T) {
@@ -88,6 +86,13 @@ type pool struct {
 	*testing.T
 	*harness.Stack
 	name string
+}
+
+func newPool(t *testing.T, stack *harness.Stack, name string) *pool {
+	t.Helper()
+	_, err := stack.Sandbox.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	harness.Must(t, err)
+	return &pool{T: t, Stack: stack, name: name}
 }
 
 func (p *pool) must(err error) {
