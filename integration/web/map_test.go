@@ -176,11 +176,15 @@ func TestMap(t *testing.T) {
 		p.paste("#search", sandbox.RackLabel+"=rack-1-1")
 		p.sees("#panel", "4 results", "b1-r1-n4")
 		p.draws(3, "free") // the others fade
+		p.paste("#search", "block-1/rack-1-2")
+		p.sees("#panel", "1 result", "block-1/rack-1-2 4 nodes")
 		p.paste("#search", "nowhere")
 		p.sees("#panel", "Nothing found")
 		p.paste("#search", "R2-N4")
 		p.press(input.Enter)
 		p.sees("#panel h2", "b1-r2-n4")
+		p.load("#open=domain/test/block-1/rack-1-2")
+		p.sees("#panel", "rack-1-2", "b1-r2-n1")
 	})
 
 	p.run("a manifest lands, or says what falls short", func(_ *testing.T, p tab) {
@@ -193,7 +197,7 @@ func TestMap(t *testing.T) {
 		p.draws(3, "accent")
 		p.paste("#manifest", job(4))
 		p.click("#ask", "")
-		p.sees("#panel", "It does not fit", "rack-1-1 3 of 4 pods fit", "nvidia.com/gpu", "gpu-health")
+		p.sees("#panel", "It does not fit", "block-1/rack-1-1 3 of 4 pods fit", "nvidia.com/gpu", "gpu-health")
 		p.draws(0, "accent")
 		p.load(p.link())
 		p.sees("#panel", "It does not fit")

@@ -236,6 +236,7 @@ func TestAnyTreeReadsBackEqual(t *testing.T) {
 		tree.UnplacedNodes = []string{"spare"}
 		for _, d := range tree.Domains {
 			d.Value = values.Draw(t, "value")
+			d.Path = values.Draw(t, "parent") + "/" + d.Value
 		}
 		tree.Domains = append(tree.Domains, &pb.Domain{Name: "without-nodes", Value: "r9", Parent: tree.Domains[0].Name})
 

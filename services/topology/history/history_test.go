@@ -242,6 +242,40 @@ func TestADomainHasEachNodeWhileItWasAMember(t *testing.T) {
 	f.expect(f.domain("rack"), history.Query{}, "8 -hypernode/rack", "7 node/a labels[rack]:r3>r4", "6 +hypernode/rack")
 }
 
+func TestARackHasNothingOfItsNamesake(t *testing.T) {
+	f := newFixture(t)
+	inBlock := func(name, block string) *pb.Fact {
+		n := node(name, "r1")
+		n.Labels["block"] = block
+		return n
+	}
+	published := func(name, member string) *pb.Fact {
+		return &pb.Fact{
+			Key:    &pb.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: "hypernode-x-tier1-" + name},
+			Labels: map[string]string{"volcano.sh/network-topology-source": "label", "rack": "r1"},
+			Body: &pb.Fact_HyperNode{HyperNode: &pb.HyperNode{Spec: &pb.HyperNodeSpec{
+				Tier: 1, TierName: "rack", Members: []*pb.Member{{Type: pb.MemberType_MEMBER_TYPE_NODE, Selector: &pb.Member_Name{Name: member}}},
+			}}},
+		}
+	}
+	f.put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: &pb.Settings{Levels: []string{"block", "rack"}}}})
+	f.put(inBlock("a", "b1"), inBlock("b", "b2"), node("unknown", "r1"))
+	f.put(published("one", "a"), published("two", "b"))
+
+	for _, name := range []string{"b1/r1", "hypernode-x-tier1-one"} {
+		f.expect(f.domain(name), history.Query{}, "4 +hypernode/hypernode-x-tier1-one", "3 +node/a")
+	}
+	f.expect(f.domain("r1"), history.Query{}, "4 +hypernode/hypernode-x-tier1-one +hypernode/hypernode-x-tier1-two", "3 +node/a +node/b +node/unknown")
+
+	// A rack that has gone is still found by its path.
+	f.put(inBlock("b", "b1"))
+	f.remove(published("two", "b"))
+	f.expect(f.domain("b2/r1"), history.Query{},
+		"6 -hypernode/hypernode-x-tier1-two", "5 node/b labels[block]:b2>b1", "4 +hypernode/hypernode-x-tier1-two", "3 +node/b")
+	// The other is now the only r1, so the node with no block is in it.
+	f.expect(f.domain("b1/r1"), history.Query{}, "5 node/b labels[block]:b2>b1", "4 +hypernode/hypernode-x-tier1-one", "3 +node/a +node/unknown")
+}
+
 func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 	f := newFixture(t)
 	f.put(node("a", "r1"), pod("p", "train", ""), pod("q", "train-2", "a"))

@@ -240,7 +240,11 @@ func parents(w *world) map[string]int {
 
 func TestWritesInAnyOrderReachTheTreeAndNeverGiveTwoParents(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(levelsFlag(threeLevels...))
+		config := rapid.SampledFrom([]*pb.Fact{
+			levelsFlag(threeLevels...), levelsFlag(threeLevels...),
+			volcanoTypes("a hall row", "b hall row rack"), volcanoTypes("a hall rack", "b row rack"), volcanoTypes("a hall row", "b row rack"),
+		}).Draw(t, "config")
+		w := newWorld(config)
 		w.ready()
 		writeOne := func() bool {
 			steps := w.ready()
@@ -251,7 +255,11 @@ func TestWritesInAnyOrderReachTheTreeAndNeverGiveTwoParents(t *testing.T) {
 			if put := intent.GetPutHyperNode(); put != nil && len(put.Spec.Members) == 0 {
 				t.Fatalf("%s would be empty", intent.Target.Name)
 			}
+			names := w.names()
 			w.write(intent)
+			if diff := cmp.Diff(names, w.names()); diff != "" && intent.GetDelete() == nil {
+				t.Fatalf("%q on %s renames a domain:\n%s", intent.Summary, intent.Target.Name, diff)
+			}
 			for name, n := range parents(w) {
 				if n > before[name] && (n > 1 || w.facts[fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: name}] == nil) {
 					t.Fatalf("%q on %s names %s, which has a parent or does not exist", intent.Summary, intent.Target.Name, name)
@@ -294,7 +302,7 @@ func TestWritesInAnyOrderReachTheTreeAndNeverGiveTwoParents(t *testing.T) {
 			}
 		}
 		slices.Sort(published)
-		if diff := cmp.Diff(twin(w.facts), published); diff != "" {
+		if diff := cmp.Diff(twin(w.facts), published); diff != "" && config.GetSettings() != nil {
 			t.Fatal(diff)
 		}
 	})

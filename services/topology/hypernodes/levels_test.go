@@ -250,10 +250,14 @@ func TestNodeCountIsVolcanos(t *testing.T) {
 }
 
 func BenchmarkMoveOneNode(b *testing.B) {
+	benchmarkMove(b, func(rack int) string { return fmt.Sprint("r", rack) })
+}
+
+func benchmarkMove(b *testing.B, rackName func(rack int) string) {
 	for _, nodes := range []int{500, 5000, 15000} {
 		b.Run(fmt.Sprintf("nodes=%d", nodes), func(b *testing.B) {
 			placed := func(i, rack int) *pb.Fact {
-				return node(fmt.Sprint("n", i), fmt.Sprint("rack=r", rack), fmt.Sprint("row=w", rack/16))
+				return node(fmt.Sprint("n", i), "rack="+rackName(rack), fmt.Sprint("row=w", rack/16))
 			}
 			w := newWorld(levelsFlag("row", "rack"))
 			for i := range nodes {

@@ -65,7 +65,8 @@ func TestCensusFollowsOwners(t *testing.T) {
 	object := func(kind pb.Kind, name, ownerKind, owner string) *pb.Fact {
 		f := &pb.Fact{Key: &pb.Key{Kind: kind, Namespace: "ns", Name: name}}
 		if owner != "" {
-			f.Owners = []*pb.Owner{{ApiVersion: "apps/v1", Kind: ownerKind, Name: owner, Controller: new(true)}}
+			apiVersion := map[string]string{"Deployment": "apps/v1", "ReplicaSet": "apps/v1", "Job": "batch/v1", "RayCluster": "ray.io/v1"}[ownerKind]
+			f.Owners = []*pb.Owner{{ApiVersion: apiVersion, Kind: ownerKind, Name: owner, Controller: new(true)}}
 		}
 		return f
 	}

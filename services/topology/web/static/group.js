@@ -33,9 +33,9 @@ export function fleetPage({ clusters, nodes, gangs }) {
   };
 }
 
-/** @param {Fleet} fleet @param {string} cluster @param {string} domain empty for the cluster itself @returns {Promise<Page>} */
+/** @param {Fleet} fleet @param {string} cluster @param {string} domain a name or path; empty for the cluster itself @returns {Promise<Page>} */
 export async function groupPage(fleet, cluster, domain) {
-  const group = fleet.groups.get(route.open);
+  const group = fleet.groups.get(route.open) ?? [...fleet.groups.values()].find((g) => g.parent && g.cluster === cluster && g.path === domain);
   const history = domain !== "" && (await historySection(cluster, { domain }));
   if (!group) {
     return { title: domain || cluster, content: [heading(domain || cluster), quiet(`There is no such ${domain ? "domain" : "cluster"} at this time.`), history] };
