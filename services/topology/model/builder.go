@@ -23,6 +23,7 @@ type Builder struct {
 	nodes nodeEditor
 	// before holds, for each key touched since the last Publish, its fact at that time.
 	before map[fact.Key]*pb.Fact
+	forked bool
 }
 
 // NewBuilder starts from an empty cluster.
@@ -41,6 +42,36 @@ func NewBuilder(cluster string) *Builder {
 	return b
 }
 
+// Fork returns a Builder that starts from s, for questions about a cluster that differs from
+// it. Nothing done to the fork shows in s, in s's own Builder or in another fork.
+//
+// Any number of goroutines may fork one state at once. That takes constant time; the first
+// change to a node or a bound pod then copies one pointer for each node. The fork's first
+// Publish returns the changes since s, and nodes keep the ids that they have in s.
+func (s *State) Fork() *Builder {
+	b := &Builder{
+		draft: State{
+			Cluster: s.Cluster,
+			facts:   forkTree(s.facts),
+			counts:  maps.Clone(s.counts),
+			indexed: forkTree(s.indexed),
+			nodes:   s.nodes.fork(),
+		},
+		before: map[fact.Key]*pb.Fact{},
+		forked: true,
+	}
+	b.nodes = nodeEditor{table: &b.draft.nodes, sharedByID: true, vacated: map[string]uint32{}}
+	return b
+}
+
+// forkTree copies a published tree. Copy writes to its receiver, to keep that from changing
+// the tree nodes that they now share. A published tree never changes, so that write can go to a
+// throwaway copy of its header.
+func forkTree[T any](published *btree.BTreeG[T]) *btree.BTreeG[T] {
+	header := *published
+	return header.Copy()
+}
+
 // newTree needs no locks: a published copy is only read.
 func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
 	return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 16})
@@ -50,7 +81,8 @@ func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
 // across keys gives the same state: a pod may come before its node.
 //
 // It writes to a pod's fact, to share parts with its siblings. So a pod that anything
-// else can read, as from another Builder's State, must be cloned first.
+// else can read, as from another Builder's State, must be cloned first. A Builder from
+// [State.Fork] never writes to a fact, and may be given any.
 func (b *Builder) Apply(deltas ...*pb.Delta) {
 	for _, delta := range deltas {
 		b.set(fact.Target(delta), delta.GetPut())
@@ -58,7 +90,7 @@ func (b *Builder) Apply(deltas ...*pb.Delta) {
 }
 
 func (b *Builder) set(key fact.Key, next *pb.Fact) {
-	if key.Kind == pb.Kind_KIND_POD && next != nil {
+	if key.Kind == pb.Kind_KIND_POD && next != nil && !b.forked {
 		b.draft.share(next)
 	}
 	var old keyed

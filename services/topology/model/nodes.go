@@ -58,6 +58,19 @@ type nodeTable struct {
 	byID   []*Node // nil where an id is free
 	ids    *btree.BTreeG[named]
 	labels labelIndex
+	// freeIDs is the ids that new nodes may take, from the last.
+	freeIDs []uint32
+	// edition rises with each publish. What was made in this edition is not yet shared. Forks
+	// of one state count through the same numbers, but never see each other's nodes or postings.
+	edition uint64
+}
+
+// fork returns a table that can be edited, given a published one.
+func (t *nodeTable) fork() nodeTable {
+	return nodeTable{
+		byID: t.byID, ids: forkTree(t.ids), labels: labelIndex{forkTree(t.labels.tree)},
+		freeIDs: t.freeIDs, edition: t.edition,
+	}
 }
 
 type named struct {
@@ -82,26 +95,28 @@ func (t *nodeTable) get(name string) *Node {
 // nodeEditor changes a nodeTable, copying whatever a published state can see.
 type nodeEditor struct {
 	table *nodeTable
-	// edition rises with each publish. What was made in this edition is not yet shared.
-	edition   uint64
-	published bool // table.byID is shared
-	freeIDs   []uint32
+	// sharedByID is true while a published state sees table.byID.
+	sharedByID bool
 	// vacated holds the ids of nodes removed in this edition. A node that is in two
 	// successive states has one id in both, even if it was gone in between.
 	vacated map[string]uint32
 }
 
 func (e *nodeEditor) publish() nodeTable {
-	e.edition++
-	e.published = true
-	e.freeIDs = slices.AppendSeq(e.freeIDs, maps.Values(e.vacated))
+	t := e.table
+	t.edition++
+	e.sharedByID = true
+	// Clip makes an append copy the ids, which earlier states may see.
+	t.freeIDs = slices.AppendSeq(slices.Clip(t.freeIDs), maps.Values(e.vacated))
 	clear(e.vacated)
-	return nodeTable{byID: e.table.byID, ids: e.table.ids.Copy(), labels: labelIndex{e.table.labels.tree.Copy()}}
+	published := *t
+	published.ids, published.labels = t.ids.Copy(), labelIndex{t.labels.tree.Copy()}
+	return published
 }
 
 func (e *nodeEditor) store(id uint32, node *Node) {
-	if e.published {
-		e.table.byID, e.published = slices.Clone(e.table.byID), false
+	if e.sharedByID {
+		e.table.byID, e.sharedByID = slices.Clone(e.table.byID), false
 	}
 	if int(id) == len(e.table.byID) {
 		e.table.byID = append(e.table.byID, nil)
@@ -114,7 +129,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 	old := e.table.get(name)
 	if f == nil {
 		if old != nil {
-			e.table.labels.update(old.ID, old.Fact, nil, e.edition)
+			e.table.labels.update(old.ID, old.Fact, nil, e.table.edition)
 			e.table.ids.Delete(named{name: name})
 			e.store(old.ID, nil)
 			e.vacated[name] = old.ID
@@ -122,7 +137,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 		return
 	}
 
-	node := &Node{Name: name, Fact: f, Free: map[string]int64{}, edition: e.edition}
+	node := &Node{Name: name, Fact: f, Free: map[string]int64{}, edition: e.table.edition}
 	node.Cordoned, node.Taints = f.GetNode().GetUnschedulable(), f.GetNode().GetTaints()
 	maps.Copy(node.Free, f.GetNode().GetAllocatable())
 	for pod := range pods {
@@ -130,11 +145,11 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 	}
 	if old != nil {
 		node.ID = old.ID
-		e.table.labels.update(node.ID, old.Fact, f, e.edition)
+		e.table.labels.update(node.ID, old.Fact, f, e.table.edition)
 	} else {
 		node.ID = e.newID(name)
 		e.table.ids.Set(named{name, node.ID})
-		e.table.labels.update(node.ID, nil, f, e.edition)
+		e.table.labels.update(node.ID, nil, f, e.table.edition)
 	}
 	e.store(node.ID, node)
 }
@@ -144,12 +159,12 @@ func (e *nodeEditor) newID(name string) uint32 {
 		delete(e.vacated, name)
 		return id
 	}
-	last := len(e.freeIDs) - 1
+	last := len(e.table.freeIDs) - 1
 	if last < 0 {
 		return uint32(len(e.table.byID))
 	}
-	id := e.freeIDs[last]
-	e.freeIDs = e.freeIDs[:last]
+	id := e.table.freeIDs[last]
+	e.table.freeIDs = e.table.freeIDs[:last]
 	return id
 }
 
@@ -159,9 +174,9 @@ func (e *nodeEditor) charge(pod *pb.Pod, sign int64) {
 	if node == nil {
 		return
 	}
-	if node.edition != e.edition {
+	if node.edition != e.table.edition {
 		own := *node
-		own.Free, own.edition = maps.Clone(node.Free), e.edition
+		own.Free, own.edition = maps.Clone(node.Free), e.table.edition
 		node = &own
 		e.store(node.ID, node)
 	}

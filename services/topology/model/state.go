@@ -4,7 +4,7 @@
 // shares all but the changed parts with the one before it, so any number of
 // readers can each keep one revision for as long as they like without holding
 // up the next. Nothing reachable from a State may be modified: facts, nodes and
-// bitmaps are shared.
+// bitmaps are shared. To ask what a change would lead to, use [State.Fork].
 package model
 
 import (
