@@ -21,13 +21,10 @@ func Freshness(kind pb.Kind, state pb.FreshnessState, cause string) *pb.Fact {
 	}
 }
 
-// Listed returns the record that kind is fresh. That of a kind of binding says since when,
-// for what was decided before a list may have been lost. Listing another kind changes nothing.
+// Listed returns the record that kind is fresh, with the time of its list.
 func Listed(kind pb.Kind, at time.Time) *pb.Fact {
 	f := Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")
-	if kind == pb.Kind_KIND_RESOURCE_BINDING || kind == pb.Kind_KIND_CLUSTER_RESOURCE_BINDING {
-		f.CreateTime = timestamppb.New(at)
-	}
+	f.CreateTime = timestamppb.New(at)
 	return f
 }
 

@@ -575,7 +575,10 @@ type Write struct {
 	LastRevision  uint64 `protobuf:"varint,9,opt,name=last_revision,json=lastRevision,proto3" json:"last_revision,omitempty"`
 	// What else the write is about: the members that a HyperNode gains or loses, or
 	// the rules behind a taint. At most 1,000.
-	Concerns      []*Key `protobuf:"bytes,10,rep,name=concerns,proto3" json:"concerns,omitempty"`
+	Concerns []*Key `protobuf:"bytes,10,rep,name=concerns,proto3" json:"concerns,omitempty"`
+	// The write also answers the changes to its concerns that came while it waited, up
+	// to last_revision. Otherwise it answers only those up to cause_revision.
+	Cumulative    bool `protobuf:"varint,11,opt,name=cumulative,proto3" json:"cumulative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -680,6 +683,13 @@ func (x *Write) GetConcerns() []*Key {
 	return nil
 }
 
+func (x *Write) GetCumulative() bool {
+	if x != nil {
+		return x.Cumulative
+	}
+	return false
+}
+
 var File_isoline_v1_intent_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_intent_proto_rawDesc = "" +
@@ -719,7 +729,7 @@ const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\aOutcome\x121\n" +
 	"\x06result\x18\x01 \x01(\x0e2\x19.isoline.v1.OutcomeResultR\x06result\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"\xf7\x02\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\x97\x03\n" +
 	"\x05Write\x12-\n" +
 	"\afeature\x18\x01 \x01(\x0e2\x13.isoline.v1.FeatureR\afeature\x12'\n" +
 	"\x06target\x18\x02 \x01(\v2\x0f.isoline.v1.KeyR\x06target\x12\x12\n" +
@@ -731,7 +741,10 @@ const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\x0efirst_revision\x18\b \x01(\x04R\rfirstRevision\x12#\n" +
 	"\rlast_revision\x18\t \x01(\x04R\flastRevision\x12+\n" +
 	"\bconcerns\x18\n" +
-	" \x03(\v2\x0f.isoline.v1.KeyR\bconcerns*\x85\x01\n" +
+	" \x03(\v2\x0f.isoline.v1.KeyR\bconcerns\x12\x1e\n" +
+	"\n" +
+	"cumulative\x18\v \x01(\bR\n" +
+	"cumulative*\x85\x01\n" +
 	"\rOutcomeResult\x12\x1e\n" +
 	"\x1aOUTCOME_RESULT_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16OUTCOME_RESULT_APPLIED\x10\x01\x12\x1d\n" +

@@ -18,6 +18,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/dispatch"
 	"github.com/isoline-project/isoline/services/topology/follow"
+	"github.com/isoline-project/isoline/services/topology/plan"
 	"github.com/isoline-project/isoline/services/topology/store"
 )
 
@@ -156,11 +157,23 @@ func (a *applier) report(ctx context.Context, report *pb.Report) error {
 		r.write = &pb.Write{
 			Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: intent.Summary,
 			Outcome: outcome, CauseRevision: receipt.Cause.Revision, TraceId: telemetry.TraceID(r.traceparent),
-			FirstRevision: receipt.Cause.First, LastRevision: receipt.Latest.Revision, Concerns: concerns(intent),
+			FirstRevision: receipt.Cause.First, LastRevision: receipt.Latest.Revision,
+			Concerns: concerns(receipt.Step), Cumulative: receipt.Cumulative,
 		}
 	}
 	a.enqueue(ctx, r)
 	return nil
+}
+
+const maxConcerns = 1000
+
+// concerns returns a step's concerns as the log keeps them: in order, each once, and bounded.
+func concerns(step plan.Step) (keys []*pb.Key) {
+	sorted := slices.Compact(slices.SortedFunc(slices.Values(step.Concerns), fact.Key.Compare))
+	for _, key := range sorted[:min(len(sorted), maxConcerns)] {
+		keys = append(keys, key.Proto())
+	}
+	return keys
 }
 
 func (a *applier) enqueue(ctx context.Context, r record) {

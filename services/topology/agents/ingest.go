@@ -16,6 +16,7 @@ import (
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/view"
 )
 
 // commitTimeout ends a commit on a database connection that has gone silent.
@@ -128,7 +129,7 @@ func (open snapshots) add(c *store.Commit, item *pb.Item) error {
 		if item.SnapshotEnd.Absent {
 			mark(pb.FreshnessState_FRESHNESS_STATE_ABSENT, "")
 		} else {
-			c.Deltas = append(c.Deltas, fact.Put(fact.Listed(kind, time.Now())))
+			c.Deltas = append(c.Deltas, fact.Put(view.Listed(kind, time.Now())))
 		}
 
 	case *pb.Item_Interruption:

@@ -72,6 +72,15 @@ func (*Result) Needs() []pb.Kind {
 	return append([]pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_MEMBER_CLUSTER}, bindingKinds...)
 }
 
+// ReadsPeers implements [plan.PeerReader]. Only Karmada's API server has bindings or allotments.
+func (*Result) ReadsPeers(state *model.State) bool {
+	return state.Count(pb.Kind_KIND_RESOURCE_BINDING)+state.Count(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING)+state.Count(pb.Kind_KIND_ALLOTMENT) > 0
+}
+
+// ListTimeKinds implements [plan.ListTimeReader]. A restore is followed by a list, and may
+// have lost allotments that were made before it.
+func (*Result) ListTimeKinds() []pb.Kind { return slices.Clone(bindingKinds) }
+
 // Update implements [plan.Result].
 func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	dirty, contested := r.absorb(in)

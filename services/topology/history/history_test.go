@@ -194,7 +194,7 @@ func TestAWriteThatWaitedKeepsItsCause(t *testing.T) {
 	nodeB := node("b", "").Key
 	f.commit(store.Commit{Writes: []*pb.Write{
 		{Summary: "taint", Target: nodeA, Concerns: []*pb.Key{rule}, FirstRevision: 2, CauseRevision: 2, LastRevision: 3},
-		{Summary: "attach", Target: rack, Concerns: []*pb.Key{nodeA, nodeB}, FirstRevision: 2, CauseRevision: 2, LastRevision: 3},
+		{Summary: "attach", Target: rack, Concerns: []*pb.Key{nodeA, nodeB}, Cumulative: true, FirstRevision: 2, CauseRevision: 2, LastRevision: 3},
 	}})
 	f.expect(object(rule), history.Query{}, "3 +nodereadinessrule/gpu", "2 (node/a) =taint")
 	f.expect(object(nodeB), history.Query{}, "3 +node/b =attach")

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/plan"
@@ -186,7 +187,12 @@ func (p *Publisher) putStep(desired *domains.Definition, object *pb.Fact, member
 		Target: keyOf(desired.Name).Proto(), Part: "spec", Summary: summary, Observed: object,
 		Action: &pb.Intent_PutHyperNode{PutHyperNode: &pb.PutHyperNode{Labels: desired.Labels(), Spec: spec}},
 	}
-	return step, summary != ""
+	if summary == "" {
+		return step, false
+	}
+	before, after := sets.New(fact.Members(specOf(object))...), sets.New(fact.Members(spec)...)
+	step.Concerns, step.Cumulative = before.SymmetricDifference(after).UnsortedList(), true
+	return step, true
 }
 
 // describe says how a write changes an object; "" if not at all. The order of members is no difference.
@@ -221,6 +227,7 @@ func deleteStep(object *pb.Fact, summary, waitsFor string) plan.Step {
 	return plan.Step{
 		WaitsFor: waitsFor,
 		Risks:    []*pb.Fact{object},
+		Concerns: fact.Members(specOf(object)), Cumulative: true,
 		Intent: &pb.Intent{
 			Target: object.Key, Part: "delete", Summary: summary, Observed: object,
 			Action: &pb.Intent_Delete{Delete: &pb.Delete{}},

@@ -30,6 +30,19 @@ type Result interface {
 	Update(in *Input, out *Outputs) (wake time.Time)
 }
 
+// PeerReader is a [Result] that may depend on other clusters.
+type PeerReader interface {
+	// ReadsPeers reports whether an Update of this state needs [Input.Peers].
+	ReadsPeers(*model.State) bool
+}
+
+// ListTimeReader is a [Result] that must know when some kinds were last listed.
+type ListTimeReader interface {
+	// ListTimeKinds returns the kinds whose freshness record must have the time of the
+	// list as its create_time. It always returns the same.
+	ListTimeKinds() []pb.Kind
+}
+
 // Earliest returns the sooner of two times to wake, of which the zero time is none.
 func Earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
@@ -48,7 +61,7 @@ type Input struct {
 	// same pointer for as long as they do not change.
 	Tree func() *domains.Tree
 	// Peers is the other clusters, by name. It is filled in, and Update is called
-	// when they change, only for a cluster that has Karmada bindings or allotments.
+	// when they change, only while a [PeerReader] asks for them.
 	Peers []Peer
 	// Background runs a task on another goroutine, and has Update called again once it
 	// has returned. It is for long computations, which would otherwise hold up the other
@@ -93,6 +106,12 @@ type Step struct {
 	// Risks is the objects that the step deletes or drains, or prepares to. The
 	// brake must permit each one first.
 	Risks []*pb.Fact
+	// Concerns is the objects, besides the target, in whose history the write belongs.
+	// Order and repeats do not matter.
+	Concerns []fact.Key
+	// Cumulative says that the write also answers the changes to its Concerns that come
+	// while it waits. Otherwise history lists it under the change that first called for it.
+	Cumulative bool
 	// Background steps, such as status and events, yield to all others.
 	Background bool
 }

@@ -235,6 +235,9 @@ func (w *write) step() plan.Step {
 		Intent:   intent(w.node, w.part(), w.summary(), &pb.ReadinessWrite{Write: &pb.ReadinessWrite_Node{Node: &w.patch}}),
 	}
 	step.Intent.Events = w.events
+	for _, action := range w.patch.Actions {
+		step.Concerns = append(step.Concerns, fact.Key{Kind: pb.Kind_KIND_NODE_READINESS_RULE, Name: action.Rule})
+	}
 	if w.patch.GetAddTaint().GetEffect() == "NoExecute" {
 		step.Risks = []*pb.Fact{w.node}
 	}

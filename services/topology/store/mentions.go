@@ -21,10 +21,8 @@ func queueConcerns(batch *pgx.Batch, clusterID int32, revision uint64, writes []
 	)
 	for i, w := range writes {
 		for j, key := range append([]*pb.Key{w.Target}, w.Concerns...) {
-			// A HyperNode's write takes in the members that move while it waits. What
-			// happens meanwhile to any other object is not why it was written.
 			last := w.CauseRevision
-			if j > 0 && w.Target.GetKind() == pb.Kind_KIND_HYPER_NODE {
+			if j > 0 && w.Cumulative {
 				last = w.LastRevision
 			}
 			keys.add(fact.FromProto(key))

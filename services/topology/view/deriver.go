@@ -3,6 +3,8 @@ package view
 import (
 	"cmp"
 	"context"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -87,7 +89,11 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 	state, changes := d.builder.Publish(m.Position)
 	d.domains.Update(state, changes)
 	v := &View{State: state, Tree: d.domains.Tree(), Levels: d.domains.Levels()}
-	if m.Peers != nil && v.ReadsPeers() {
+	v.readsPeers = slices.ContainsFunc(d.results, func(r result) bool {
+		reader, ok := r.Result.(plan.PeerReader)
+		return ok && reader.ReadsPeers(state)
+	})
+	if m.Peers != nil && v.readsPeers {
 		v.Peers = m.Peers()
 	}
 	cause := plan.Cause{Revision: state.Revision, First: cmp.Or(d.next, state.Revision+1), Traceparent: m.Traceparent}
@@ -111,14 +117,30 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 }
 
 // ReadsPeers reports whether the cluster's results depend on other clusters.
-func (v *View) ReadsPeers() bool {
-	return v.Count(pb.Kind_KIND_RESOURCE_BINDING)+v.Count(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING)+v.Count(pb.Kind_KIND_ALLOTMENT) > 0
-}
+func (v *View) ReadsPeers() bool { return v.readsPeers }
 
 // Peer returns v as the results of another cluster see it.
 func (v *View) Peer(now time.Time) plan.Peer {
 	return plan.Peer{State: v.State, Tree: v.Tree, Watched: v.Watched(now)}
 }
+
+// Listed returns the record that a kind is fresh after a list. It has the time only if a
+// [plan.ListTimeReader] asks for that, so listing any other kind again changes nothing.
+func Listed(kind pb.Kind, at time.Time) *pb.Fact {
+	if slices.Contains(listTimeKinds(), kind) {
+		return fact.Listed(kind, at)
+	}
+	return fact.Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")
+}
+
+var listTimeKinds = sync.OnceValue(func() (kinds []pb.Kind) {
+	for _, r := range NewDeriver("").results {
+		if reader, ok := r.Result.(plan.ListTimeReader); ok {
+			kinds = append(kinds, reader.ListTimeKinds()...)
+		}
+	}
+	return kinds
+})
 
 // Of returns the view of a cluster that consists of exactly these facts. It takes
 // ownership of them, as [model.Builder.Apply] does.
@@ -126,7 +148,7 @@ func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	d := NewDeriver(cluster)
 	for _, kind := range fact.Kinds() {
 		if fact.Watched(kind) {
-			d.Apply(fact.Put(fact.Listed(kind, now)))
+			d.Apply(fact.Put(Listed(kind, now)))
 		}
 	}
 	for _, f := range facts {

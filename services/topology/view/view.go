@@ -36,6 +36,8 @@ type View struct {
 	Peers []plan.Peer
 	// Wake is when the results must run again though nothing has changed, or the zero time.
 	Wake time.Time
+
+	readsPeers bool
 }
 
 // Presence is who attends to a cluster. It is not part of the log.
