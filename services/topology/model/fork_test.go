@@ -97,7 +97,7 @@ func gpuNode(name string, label int) *pb.Delta {
 func gpuPod(name, node string) *pb.Delta {
 	return fact.Put(&pb.Fact{
 		Key: &pb.Key{Kind: pb.Kind_KIND_POD, Name: name}, Labels: map[string]string{"app": "train"},
-		Owners: []*pb.Owner{{Uid: "job", Controller: true}},
+		Owners: []*pb.Owner{{Uid: "job", Controller: new(true)}},
 		Body:   &pb.Fact_Pod{Pod: &pb.Pod{NodeName: node, Spec: &pb.PodSpec{Requests: map[string]int64{"gpu": 1}}}},
 	})
 }
