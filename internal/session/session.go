@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/isoline-project/isoline/internal/panics"
 	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/version"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -33,6 +35,8 @@ const (
 	margin         = time.Second
 	goodbyeTimeout = time.Second
 	retryDelay     = 200 * time.Millisecond
+	// defaultStopTimeout is far more than a starved process needs, and less than a pod's grace period.
+	defaultStopTimeout = 20 * time.Second
 )
 
 var errSilent = errors.New("the topology service stopped answering")
@@ -57,10 +61,13 @@ type Agent[Req, Resp any] struct {
 	Heartbeat func(*pb.Heartbeat) *Req
 	Lease     func(*Resp) *pb.Lease
 	// Serve is called once the lease is held. It must return soon after its context
-	// ends, and by then have stopped acting on the lease.
+	// ends, and by then have stopped acting on the lease. If it panics or does not return,
+	// Run fails. The lease is then not released but left to run out, and Held is false.
 	Serve func(context.Context, *Session[Req, Resp]) error
 
 	state atomic.Int32
+	// stopTimeout is how long Serve may take to return; defaultStopTimeout if zero.
+	stopTimeout time.Duration
 }
 
 // State is how far an agent has got.
@@ -87,6 +94,8 @@ type Session[Req, Resp any] struct {
 	opened  time.Time
 	// held is how long after opened the lease is certain to last.
 	held atomic.Int64
+	// over is set before the lease is given up.
+	over atomic.Bool
 }
 
 // Send sends a message. A failure ends the session, which then has the true cause.
@@ -98,9 +107,9 @@ func (s *Session[Req, Resp]) Send(message *Req) {
 
 // Held reports whether no other session can have the lease now. It needs no
 // agreement between clocks, and is false after a freeze that outlasted the lease.
-func (s *Session[Req, Resp]) Held() bool { return time.Now().Before(s.HeldUntil()) }
+func (s *Session[Req, Resp]) Held() bool { return !s.over.Load() && time.Now().Before(s.HeldUntil()) }
 
-// HeldUntil is when Held turns false, unless the lease is renewed.
+// HeldUntil is when Held turns false, unless the lease is renewed or the session ends first.
 func (s *Session[Req, Resp]) HeldUntil() time.Time { return s.opened.Add(time.Duration(s.held.Load())) }
 
 // Fatal marks an error from Hello or Serve as one that trying again cannot mend.
@@ -110,7 +119,8 @@ type fatalError struct{ error }
 
 func (e fatalError) Unwrap() error { return e.error }
 
-// Run returns nil when ctx ends, and an error only if the agent is refused for good.
+// Run returns nil when ctx ends, and an error only if the agent is refused for good or
+// Serve has failed in a way that calls for a new process.
 func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 	host, _ := os.Hostname()
 	instance := host + "-" + strings.ToLower(rand.Text()[:8])
@@ -180,8 +190,10 @@ func (a *Agent[Req, Resp]) session(parent context.Context, server string, hello 
 		a.state.Store(int32(Active))
 		a.Log.Info("session opened", "server", server)
 		go a.beat(ctx, s)
-		if err := a.Serve(ctx, s); err != nil {
-			end(err)
+		err := a.serve(ctx, s, end)
+		s.over.Store(true)
+		if err != nil {
+			return Fatal(err) // with no goodbye, as goroutines of Serve may still be acting
 		}
 	}
 	end(errors.New("the session ended"))
@@ -192,6 +204,32 @@ func (a *Agent[Req, Resp]) session(parent context.Context, server string, hello 
 	s.sending.Unlock()
 	<-streaming.Done()
 	return context.Cause(ctx)
+}
+
+// serve calls Serve, and ends the session with any error that it returns. It fails only if
+// Serve panics, or has not returned long after ctx ended.
+func (a *Agent[Req, Resp]) serve(ctx context.Context, s *Session[Req, Resp], end context.CancelCauseFunc) error {
+	done := make(chan error, 1)
+	go func() {
+		done <- panics.Catch(func() error {
+			if err := a.Serve(ctx, s); err != nil {
+				end(err)
+			}
+			return nil
+		})
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	timeout := cmp.Or(a.stopTimeout, defaultStopTimeout)
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(timeout):
+		return fmt.Errorf("the agent did not stop within %s of its session's end", timeout)
+	}
 }
 
 func (a *Agent[Req, Resp]) receive(ctx context.Context, s *Session[Req, Resp], watchdog *time.Timer, welcome func()) error {

@@ -50,8 +50,9 @@ func (s *Server) Apply(stream pb.AgentService_ApplyServer) error {
 			unrecorded: make(chan record, maxUnrecorded),
 		}
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return a.dispatch(ctx) })
-		group.Go(func() error { return a.record(ctx) })
+		for _, part := range []func(context.Context) error{a.dispatch, a.record} {
+			group.Go(func() error { return s.recovering(func() error { return part(ctx) }) })
+		}
 		return group.Wait()
 	})
 }

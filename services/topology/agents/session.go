@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/isoline-project/isoline/internal/panics"
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/follow"
@@ -93,7 +94,8 @@ func (s *session[R]) run(ctx context.Context, serve func(context.Context) error)
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	hello, heartbeats := make(chan *pb.Hello, 1), make(chan *pb.Heartbeat, 1)
-	go func() { end(s.receive(ctx, hello, heartbeats)) }()
+	start := func(part func() error) { go func() { end(s.recovering(part)) }() }
+	start(func() error { return s.receive(ctx, hello, heartbeats) })
 	go func() {
 		select {
 		case <-s.stopping:
@@ -121,7 +123,8 @@ func (s *session[R]) run(ctx context.Context, serve func(context.Context) error)
 		return ended(ctx)
 	}
 	log.Info("session opened", "resumed", s.grant.Resumed)
-	go func() { end(s.keep(ctx, heartbeats, func() { go func() { end(serve(ctx)) }() })) }()
+	startServing := func() { start(func() error { return serve(ctx) }) }
+	start(func() error { return s.renew(ctx, heartbeats, startServing) })
 	<-ctx.Done()
 
 	// A watcher can do nothing without its stream. A writer that did not say goodbye
@@ -136,6 +139,17 @@ func (s *session[R]) run(ctx context.Context, serve func(context.Context) error)
 	}
 	log.Info("session closed", "cause", cause)
 	return ended(ctx)
+}
+
+// recovering runs one goroutine's part of a session, and turns a panic into an error that ends only
+// that session. The gRPC server recovers panics only in the handler's own goroutine.
+func (s *Server) recovering(part func() error) error {
+	err := panics.Catch(part)
+	if panics.Is(err) {
+		s.tel.Log.Error("a session panicked", "error", err)
+		return status.Error(codes.Internal, "internal error; see the service's log")
+	}
+	return err
 }
 
 func ended(ctx context.Context) error {
@@ -194,9 +208,9 @@ func (s *session[R]) acquire(ctx context.Context) (err error) {
 	}
 }
 
-// keep welcomes the agent and answers its heartbeats. It calls start after the first
+// renew welcomes the agent and answers its heartbeats. It calls start after the first
 // renewal, from which a writer knows how long it may write.
-func (s *session[R]) keep(ctx context.Context, heartbeats <-chan *pb.Heartbeat, start func()) error {
+func (s *session[R]) renew(ctx context.Context, heartbeats <-chan *pb.Heartbeat, start func()) error {
 	if err := s.sendLease(&pb.Lease{State: &pb.Lease_Welcome{Welcome: &pb.Welcome{Resumed: s.grant.Resumed}}}); err != nil {
 		return err
 	}

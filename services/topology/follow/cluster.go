@@ -24,6 +24,8 @@ type Cluster struct {
 
 	latest     atomic.Pointer[edition]
 	readsPeers atomic.Bool
+	// panicked is set for good by the first panic. The replica then stops waiting for a first view.
+	panicked atomic.Bool
 
 	wake  chan struct{}
 	mu    sync.Mutex

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/panics"
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -61,7 +62,13 @@ func (c *Cluster) run(ctx context.Context) {
 		case <-c.wake:
 		case <-timer.C:
 		}
-		err := f.step(ctx)
+		err := panics.Catch(func() error { return f.step(ctx) })
+		if panics.Is(err) {
+			// A bug that one cluster's facts bring out must not stop the others. This one
+			// goes stale, as its view is no longer renewed, and is loaded again.
+			f.unload()
+			c.panicked.Store(true)
+		}
 		v, _ := c.View()
 		switch {
 		case errors.Is(err, store.ErrConflict):
@@ -81,18 +88,9 @@ func (c *Cluster) run(ctx context.Context) {
 	}
 }
 
-func (f *follower) step(ctx context.Context) (err error) {
-	// A fault that one cluster's facts bring out must not stop the others. This one
-	// goes stale, as its view is no longer renewed, and is loaded afresh.
-	defer func() {
-		if p := recover(); p != nil {
-			f.unload()
-			err = panicError(p)
-		}
-	}()
+func (f *follower) step(ctx context.Context) error {
 	if f.tasks != nil {
 		if err := f.tasks.panicked.Load(); err != nil {
-			f.unload()
 			return *err
 		}
 	}

@@ -45,7 +45,7 @@ type Replica struct {
 
 	mu       sync.Mutex
 	clusters map[string]*Cluster
-	// loaded is set for good once all clusters have had a view at the same time.
+	// loaded is set for good once all clusters have had a view, or a panic, at the same time.
 	loaded  bool
 	polled  time.Time
 	pollErr error
@@ -120,7 +120,7 @@ func (r *Replica) poll(ctx context.Context, followers *sync.WaitGroup) error {
 		}
 		delete(forgotten, head.Cluster)
 		c.offerHead(head, asked)
-		loaded = loaded && c.latest.Load().loaded
+		loaded = loaded && (c.latest.Load().loaded || c.panicked.Load())
 	}
 	for name, c := range forgotten {
 		c.stop()
@@ -145,7 +145,8 @@ func (r *Replica) notePoll(err error) {
 	}
 }
 
-// Ready returns nil if every cluster is loaded and the database answered lately.
+// Ready returns nil if every cluster is loaded and the database answered lately. A cluster whose
+// results panic is not waited for: its view is empty and stale until it loads.
 func (r *Replica) Ready() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -2,10 +2,10 @@ package follow
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
+
+	"github.com/isoline-project/isoline/internal/panics"
 )
 
 // tasks runs the background tasks of one Deriver's results.
@@ -31,15 +31,13 @@ func newTasks(ctx context.Context, c *Cluster, running *sync.WaitGroup) *tasks {
 func (t *tasks) start(task func(context.Context)) {
 	t.running.Go(func() {
 		defer t.cluster.signal()
-		defer func() {
-			if p := recover(); p != nil {
-				t.panicked.CompareAndSwap(nil, new(panicError(p)))
-			}
-		}()
-		task(t.ctx)
-		t.returned.Store(true)
+		err := panics.Catch(func() error {
+			task(t.ctx)
+			t.returned.Store(true)
+			return nil
+		})
+		if err != nil {
+			t.panicked.CompareAndSwap(nil, &err)
+		}
 	})
 }
-
-// panicError must be called from the deferred function that recovered p, to get its stack.
-func panicError(p any) error { return fmt.Errorf("panic: %v\n%s", p, debug.Stack()) }
