@@ -30,22 +30,84 @@ linters:
           deny:
             - pkg: k8s.io/client-go
               desc: the topology service holds no Kubernetes client
+            - pkg: github.com/isoline-project/isoline/services/writer
+              desc: only cmd/ imports more than one service
+            - pkg: github.com/isoline-project/isoline/watchers
+              desc: only cmd/ imports more than one service
         agents:
           list-mode: lax
           files: ["**/watchers/**", "**/services/writer/**"]
           deny:
             - pkg: github.com/isoline-project/isoline/services/topology
               desc: watchers and the writer know the topology service only through proto/
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**"]
+          deny:
+            - pkg: github.com/isoline-project/isoline/services
+              desc: internal/ is below the services
+            - pkg: github.com/isoline-project/isoline/watchers
+              desc: internal/ is below the watchers
+        writer:
+          list-mode: lax
+          files: ["**/services/writer/**"]
+          deny:
+            - pkg: github.com/isoline-project/isoline/watchers
+              desc: only cmd/ imports more than one service
+        watchers:
+          list-mode: lax
+          files: ["**/watchers/**"]
+          deny:
+            - pkg: github.com/isoline-project/isoline/services/writer
+              desc: only cmd/ imports more than one service
+        others:
+          list-mode: lax
+          files: ["**/proto/**", "**/migrations/**", "**/tools/**", "**/hack/**"]
+          deny:
+            - pkg: github.com/isoline-project/isoline/services
+              desc: only cmd/ imports the services
+            - pkg: github.com/isoline-project/isoline/watchers
+              desc: only cmd/ imports the services
+        pure:
+          list-mode: lax
+          files:
+            - "**/services/topology/model/**"
+            - "**/services/topology/domains/**"
+            - "**/services/topology/workload/**"
+            - "**/services/topology/placement/**"
+            - "**/services/topology/hypernodes/**"
+            - "**/services/topology/readiness/**"
+            - "**/services/topology/podgroups/**"
+            - "**/services/topology/gangs/**"
+            - "**/services/topology/fleet/**"
+            - "**/services/topology/plan/**"
+            - "**/services/topology/view/**"
+            - "**/services/topology/dispatch/**"
+          deny:
+            - pkg: github.com/isoline-project/isoline/services/topology/store
+              desc: a pure package does no I/O
+            - pkg: github.com/jackc/pgx
+              desc: a pure package does no I/O
+            - pkg: net$
+              desc: a pure package does no I/O
+            - pkg: net/http
+              desc: a pure package does no I/O
+        placement:
+          list-mode: lax
+          files: ["**/services/topology/placement/**"]
+          deny:
+            - pkg: github.com/isoline-project/isoline/services/topology/gangs
+              desc: the gang queue is built on placement
         examples:
           list-mode: strict
           files: ["**/examples/**"]
           allow: [$gostd, google.golang.org, github.com/isoline-project/isoline/proto]
         product:
           list-mode: lax
-          files: ["!$test", "!**/integration/**", "!**/internal/*test/**"]
+          files: ["!$test", "!**/integration/**", "!**/internal/test/**"]
           deny:
-            - pkg: github.com/isoline-project/isoline/internal/test/checkout
-              desc: the binary must work outside a checkout
+            - pkg: github.com/isoline-project/isoline/internal/test
+              desc: it is for tests and integration/ only
     govet:
       enable: [nilness]
     nolintlint:
