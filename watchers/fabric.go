@@ -44,8 +44,8 @@ type fabricFeed struct {
 	feed   *feed
 	source fact.FabricSource
 	log    *slog.Logger
-	// sound is true once the service is known to hold no fault.
-	sound bool
+	// healthy is true once the service is known to have no fault recorded.
+	healthy bool
 }
 
 func (r *run) newFabricFeed(source fact.FabricSource) *fabricFeed {
@@ -63,12 +63,12 @@ func (f *fabricFeed) report(ctx context.Context, tree *pb.Fabric, err error) boo
 		return false
 	}
 	if err != nil {
-		if f.sound = false; f.feed.put(ctx, f.source.Fault(err.Error())) {
+		if f.healthy = false; f.feed.put(ctx, f.source.Fault(err.Error())) {
 			f.log.Warn("cannot read the fabric", "error", err)
 		}
 		return false
 	}
-	if f.feed.put(ctx, f.source.Tree(tree)) || !f.sound {
+	if f.feed.put(ctx, f.source.Tree(tree)) || !f.healthy {
 		f.log.Info("read the fabric", "domains", len(tree.Domains))
 	}
 	f.clearFault(ctx)
@@ -82,9 +82,9 @@ func (f *fabricFeed) stop(ctx context.Context) {
 }
 
 func (f *fabricFeed) clearFault(ctx context.Context) {
-	if !f.sound {
+	if !f.healthy {
 		f.feed.remove(ctx, f.source.FaultKey().Proto())
-		f.sound = true
+		f.healthy = true
 	}
 }
 

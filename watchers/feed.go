@@ -73,7 +73,7 @@ func (f *feed) remove(ctx context.Context, key *pb.Key) {
 	f.queue.push(ctx, &pb.Item{Item: &pb.Item_Delta{Delta: fact.Remove(fact.FromProto(key))}}, len(key.Namespace)+len(key.Name))
 }
 
-// interrupt says that the kind is no longer fresh, and reports whether the cause is news.
+// interrupt says that the kind is no longer fresh, and reports whether the cause is new.
 func (f *feed) interrupt(ctx context.Context, cause error) bool {
 	text := fact.Text(cause.Error())
 	if text == f.interruption {

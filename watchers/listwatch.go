@@ -46,10 +46,10 @@ type listWatch struct {
 	namespace string
 	options   metav1.ListOptions
 	// version is the newest resource version seen.
-	version string
-	ageing  *ageing
+	version  string
+	rechecks *rechecks
 	// sole, if set, is shown each version of the kind's only object, and nil when there is none.
-	sole func(runtime.Object)
+	onSingleton func(runtime.Object)
 }
 
 func (w *Watcher) newListWatch(resource *kube.Resource, feed *feed) *listWatch {
@@ -59,7 +59,7 @@ func (w *Watcher) newListWatch(resource *kube.Resource, feed *feed) *listWatch {
 		lw.namespace = w.config.VolcanoConfig.Namespace
 		lw.options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, w.config.VolcanoConfig.Name).String()
 	case pb.Kind_KIND_NODE:
-		lw.ageing = newAgeing(nodeAger(w.config.Settings))
+		lw.rechecks = newRechecks(newHeartbeatChecker(w.config.Settings))
 	}
 	return lw
 }
@@ -132,7 +132,7 @@ func (lw *listWatch) list(ctx context.Context) error {
 		}
 		if options.Continue == "" {
 			lw.feed.begin(ctx)
-			lw.ageing.reset()
+			lw.rechecks.reset()
 		}
 		err = meta.EachListItem(page, func(object runtime.Object) error {
 			count++
@@ -171,14 +171,14 @@ func (lw *listWatch) put(ctx context.Context, object runtime.Object) (sent bool,
 	if err != nil {
 		return false, err
 	}
-	lw.ageing.age(object, f)
+	lw.rechecks.check(object, f)
 	lw.show(object)
 	return lw.feed.put(ctx, f), nil
 }
 
 func (lw *listWatch) show(object runtime.Object) {
-	if lw.sole != nil {
-		lw.sole(object)
+	if lw.onSingleton != nil {
+		lw.onSingleton(object)
 	}
 }
 
@@ -195,11 +195,11 @@ func (lw *listWatch) watch(ctx context.Context) error {
 	}
 	defer stream.Stop()
 
-	ticks := lw.ageing.ticks()
+	ticks := lw.rechecks.ticks()
 	for {
 		select {
 		case <-ticks:
-			err = lw.revisit(ctx)
+			err = lw.recheckDue(ctx)
 		case event, open := <-stream.ResultChan():
 			if !open {
 				return ctx.Err()
@@ -228,7 +228,7 @@ func (lw *listWatch) handle(ctx context.Context, event watch.Event) error {
 		return nil
 	case watch.Deleted:
 		key := &pb.Key{Kind: lw.resource.ID, Namespace: object.GetNamespace(), Name: object.GetName()}
-		lw.ageing.forget(key)
+		lw.rechecks.forget(key)
 		lw.show(nil)
 		lw.feed.remove(ctx, key)
 	default:

@@ -18,8 +18,8 @@ const (
 // queue carries items from all sources to the stream. When it is full they block,
 // and so stop reading from the API server.
 type queue struct {
-	items chan queued
-	room  *semaphore.Weighted
+	items     chan queued
+	freeBytes *semaphore.Weighted
 }
 
 type queued struct {
@@ -29,17 +29,17 @@ type queued struct {
 }
 
 func newQueue() *queue {
-	return &queue{items: make(chan queued, 2*batchItems), room: semaphore.NewWeighted(2 * batchBytes)}
+	return &queue{items: make(chan queued, 2*batchItems), freeBytes: semaphore.NewWeighted(2 * batchBytes)}
 }
 
 // push drops the item if ctx ends first, as the whole run then does.
 func (q *queue) push(ctx context.Context, item *pb.Item, bytes int) {
-	entry := queued{item, int64(min(bytes, batchBytes)), time.Now()}
-	if q.room.Acquire(ctx, entry.bytes) != nil {
+	waiting := queued{item, int64(min(bytes, batchBytes)), time.Now()}
+	if q.freeBytes.Acquire(ctx, waiting.bytes) != nil {
 		return
 	}
 	select {
-	case q.items <- entry:
+	case q.items <- waiting:
 	case <-ctx.Done():
 	}
 }
@@ -51,6 +51,6 @@ func (q *queue) batch(first queued) []*pb.Item {
 		next := <-q.items
 		items, bytes = append(items, next.item), bytes+next.bytes
 	}
-	q.room.Release(bytes)
+	q.freeBytes.Release(bytes)
 	return items
 }

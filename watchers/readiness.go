@@ -12,16 +12,16 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// sightingLife outlasts the time between snapshots, which show every node again.
-const sightingLife = 24 * time.Hour
+// lastSeenTTL outlasts the time between snapshots, which show every node again.
+const lastSeenTTL = 24 * time.Hour
 
-// nodeAger returns nil unless the settings limit the age of heartbeats.
-func nodeAger(settings *pb.Settings) ager {
+// newHeartbeatChecker returns nil unless the settings limit the age of heartbeats.
+func newHeartbeatChecker(settings *pb.Settings) heartbeatChecker {
 	limits := settings.GetReadiness().GetHeartbeatLimits()
 	if len(limits) == 0 {
 		return nil
 	}
-	return (&heartbeats{limits: limits, seen: map[string]sighting{}}).age
+	return (&heartbeats{limits: limits, seen: map[string]lastSeen{}}).check
 }
 
 // heartbeats marks conditions as silent.
@@ -29,26 +29,26 @@ func nodeAger(settings *pb.Settings) ager {
 // A watch that has fallen behind shows old heartbeats of agents that are alive. So a
 // condition falls silent only when the same version of its node is shown a second
 // time, which takes a fresh read. A node seen for the first time is believed at once,
-// or a restart of the watcher would release every silent node.
+// or a restart of the watcher would untaint every silent node.
 type heartbeats struct {
 	limits map[string]*durationpb.Duration
-	seen   map[string]sighting // by node UID
+	seen   map[string]lastSeen // by node UID
 	pruned time.Time
 }
 
-type sighting struct {
+type lastSeen struct {
 	at      time.Time
 	version string
 	silent  []string // condition types
 }
 
-func (h *heartbeats) age(object runtime.Object, f *pb.Fact, now time.Time) (again time.Time) {
+func (h *heartbeats) check(object runtime.Object, f *pb.Fact, now time.Time) (again time.Time) {
 	node, ok := object.(*corev1.Node)
 	if !ok || f.GetNode() == nil {
 		return time.Time{}
 	}
 	last, known := h.seen[f.Uid]
-	next := sighting{at: now, version: f.ResourceVersion}
+	next := lastSeen{at: now, version: f.ResourceVersion}
 	for i, c := range f.GetNode().Conditions {
 		limit, beat := h.limits[c.Type], node.Status.Conditions[i].LastHeartbeatTime
 		if limit == nil || beat.IsZero() {
@@ -64,8 +64,8 @@ func (h *heartbeats) age(object runtime.Object, f *pb.Fact, now time.Time) (agai
 	}
 	h.seen[f.Uid] = next
 
-	if now.Sub(h.pruned) > sightingLife {
-		maps.DeleteFunc(h.seen, func(_ string, s sighting) bool { return now.Sub(s.at) > sightingLife })
+	if now.Sub(h.pruned) > lastSeenTTL {
+		maps.DeleteFunc(h.seen, func(_ string, s lastSeen) bool { return now.Sub(s.at) > lastSeenTTL })
 		h.pruned = now
 	}
 	return again

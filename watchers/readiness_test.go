@@ -15,7 +15,7 @@ import (
 func TestHeartbeatLimit(t *testing.T) {
 	minute := func(n int64) time.Time { return time.Unix(1e9+60*n, 0) }
 	limit := durationpb.New(10 * time.Minute)
-	age := nodeAger(&pb.Settings{Readiness: &pb.ReadinessSettings{
+	check := newHeartbeatChecker(&pb.Settings{Readiness: &pb.ReadinessSettings{
 		HeartbeatLimits: map[string]*durationpb.Duration{"Driver": limit, "NeverBeat": limit},
 	}})
 	for _, step := range []struct {
@@ -40,7 +40,7 @@ func TestHeartbeatLimit(t *testing.T) {
 			}},
 		}
 		f := kinds.ByID(pb.Kind_KIND_NODE).Normalize(node)
-		again, want := age(node, f, minute(step.now)), minute(step.beat+10)
+		again, want := check(node, f, minute(step.now)), minute(step.beat+10)
 		if step.silent {
 			want = time.Time{}
 		}

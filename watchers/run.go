@@ -19,7 +19,7 @@ import (
 )
 
 // maxAbsence is how long a run stays worth resuming without a session. Its
-// watches stand still meanwhile, and the backlog would pass for fresh.
+// watches stand still meanwhile, and the backlog would be taken for fresh.
 const maxAbsence = 30 * time.Second
 
 // run is one pass over the cluster: a snapshot of every kind, then its changes.
@@ -40,8 +40,8 @@ type run struct {
 	// listing is the kinds with a snapshot open as of acked, and unreported those
 	// whose first snapshot has neither ended nor failed.
 	listing, unreported sets.Set[pb.Kind]
-	// parted is when the last session's lease ran out, or would have.
-	parted time.Time
+	// leaseEnd is when the last session's lease ran out, or would have.
+	leaseEnd time.Time
 	// expiry ends the sources once the run is not worth resuming, as in a watcher that
 	// has become the standby. It is nil until the first session has ended.
 	expiry *time.Timer
@@ -62,7 +62,7 @@ func (w *Watcher) start(ctx context.Context) *run {
 		r.unreported.Insert(resource.ID)
 		lw := w.newListWatch(resource, newFeed(r.queue, resource.ID))
 		if resource.ID == pb.Kind_KIND_VOLCANO_CONFIG {
-			lw.sole = configureUFM
+			lw.onSingleton = configureUFM
 		}
 		r.sources.Go(func() error { return lw.run(r.running) })
 	}
@@ -74,7 +74,7 @@ func (r *run) stop() {
 		return
 	}
 	r.cancel()
-	_ = r.sources.Wait() // pump has reported it
+	_ = r.sources.Wait() // sendBatches has reported it
 	if r.unacked != nil {
 		telemetry.End(r.span, errors.New("the watcher started again from snapshots"))
 	}
@@ -83,21 +83,21 @@ func (r *run) stop() {
 // cursor returns where the run could go on from, or nil. The service forgets an
 // open snapshot with its stream, so one of those rules it out.
 func (r *run) cursor() *pb.Cursor {
-	if r == nil || r.acked == 0 || r.listing.Len() > 0 || time.Since(r.parted) > maxAbsence {
+	if r == nil || r.acked == 0 || r.listing.Len() > 0 || time.Since(r.leaseEnd) > maxAbsence {
 		return nil
 	}
 	return &pb.Cursor{Run: r.id, Sequence: r.acked}
 }
 
-// pump sends batches until the session ends. A batch is whatever queued up while
+// sendBatches runs until the session ends. A batch is whatever queued up while
 // the one before was committed, so no timer adds latency.
-func (r *run) pump(ctx context.Context, s *ingestSession) error {
+func (r *run) sendBatches(ctx context.Context, s *ingestSession) error {
 	if r.expiry != nil && !r.expiry.Stop() {
 		return errors.New("the watcher was away too long to resume")
 	}
 	defer func() {
-		r.parted = s.HeldUntil() // not now: a frozen process learns late that its session is over
-		r.expiry = time.AfterFunc(time.Until(r.parted)+maxAbsence, r.cancel)
+		r.leaseEnd = s.HeldUntil() // not now: a frozen process learns late that its session is over
+		r.expiry = time.AfterFunc(time.Until(r.leaseEnd)+maxAbsence, r.cancel)
 	}()
 	for {
 		if r.unacked == nil {
@@ -107,7 +107,7 @@ func (r *run) pump(ctx context.Context, s *ingestSession) error {
 			case <-r.running.Done():
 				return session.Fatal(r.sources.Wait())
 			case first := <-r.queue.items:
-				r.form(ctx, first)
+				r.formBatch(ctx, first)
 			}
 		}
 		s.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: r.unacked}})
@@ -123,7 +123,7 @@ func (r *run) pump(ctx context.Context, s *ingestSession) error {
 	}
 }
 
-func (r *run) form(ctx context.Context, first queued) {
+func (r *run) formBatch(ctx context.Context, first queued) {
 	items := r.queue.batch(first)
 	var keys []string
 	for _, item := range items[:min(len(items), 10)] {

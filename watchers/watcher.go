@@ -130,5 +130,5 @@ func (w *Watcher) serve(ctx context.Context, s *ingestSession) error {
 		w.listed.Store(false)
 		w.run = w.start(context.WithoutCancel(ctx))
 	}
-	return w.run.pump(ctx, s)
+	return w.run.sendBatches(ctx, s)
 }

@@ -33,7 +33,7 @@ type located struct {
 	where string
 }
 
-// Read adds the objects in a dump, and passes over kinds that Isoline does not
+// Read adds the objects in a dump, and skips kinds that Isoline does not
 // read. An object may be repeated only if it gives the same fact.
 func (c *Cluster) Read(file string, r io.Reader) error {
 	if c.facts == nil {
@@ -96,18 +96,18 @@ func Fact(object Object) (*pb.Fact, error) {
 		f.Key.Namespace = metav1.NamespaceDefault
 	}
 	if f.Uid == "" {
-		f.Uid = standInUID(kind.GVK.GroupKind(), f.Key.Namespace, f.Key.Name)
+		f.Uid = syntheticUID(kind.GVK.GroupKind(), f.Key.Namespace, f.Key.Name)
 	}
 	for _, owner := range f.Owners {
 		if owner.Uid == "" {
-			owner.Uid = standInUID(schema.FromAPIVersionAndKind(owner.ApiVersion, owner.Kind).GroupKind(), f.Key.Namespace, owner.Name)
+			owner.Uid = syntheticUID(schema.FromAPIVersionAndKind(owner.ApiVersion, owner.Kind).GroupKind(), f.Key.Namespace, owner.Name)
 		}
 	}
 	return f, nil
 }
 
-// standInUID tells hand-written objects apart. An object and a reference to it get the same one.
-func standInUID(gk schema.GroupKind, namespace, name string) string {
+// syntheticUID tells hand-written objects apart. An object and a reference to it get the same one.
+func syntheticUID(gk schema.GroupKind, namespace, name string) string {
 	if kind := kinds.ByGroupKind(gk); kind != nil && !kind.Namespaced {
 		namespace = ""
 	}

@@ -19,11 +19,11 @@ var versionField = (*pb.Fact)(nil).ProtoReflect().Descriptor().Fields().ByName("
 // which costs one rewrite and nothing else.
 //
 // Kubernetes admits text that is not UTF-8 in some fields, and protobuf does not.
-// Encode mends such text in f itself.
+// Encode fixes such text in f itself.
 func Encode(f *pb.Fact) (wire []byte, digest uint64, err error) {
 	options := proto.MarshalOptions{Deterministic: true}
 	if wire, err = options.Marshal(f); err != nil {
-		mendText(f.ProtoReflect())
+		fixText(f.ProtoReflect())
 		wire, err = options.Marshal(f)
 	}
 	if err != nil {
@@ -76,7 +76,7 @@ func Controller(f *pb.Fact) *pb.Owner {
 	return nil
 }
 
-// Finished reports whether a pod has stopped for good, and so uses no room.
+// Finished reports whether a pod has stopped for good, and so uses no capacity.
 func Finished(pod *pb.Pod) bool {
 	return pod.GetPhase() == pb.PodPhase_POD_PHASE_SUCCEEDED || pod.GetPhase() == pb.PodPhase_POD_PHASE_FAILED
 }

@@ -19,33 +19,33 @@ func Clip(s string, limit int) string {
 	return strings.ToValidUTF8(s[:limit-len(more)], "") + more
 }
 
-// mendText passes every string in a message through [Text].
-func mendText(m protoreflect.Message) {
+// fixText passes every string in a message through [Text].
+func fixText(m protoreflect.Message) {
 	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
 		switch {
 		case field.IsMap():
-			mended := m.NewField(field)
+			fixed := m.NewField(field)
 			for key, item := range value.Map().Range {
-				mended.Map().Set(mendValue(field.MapKey(), key.Value()).MapKey(), mendValue(field.MapValue(), item))
+				fixed.Map().Set(fixValue(field.MapKey(), key.Value()).MapKey(), fixValue(field.MapValue(), item))
 			}
-			m.Set(field, mended)
+			m.Set(field, fixed)
 		case field.IsList():
 			for i, list := 0, value.List(); i < list.Len(); i++ {
-				list.Set(i, mendValue(field, list.Get(i)))
+				list.Set(i, fixValue(field, list.Get(i)))
 			}
 		default:
-			m.Set(field, mendValue(field, value))
+			m.Set(field, fixValue(field, value))
 		}
 		return true
 	})
 }
 
-func mendValue(field protoreflect.FieldDescriptor, value protoreflect.Value) protoreflect.Value {
+func fixValue(field protoreflect.FieldDescriptor, value protoreflect.Value) protoreflect.Value {
 	if field.Kind() == protoreflect.StringKind {
 		return protoreflect.ValueOfString(Text(value.String()))
 	}
 	if field.Message() != nil {
-		mendText(value.Message())
+		fixText(value.Message())
 	}
 	return value
 }

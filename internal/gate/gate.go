@@ -19,14 +19,14 @@ const (
 	RankKey = "isoline.dev/pinned-rank"
 	// TimeKey is when the gate was removed, in RFC 3339, by the writer's clock.
 	TimeKey = "isoline.dev/pinned-at"
-	// WithdrawalsKey counts the pins that were taken back while the pod was gated.
+	// WithdrawalsKey counts the pins that were withdrawn while the pod was gated.
 	WithdrawalsKey = "isoline.dev/withdrawn-pins"
 )
 
 // Closed reports whether a pod has the gate.
 func Closed(pod *pb.Fact) bool { return slices.Contains(pod.GetPod().GetSchedulingGates(), Name) }
 
-// PinnedNode returns the node to which Isoline released a pod, or "". Annotations
+// PinnedNode returns the node to which Isoline pinned a pod, or "". Annotations
 // can be copied to a new pod, so they count only where the node affinity agrees.
 func PinnedNode(pod *pb.Fact) string {
 	node := pod.GetAnnotations()[NodeKey]

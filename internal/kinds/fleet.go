@@ -70,7 +70,7 @@ func memberCluster(c *karmadaCluster, f *pb.Fact) {
 	}
 	slices.Sort(body.Apis)
 
-	// A summary that cannot be read promises no room, and the cluster stays usable.
+	// A summary that cannot be read promises no capacity, and the cluster stays usable.
 	summary := c.Status.ResourceSummary
 	free, errFree := summary.Allocatable.amounts()
 	bound, errBound := summary.Allocated.amounts()

@@ -18,7 +18,7 @@ const (
 	// CompletedPrefix says that the node has completed the rule's bootstrap. Early
 	// releases of node-readiness-controller put the rule's name after it.
 	CompletedPrefix = "readiness.k8s.io/bootstrap-completed-"
-	// OwnerPrefix says that the rule holds a taint on the node.
+	// OwnerPrefix says that the rule owns a taint on the node.
 	OwnerPrefix = "isoline.dev/readiness-taint-"
 )
 

@@ -29,8 +29,8 @@ import (
 
 const (
 	heartbeatInterval = time.Second
-	// patience is how long a replica may be silent before there is a renewal to go by.
-	patience = 5 * time.Second
+	// silenceLimit is how long a replica may be silent before there is a renewal to go by.
+	silenceLimit = 5 * time.Second
 	// margin is how long before the end of its lease an agent gives up.
 	margin         = time.Second
 	goodbyeTimeout = time.Second
@@ -112,7 +112,7 @@ func (s *Session[Req, Resp]) Held() bool { return !s.over.Load() && time.Now().B
 // HeldUntil is when Held turns false, unless the lease is renewed or the session ends first.
 func (s *Session[Req, Resp]) HeldUntil() time.Time { return s.opened.Add(time.Duration(s.held.Load())) }
 
-// Fatal marks an error from Hello or Serve as one that trying again cannot mend.
+// Fatal marks an error from Hello or Serve as one that trying again cannot fix.
 func Fatal(err error) error { return fatalError{err} }
 
 type fatalError struct{ error }
@@ -129,12 +129,12 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 		server := a.Servers[attempt%len(a.Servers)]
 		started := time.Now()
 		err := a.session(ctx, server, &pb.Hello{Cluster: a.Cluster, Instance: instance, Version: version.String()})
-		if State(a.state.Swap(int32(Disconnected))) == Active && time.Since(started) > patience {
+		if State(a.state.Swap(int32(Disconnected))) == Active && time.Since(started) > silenceLimit {
 			failures, reported = 0, ""
 		}
 		_, fatal := errors.AsType[fatalError](err)
 		switch code := status.Code(err); {
-		case ctx.Err() != nil: // told to stop, so the error is no news
+		case ctx.Err() != nil: // told to stop, so the error is expected
 		case fatal:
 			return err
 		case code == codes.FailedPrecondition || code == codes.InvalidArgument || code == codes.PermissionDenied:
@@ -152,7 +152,7 @@ func (a *Agent[Req, Resp]) Run(ctx context.Context) error {
 	return nil
 }
 
-// session dials afresh, so that a load balancer can pick another replica. It always returns an error.
+// session dials again, so that a load balancer can pick another replica. It always returns an error.
 func (a *Agent[Req, Resp]) session(parent context.Context, server string, hello *pb.Hello) error {
 	first, err := a.Hello(parent, hello)
 	if err != nil {
@@ -173,7 +173,7 @@ func (a *Agent[Req, Resp]) session(parent context.Context, server string, hello 
 		end(parent.Err())
 		time.AfterFunc(goodbyeTimeout, func() { hangUp(nil) })
 	})()
-	watchdog := time.AfterFunc(patience, func() { hangUp(errSilent) })
+	watchdog := time.AfterFunc(silenceLimit, func() { hangUp(errSilent) })
 	defer watchdog.Stop()
 
 	s := &Session[Req, Resp]{Messages: make(chan *Resp), opened: time.Now()}
@@ -240,12 +240,12 @@ func (a *Agent[Req, Resp]) receive(ctx context.Context, s *Session[Req, Resp], w
 		}
 		switch state := a.Lease(message).GetState().(type) {
 		case *pb.Lease_Standby:
-			watchdog.Reset(patience)
+			watchdog.Reset(silenceLimit)
 			if a.state.CompareAndSwap(int32(Disconnected), int32(Standby)) {
 				a.Log.Info("standing by", "holder", state.Standby.Holder)
 			}
 		case *pb.Lease_Welcome:
-			watchdog.Reset(patience)
+			watchdog.Reset(silenceLimit)
 			s.Resumed = state.Welcome.Resumed
 			welcome()
 		case *pb.Lease_Renewal:

@@ -29,7 +29,7 @@ var (
 	errExpired    = errors.New("the writer's lease has run out")
 )
 
-// features says what each feature can write. The writer holds the service to this,
+// features says what each feature can write. The writer enforces this,
 // so an intent cannot reach further than --write allows.
 var features = map[pb.Feature]struct {
 	// deletes is the kind whose objects the feature may delete, if any.
@@ -103,7 +103,7 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 		return w.events.announce(ctx, resource, intent)
 	}
 
-	defer w.events.lull.interrupt()()
+	defer w.events.inflight.begin()()
 	var (
 		change write
 		err    error
@@ -171,7 +171,7 @@ func update(ctx context.Context, held func() bool, resource *kube.Resource, obse
 		}
 		current := resource.Normalize(object)
 		switch {
-		case !fact.Same(current, timeless(observed)):
+		case !fact.Same(current, withoutClockFields(observed)):
 			return errSuperseded
 		case conflicts == maxConflicts || apierrors.IsNotFound(err): // the object is there, so the subresource is not
 			return err
@@ -182,8 +182,8 @@ func update(ctx context.Context, held func() bool, resource *kube.Resource, obse
 	}
 }
 
-// timeless returns a fact without what the watcher adds from its clock.
-func timeless(f *pb.Fact) *pb.Fact {
+// withoutClockFields returns a fact without what the watcher adds from its clock.
+func withoutClockFields(f *pb.Fact) *pb.Fact {
 	if f.GetNode() != nil {
 		f = proto.CloneOf(f)
 		for _, condition := range f.GetNode().Conditions {

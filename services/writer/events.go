@@ -43,7 +43,7 @@ type events struct {
 	log      *slog.Logger
 	host     string
 	backlog  chan *eventsv1.Event
-	lull     lull
+	inflight inflight
 }
 
 func newEvents(client *kube.Client, tel telemetry.Telemetry) (*events, error) {
@@ -89,8 +89,8 @@ func (e *events) run(ctx context.Context) {
 			return
 		case event := <-e.backlog:
 			if len(e.backlog) < eventBacklog/2 {
-				patience, cancel := context.WithDeadline(ctx, event.EventTime.Add(eventDelay))
-				e.lull.wait(patience)
+				deadline, cancel := context.WithDeadline(ctx, event.EventTime.Add(eventDelay))
+				e.inflight.wait(deadline)
 				cancel()
 			}
 			if err := e.create(ctx, event); err != nil && ctx.Err() == nil {

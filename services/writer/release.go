@@ -23,16 +23,16 @@ import (
 
 const releaseConcurrency = 16
 
-// A grip is a way in which an object waits for Isoline.
-type grip struct {
+// A blocker is a gate or finalizer of Isoline's that an object waits for.
+type blocker struct {
 	kind          pb.Kind
 	fieldSelector string
 	what          string
-	// loosen returns the write that lets the object go, or false if it does not wait.
-	loosen func(*pb.Fact) (write, bool)
+	// removal returns the write that removes the blocker, or false if the object lacks it.
+	removal func(*pb.Fact) (write, bool)
 }
 
-var grips = []grip{
+var blockers = []blocker{
 	{pb.Kind_KIND_POD, "spec.nodeName=", "gate " + gate.Name, func(f *pb.Fact) (write, bool) {
 		body := &struct {
 			head
@@ -62,26 +62,26 @@ type Released struct {
 // topology service. It goes on past failures. Its error covers the kinds that it could
 // not list.
 func Release(ctx context.Context, client *kube.Client, dryRun bool) (all []Released, err error) {
-	for _, g := range grips {
-		released, listErr := g.release(ctx, client, dryRun)
+	for _, b := range blockers {
+		released, listErr := b.release(ctx, client, dryRun)
 		if all = append(all, released...); listErr != nil {
-			err = errors.Join(err, fmt.Errorf("list %s: %w", kinds.ByID(g.kind).Resource, listErr))
+			err = errors.Join(err, fmt.Errorf("list %s: %w", kinds.ByID(b.kind).Resource, listErr))
 		}
 	}
 	return all, err
 }
 
-func (g grip) release(ctx context.Context, client *kube.Client, dryRun bool) ([]Released, error) {
-	resource, err := client.Resource(kinds.ByID(g.kind))
+func (b blocker) release(ctx context.Context, client *kube.Client, dryRun bool) ([]Released, error) {
+	resource, err := client.Resource(kinds.ByID(b.kind))
 	if err != nil {
 		return nil, err
 	}
 	var waiting []*pb.Fact
 	err = pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return resource.List(ctx, metav1.NamespaceAll, options)
-	}).EachListItem(ctx, metav1.ListOptions{FieldSelector: g.fieldSelector}, func(object runtime.Object) error {
+	}).EachListItem(ctx, metav1.ListOptions{FieldSelector: b.fieldSelector}, func(object runtime.Object) error {
 		f := resource.Normalize(object)
-		if _, waits := g.loosen(f); waits {
+		if _, waits := b.removal(f); waits {
 			waiting = append(waiting, f)
 		}
 		return nil
@@ -94,9 +94,9 @@ func (g grip) release(ctx context.Context, client *kube.Client, dryRun bool) ([]
 	var writes errgroup.Group
 	writes.SetLimit(releaseConcurrency)
 	for i, f := range waiting {
-		if released[i] = (Released{Key: fact.KeyOf(f), What: g.what}); !dryRun {
+		if released[i] = (Released{Key: fact.KeyOf(f), What: b.what}); !dryRun {
 			writes.Go(func() error {
-				released[i].Err = g.letGo(ctx, resource, f)
+				released[i].Err = b.remove(ctx, resource, f)
 				return nil
 			})
 		}
@@ -104,12 +104,12 @@ func (g grip) release(ctx context.Context, client *kube.Client, dryRun bool) ([]
 	return released, errors.Join(err, writes.Wait())
 }
 
-// letGo loosens one object, reading it again whenever it has changed.
-func (g grip) letGo(ctx context.Context, resource *kube.Resource, f *pb.Fact) error {
+// remove removes the blocker from one object, reading that again whenever it has changed.
+func (b blocker) remove(ctx context.Context, resource *kube.Resource, f *pb.Fact) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	for range maxConflicts {
-		change, waits := g.loosen(f)
+		change, waits := b.removal(f)
 		if !waits {
 			return nil
 		}

@@ -128,7 +128,7 @@ func (w *Writer) serve(ctx context.Context, s *applySession) error {
 		}
 		slots <- struct{}{}
 		writes.Go(func() {
-			outcome := w.carryOut(ctx, s, order)
+			outcome := w.execute(ctx, s, order)
 			<-slots
 			if ctx.Err() == nil {
 				s.Send(&pb.ApplyRequest{Message: &pb.ApplyRequest_Report{Report: &pb.Report{Id: order.Id, Outcome: outcome}}})
@@ -137,7 +137,7 @@ func (w *Writer) serve(ctx context.Context, s *applySession) error {
 	}
 }
 
-func (w *Writer) carryOut(ctx context.Context, s *applySession, order *pb.Order) *pb.Outcome {
+func (w *Writer) execute(ctx context.Context, s *applySession, order *pb.Order) *pb.Outcome {
 	intent, started := order.Intent, time.Now()
 	target := fact.FromProto(intent.GetTarget()).String()
 	ctx, span := w.tel.Tracer().Start(telemetry.Continue(ctx, order.Traceparent), "write", trace.WithSpanKind(trace.SpanKindConsumer),

@@ -260,8 +260,8 @@ func TestWritesGoOnWhileAnotherResultsTaskRuns(t *testing.T) {
 	}).connect("a")
 
 	// This outlasts the lease that was in force when the task began.
-	vouched := c.view().WatchedUntil
-	await.True(t, "the lease's term to pass", func() bool { return time.Now().After(vouched) })
+	watchedUntil := c.view().WatchedUntil
+	await.True(t, "the lease's term to pass", func() bool { return time.Now().After(watchedUntil) })
 	c.add("second")
 	c.awaitWrite("second")
 	if running.Load() == 0 {

@@ -187,9 +187,9 @@ func (a *applier) enqueue(ctx context.Context, r record) {
 	}
 }
 
-// gathering is how long outcomes collect before they are committed. The next write waits
+// batchDelay is how long outcomes collect before they are committed. The next write waits
 // for the watcher's report of this one, which must not queue behind them for the cluster's lock.
-const gathering = 50 * time.Millisecond
+const batchDelay = 50 * time.Millisecond
 
 // record commits outcomes.
 func (a *applier) record(ctx context.Context) error {
@@ -210,7 +210,7 @@ func (a *applier) record(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(gathering):
+		case <-time.After(batchDelay):
 		}
 		for range len(a.unrecorded) {
 			add(<-a.unrecorded)

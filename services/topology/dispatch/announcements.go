@@ -110,7 +110,7 @@ func (n *announcer) sendRetries(p *pass, wanted *view.Plan) bool {
 }
 
 func (n *announcer) offer(p *pass, wanted *view.Plan, a *attempt, ref *plan.StepRef) {
-	if p.view.Held(wanted, ref.Step()) == "" {
+	if p.view.WaitsFor(wanted, ref.Step()) == "" {
 		p.send(a, ref)
 		return
 	}

@@ -142,7 +142,7 @@ func (d *Dispatcher) full(background bool) bool {
 
 func (p *pass) send(a *attempt, ref *plan.StepRef) {
 	p.lastID++
-	a.Order = Order{ID: p.lastID, Step: ref.Step(), Cause: ref.Entry.Cause, Latest: ref.Entry.Latest}
+	a.Order = Order{ID: p.lastID, Step: ref.Step(), Cause: ref.Owner.Cause, Latest: ref.Owner.Latest}
 	a.step, a.result, a.until, a.compared = ref.ID, pb.OutcomeResult_OUTCOME_RESULT_UNSPECIFIED, time.Time{}, a.Intent.Observed
 	p.inFlight[a.ID] = a
 	if a.yields() {

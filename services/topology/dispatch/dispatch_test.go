@@ -21,7 +21,7 @@ const (
 	failed     = pb.OutcomeResult_OUTCOME_RESULT_FAILED
 )
 
-// bench runs a dispatcher against steps that the test files by hand.
+// bench runs a dispatcher against steps that the test sets by hand.
 type bench struct {
 	*dispatch.Dispatcher
 	t       *testing.T
@@ -48,15 +48,15 @@ func write(name string, locks ...string) plan.Step {
 
 func (b *bench) view() *view.View {
 	state, _ := b.builder.Publish(model.Position{})
-	sheet := plan.NewOutputs(feature)
+	outputs := plan.NewOutputs(feature)
 	for i, step := range b.steps {
 		step.Intent = &pb.Intent{
 			Target: step.Intent.Target, Part: step.Intent.Part, Summary: step.Intent.Summary, Action: step.Intent.Action,
 			Observed: state.Get(step.Target()),
 		}
-		sheet.Set(fmt.Sprint(i), plan.Output{Steps: []plan.Step{step}})
+		outputs.Set(fmt.Sprint(i), plan.Output{Steps: []plan.Step{step}})
 	}
-	return &view.View{State: state, Presence: view.Presence{Detached: b.watched}, Plans: []view.Plan{{Feature: feature, Page: sheet.Snapshot()}}}
+	return &view.View{State: state, Presence: view.AgentStatus{Detached: b.watched}, Plans: []view.Plan{{Feature: feature, Page: outputs.Snapshot()}}}
 }
 
 // sends checks what is sent once some time has passed.
@@ -90,7 +90,7 @@ func (b *bench) observe(name string) {
 	b.builder.Apply(fact.Put(&pb.Fact{Key: key(name).Proto(), Uid: b.now.String()}))
 }
 
-func TestATargetRestsUntilTheWriteIsObserved(t *testing.T) {
+func TestATargetGetsNoWriteUntilTheLastIsObserved(t *testing.T) {
 	b := newBench(t, 8, write("a.spec"), write("a.more"))
 	b.sends(0, "a.spec")
 	b.sends(time.Hour, "") // still out
@@ -146,7 +146,7 @@ func TestAFailingWriteBacksOffDelaysNoOtherAndIsRecordedOnce(t *testing.T) {
 	}
 }
 
-func TestBackgroundStepsComeLastAndLeaveRoom(t *testing.T) {
+func TestBackgroundStepsComeLastAndLeaveHalfTheWindow(t *testing.T) {
 	b := newBench(t, 4, write("a.status"), write("b.status"), write("c.status"), write("d.spec"))
 	b.sends(0, "d.spec a.status b.status")
 	b.steps = append(b.steps, write("e.spec"), write("f.spec"))

@@ -95,7 +95,7 @@ func TestAPassDoesNotReadSubjectsThatWait(t *testing.T) {
 			if sent := c.drain(result); sent != 1000 {
 				t.Fatalf("sent %d announcements, want 1000", sent)
 			}
-			for entry := range c.latest.Plans[0].Entries() {
+			for entry := range c.latest.Plans[0].Subjects() {
 				for i := range entry.Steps {
 					entry.Steps[i].Intent = nil // reading it now panics
 				}

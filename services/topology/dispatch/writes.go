@@ -102,7 +102,7 @@ func (p *pass) offerWrite(wanted *view.Plan, ref *plan.StepRef) {
 	if a != nil && (a.inFlight() || a.until.After(p.now)) {
 		return
 	}
-	if p.scan.busy.Has(ref.ID.Target) || p.scan.locked.HasAny(step.Locks...) || p.view.Held(wanted, step) != "" {
+	if p.scan.busy.Has(ref.ID.Target) || p.scan.locked.HasAny(step.Locks...) || p.view.WaitsFor(wanted, step) != "" {
 		return
 	}
 	if a == nil {

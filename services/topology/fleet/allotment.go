@@ -28,19 +28,19 @@ func bindingKey(allotment fact.Key) fact.Key {
 	return allotment
 }
 
-// allotment is a binding with its record, either of which may be nil. It holds
+// allotment is a binding with its record, either of which may be nil. It is valid
 // until one of them changes, or the fleet's digest does.
 type allotment struct {
 	binding, record *pb.Fact
 	shape           room.Shape
-	// rooms is kept until expiry, which is zero if there is no record of this very
-	// binding and none can have been lost.
-	rooms  []*pb.AllottedRoom
-	expiry time.Time
-	// lastCall is when it becomes too late to send the recorded choice: its write
-	// must have ended, one way or the other, while its room is still kept.
-	lastCall time.Time
-	// written is true if the binding holds the recorded choice, and current if
+	// reserved is kept until expiry, which is zero if there is no record of this
+	// binding (by UID) and none can have been lost.
+	reserved []*pb.AllottedRoom
+	expiry   time.Time
+	// sendDeadline is when it becomes too late to send the recorded choice: its write
+	// must have ended, one way or the other, while its capacity is still kept.
+	sendDeadline time.Time
+	// written is true if the binding has the recorded choice, and current if
 	// nothing that the choice rests on has changed.
 	written, current bool
 	// possible is the choices whose writes may yet land. Nothing recalls a write that was
@@ -57,11 +57,11 @@ func readAllotment(state *model.State, key fact.Key, fleetDigest uint64) *allotm
 		timeout = set
 	}
 	if b == nil || choice == nil || a.binding.Uid != a.record.Uid {
-		a.presume(listedAt(state, key.Kind), timeout)
+		a.assumePlaced(listedAt(state, key.Kind), timeout)
 		return a
 	}
-	a.rooms, a.expiry = choice.Rooms, a.record.CreateTime.AsTime().Add(timeout)
-	a.lastCall = a.expiry.Add(-timeout / 5)
+	a.reserved, a.expiry = choice.Rooms, a.record.CreateTime.AsTime().Add(timeout)
+	a.sendDeadline = a.expiry.Add(-timeout / 5)
 	unchanged := a.binding.Generation == a.record.Generation
 	if unchanged {
 		a.possible = [][]*pb.ClusterShare{choice.Clusters, choice.Overtaken}
@@ -80,9 +80,9 @@ func listedAt(state *model.State, kind pb.Kind) *timestamppb.Timestamp {
 // reportDelay allows for a status that is written some time after its spec.
 const reportDelay = time.Minute
 
-// presume keeps room for a binding that was placed before it was listed. A restore may
-// have parted it from its record, and a dump has none.
-func (a *allotment) presume(listed *timestamppb.Timestamp, timeout time.Duration) {
+// assumePlaced reserves capacity for a binding that was placed before it was listed. A restore
+// may have lost its record, and a dump has none.
+func (a *allotment) assumePlaced(listed *timestamppb.Timestamp, timeout time.Duration) {
 	b := a.binding.GetBinding()
 	if listed == nil || len(b.GetClusters()) == 0 {
 		return
@@ -94,7 +94,7 @@ func (a *allotment) presume(listed *timestamppb.Timestamp, timeout time.Duration
 	a.expiry = placed.Add(timeout)
 	for _, share := range b.Clusters {
 		// No summary has so many pods, so the replicas that are ready count as having appeared.
-		a.rooms = append(a.rooms, &pb.AllottedRoom{Cluster: share.Cluster, Replicas: share.Replicas, SummaryPods: math.MinInt64})
+		a.reserved = append(a.reserved, &pb.AllottedRoom{Cluster: share.Cluster, Replicas: share.Replicas, SummaryPods: math.MinInt64})
 	}
 }
 
@@ -102,7 +102,7 @@ func (a *allotment) presume(listed *timestamppb.Timestamp, timeout time.Duration
 func (a *allotment) due(now time.Time) bool { return !a.written && a.current && now.Before(a.expiry) }
 
 // open reports whether the recorded choice may be sent.
-func (a *allotment) open(now time.Time) bool { return a.due(now) && now.Before(a.lastCall) }
+func (a *allotment) open(now time.Time) bool { return a.due(now) && now.Before(a.sendDeadline) }
 
 // expected returns how many of the binding's pods a cluster may come to run.
 func (a *allotment) expected(cluster string) int32 {

@@ -12,7 +12,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// managedLabels mark the bindings that a policy or a controller has claimed.
+// managedLabels mark the bindings that a policy or a controller manages.
 // Others only follow a binding that depends on them, and are not scheduled.
 var managedLabels = []string{
 	"propagationpolicy.karmada.io/permanent-id",
@@ -22,7 +22,7 @@ var managedLabels = []string{
 
 // derive returns all that one binding still needs.
 func (p *pass) derive(key fact.Key) (out plan.Output) {
-	a := p.ledger[key]
+	a := p.allotments[key]
 	if a == nil {
 		a = readAllotment(p.state, key, p.digest)
 	}
@@ -39,7 +39,7 @@ func (p *pass) derive(key fact.Key) (out plan.Output) {
 	default:
 		recordNeeded = p.schedule(a, &out)
 	}
-	if a.record != nil && !recordNeeded && !p.keepsRoom(a) {
+	if a.record != nil && !recordNeeded && !p.reservesCapacity(a) {
 		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(allotmentKey(key))})
 	}
 	return out
@@ -71,8 +71,8 @@ func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 	request := schedule.Request{
 		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings, Stale: p.stale,
 		Room: func(cluster string) int64 {
-			seen[cluster] = p.room(a.shape, cluster)
-			if seen[cluster] == schedule.Stale || p.overdrawn.Has(cluster) {
+			seen[cluster] = p.capacity(a.shape, cluster)
+			if seen[cluster] == schedule.Stale || p.overcommitted.Has(cluster) {
 				return seen[cluster]
 			}
 			return seen[cluster] + int64(own[cluster])

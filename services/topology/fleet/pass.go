@@ -18,7 +18,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// pass is one update's picture of the room in the fleet. It works out only what
+// pass is one update's picture of the capacity in the fleet. It works out only what
 // it is asked for, and is not kept.
 type pass struct {
 	*Result
@@ -27,16 +27,16 @@ type pass struct {
 	now      time.Time
 
 	pools map[string]*room.Pool
-	// overdrawn is the clusters that no longer hold all that is allotted in them.
-	overdrawn sets.Set[string]
+	// overcommitted is the clusters that no longer have capacity for all that is allotted in them.
+	overcommitted sets.Set[string]
 	// allotted is what the records keep in each cluster, by shape; nil until it is needed.
 	allotted map[string]map[room.Shape]int64
-	// claims is what this pass has proposed in each cluster, and not yet taken from its pool.
-	claims map[string][]claim
-	census map[namespace]room.Census
+	// proposals is what this pass has proposed in each cluster, and not yet taken from its pool.
+	proposals map[string][]proposal
+	census    map[namespace]room.Census
 }
 
-type claim struct {
+type proposal struct {
 	shape    room.Shape
 	replicas int64
 }
@@ -46,8 +46,8 @@ type namespace struct{ cluster, name string }
 func newPass(r *Result, in *plan.Input) *pass {
 	return &pass{
 		Result: r, state: in.State, settings: in.State.Settings().GetFleet(), now: in.Now,
-		pools: map[string]*room.Pool{}, overdrawn: sets.New[string](),
-		claims: map[string][]claim{}, census: map[namespace]room.Census{},
+		pools: map[string]*room.Pool{}, overcommitted: sets.New[string](),
+		proposals: map[string][]proposal{}, census: map[namespace]room.Census{},
 	}
 }
 
@@ -57,7 +57,7 @@ func (p *pass) awaited(a *allotment) iter.Seq2[string, int32] {
 		if !p.now.Before(a.expiry) {
 			return
 		}
-		for _, r := range a.rooms {
+		for _, r := range a.reserved {
 			n := min(r.Replicas, a.expected(r.Cluster)-p.appeared(a.binding.GetBinding(), r))
 			if n > 0 && !yield(r.Cluster, n) {
 				return
@@ -66,8 +66,8 @@ func (p *pass) awaited(a *allotment) iter.Seq2[string, int32] {
 	}
 }
 
-// unwritten returns, by cluster, the part of an allotment's room that the binding does not
-// hold yet. It is spent for all others, but the binding itself may choose it again.
+// unwritten returns, by cluster, the part of an allotment's capacity that the binding does not
+// have yet. It counts as used for all others, but the binding itself may choose it again.
 func (p *pass) unwritten(a *allotment) map[string]int32 {
 	own := map[string]int32{}
 	for cluster, n := range p.awaited(a) {
@@ -78,14 +78,14 @@ func (p *pass) unwritten(a *allotment) map[string]int32 {
 	return own
 }
 
-func (p *pass) keepsRoom(a *allotment) bool {
+func (p *pass) reservesCapacity(a *allotment) bool {
 	for range p.awaited(a) {
 		return true
 	}
 	return false
 }
 
-// appeared counts the binding's pods that the cluster's room already accounts for.
+// appeared counts the binding's pods that the cluster's capacity already accounts for.
 func (p *pass) appeared(b *pb.Binding, r *pb.AllottedRoom) int32 {
 	peer, watched := p.peers[r.Cluster]
 	if !watched {
@@ -101,8 +101,8 @@ func (p *pass) appeared(b *pb.Binding, r *pb.AllottedRoom) int32 {
 	return p.census[where].Bound(b.Resource.GetKind(), b.Resource.GetName())
 }
 
-// room returns how many more replicas fit in a cluster beside all that is allotted or proposed.
-func (p *pass) room(shape room.Shape, cluster string) int64 {
+// capacity returns how many more replicas fit in a cluster beside all that is allotted or proposed.
+func (p *pass) capacity(shape room.Shape, cluster string) int64 {
 	if p.stale.Has(cluster) {
 		return schedule.Stale
 	}
@@ -118,14 +118,14 @@ func (p *pass) room(shape room.Shape, cluster string) int64 {
 		allotted := p.allottedIn(cluster)
 		for _, s := range slices.SortedFunc(maps.Keys(allotted), func(a, b room.Shape) int { return cmp.Compare(a.ID, b.ID) }) {
 			if pool.Take(s, allotted[s]) < allotted[s] {
-				p.overdrawn.Insert(cluster)
+				p.overcommitted.Insert(cluster)
 			}
 		}
 	}
-	for _, c := range p.claims[cluster] {
+	for _, c := range p.proposals[cluster] {
 		pool.Take(c.shape, c.replicas)
 	}
-	delete(p.claims, cluster)
+	delete(p.proposals, cluster)
 	return pool.Count(shape)
 }
 
@@ -133,7 +133,7 @@ func (p *pass) allottedIn(cluster string) map[room.Shape]int64 {
 	if p.allotted == nil {
 		p.allotted = map[string]map[room.Shape]int64{}
 		shapes := map[room.ShapeID]room.Shape{}
-		for _, a := range p.ledger {
+		for _, a := range p.allotments {
 			if _, ok := shapes[a.shape.ID]; !ok {
 				shapes[a.shape.ID] = a.shape
 			}
@@ -148,14 +148,14 @@ func (p *pass) allottedIn(cluster string) map[room.Shape]int64 {
 	return p.allotted[cluster]
 }
 
-// propose asks to record a verdict, and counts its room as spent from now on. Room
+// propose asks to record a verdict, and counts its capacity as used from now on. Capacity
 // that the verdict gives up is free only once the binding says so.
 func (p *pass) propose(a *allotment, verdict schedule.Verdict) plan.Decision {
 	b := a.binding.GetBinding()
 	awaited, own := maps.Collect(p.awaited(a)), p.unwritten(a)
 	for _, share := range verdict.Clusters {
 		if growth := share.Replicas - replicasIn(b.Clusters, share.Cluster) - own[share.Cluster]; growth > 0 {
-			p.claims[share.Cluster] = append(p.claims[share.Cluster], claim{a.shape, int64(growth)})
+			p.proposals[share.Cluster] = append(p.proposals[share.Cluster], proposal{a.shape, int64(growth)})
 			awaited[share.Cluster] += growth
 		}
 	}

@@ -5,7 +5,7 @@
 // observed: it is recorded as an allotment, written to the binding's spec, and
 // reported in its status. The status comes last so that it can name the
 // generation that the spec write raised. The allotment stays until the pods
-// appear, and its room counts as spent for every other binding.
+// appear, and its capacity counts as used for every other binding.
 package fleet
 
 import (
@@ -31,7 +31,7 @@ const (
 	DefaultAllotmentTimeout = 5 * time.Minute
 )
 
-// reviewInterval is the least time between two reviews of the room in the
+// reviewInterval is the least time between two reviews of the capacity in the
 // members, whose pods may change many times a second.
 const reviewInterval = 500 * time.Millisecond
 
@@ -41,33 +41,33 @@ var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER
 // again only if it changes, a Cluster does in more than its summary, or a member
 // turns stale or fresh.
 type Result struct {
-	// clusters is the member clusters by name, and digest covers all of them but their room.
+	// clusters is the member clusters by name, and digest covers all of them but their capacity.
 	clusters  []*pb.Fact
 	digest    uint64
 	summaries map[string]map[string]int64
-	// peers is the watched members as last seen, and stale those whose room is not known.
+	// peers is the watched members as last seen, and stale those whose capacity is not known.
 	peers map[string]plan.Peer
 	stale sets.Set[string]
 
-	// ledger is the bindings that have a recorded allotment, or are presumed to have lost one.
-	ledger map[fact.Key]*allotment
+	// allotments is the bindings that have a recorded allotment, or are assumed to have lost one.
+	allotments map[fact.Key]*allotment
 	// proposed is the bindings whose allotment is asked for but not recorded.
 	proposed sets.Set[fact.Key]
 	waiting  waitingList
 
-	// roomChanged is true if room may have changed since the last review.
-	roomChanged bool
-	lastReview  time.Time
-	// expiry is when the next allotment times out or has its last call, or earlier; zero if none will.
+	// capacityChanged is true if capacity may have changed since the last review.
+	capacityChanged bool
+	lastReview      time.Time
+	// expiry is when the next allotment times out or reaches its send deadline, or earlier; zero if none will.
 	expiry time.Time
 }
 
 // New returns the result for a cluster with no facts.
 func New() *Result {
-	return &Result{ledger: map[fact.Key]*allotment{}, proposed: sets.New[fact.Key](), waiting: newWaitingList()}
+	return &Result{allotments: map[fact.Key]*allotment{}, proposed: sets.New[fact.Key](), waiting: newWaitingList()}
 }
 
-// Needs implements [plan.Result]. A stale member holds up nothing: it has no room.
+// Needs implements [plan.Result]. A stale member holds up nothing: it has no capacity.
 func (*Result) Needs() []pb.Kind {
 	return append([]pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_MEMBER_CLUSTER}, bindingKinds...)
 }
@@ -83,45 +83,45 @@ func (*Result) ListTimeKinds() []pb.Kind { return slices.Clone(bindingKinds) }
 
 // Update implements [plan.Result].
 func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
-	dirty, contested := r.absorb(in)
+	dirty, needsCapacity := r.noteChanges(in)
 	for key := range dirty {
-		delete(r.ledger, key)
+		delete(r.allotments, key)
 		if a := readAllotment(in.State, key, r.digest); a.record != nil || in.Now.Before(a.expiry) {
-			r.ledger[key], r.roomChanged = a, r.roomChanged || a.record == nil
+			r.allotments[key], r.capacityChanged = a, r.capacityChanged || a.record == nil
 		}
 	}
 
 	p := newPass(r, in)
 	expired := !r.expiry.IsZero() && !in.Now.Before(r.expiry)
-	review := expired || r.roomChanged && !in.Now.Before(r.lastReview.Add(reviewInterval))
-	// A binding that may want room must not get it ahead of those that wait.
-	if review || contested && r.roomChanged {
-		r.waiting.wake(p.room, dirty)
+	review := expired || r.capacityChanged && !in.Now.Before(r.lastReview.Add(reviewInterval))
+	// A binding that may want capacity must not get it ahead of those that wait.
+	if review || needsCapacity && r.capacityChanged {
+		r.waiting.wake(p.capacity, dirty)
 	}
 	if review {
-		r.reviewLedger(p, dirty)
+		r.reviewAllotments(p, dirty)
 	}
-	// Proposals stand on one another, so they are made again together.
+	// Proposals depend on one another, so they are made again together.
 	if review || len(dirty) > 0 {
 		maps.Copy(dirty, r.proposed)
 	}
-	for _, key := range inTurn(in.State, dirty) {
+	for _, key := range byPriority(in.State, dirty) {
 		r.waiting.remove(key)
 		r.proposed.Delete(key)
 		out.Set(key.String(), p.derive(key))
 	}
 
-	if r.roomChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.ledger) > 0 {
+	if r.capacityChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.allotments) > 0 {
 		return plan.Earliest(r.expiry, r.lastReview.Add(reviewInterval))
 	}
 	return r.expiry
 }
 
-// absorb takes note of what has changed, and returns the bindings that it bears
-// on directly. Contested is true if one of them may now want room.
-func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested bool) {
+// noteChanges takes note of what has changed, and returns the bindings that it
+// affects directly. needsCapacity is true if one of them may now want capacity.
+func (r *Result) noteChanges(in *plan.Input) (dirty sets.Set[fact.Key], needsCapacity bool) {
 	dirty = sets.New[fact.Key]()
-	fleetChanged, bearsOnAll := false, false
+	fleetChanged, affectsAll := false, false
 	for _, change := range in.Changes {
 		switch key := change.Key; key.Kind {
 		case pb.Kind_KIND_MEMBER_CLUSTER, pb.Kind_KIND_SETTINGS:
@@ -130,11 +130,11 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 			fleetChanged = fleetChanged || slices.Contains(r.Needs(), cmp.Or(change.New, change.Old).GetFreshness().GetKind())
 		case pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING:
 			dirty.Insert(key)
-			contested = contested || change.New.GetGeneration() != change.Old.GetGeneration()
-			r.roomChanged = r.roomChanged || r.proposed.Has(key) || r.ledger[key] != nil
+			needsCapacity = needsCapacity || change.New.GetGeneration() != change.Old.GetGeneration()
+			r.capacityChanged = r.capacityChanged || r.proposed.Has(key) || r.allotments[key] != nil
 		case pb.Kind_KIND_ALLOTMENT:
 			dirty.Insert(bindingKey(key))
-			r.roomChanged = true
+			r.capacityChanged = true
 		case pb.Kind_KIND_FAILURE:
 			if target := fact.FromProto(cmp.Or(change.New, change.Old).GetFailure().GetTarget()); slices.Contains(bindingKinds, target.Kind) {
 				dirty.Insert(target)
@@ -143,13 +143,13 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 	}
 
 	if fleetChanged {
-		r.clusters, r.roomChanged = slices.Collect(in.State.All(pb.Kind_KIND_MEMBER_CLUSTER)), true
+		r.clusters, r.capacityChanged = slices.Collect(in.State.All(pb.Kind_KIND_MEMBER_CLUSTER)), true
 		r.summaries = make(map[string]map[string]int64, len(r.clusters))
 		for _, c := range r.clusters {
 			r.summaries[c.Key.Name] = c.GetMemberCluster().GetFree()
 		}
 		if digest := fleetDigest(in.State); digest != r.digest {
-			r.digest, bearsOnAll = digest, true
+			r.digest, affectsAll = digest, true
 		}
 	}
 
@@ -163,39 +163,39 @@ func (r *Result) absorb(in *plan.Input) (dirty sets.Set[fact.Key], contested boo
 		}
 	}
 	same := func(a, b plan.Peer) bool { return a.State == b.State && a.Watched == b.Watched }
-	r.roomChanged = r.roomChanged || !maps.EqualFunc(peers, r.peers, same)
-	bearsOnAll = bearsOnAll || !stale.Equal(r.stale)
+	r.capacityChanged = r.capacityChanged || !maps.EqualFunc(peers, r.peers, same)
+	affectsAll = affectsAll || !stale.Equal(r.stale)
 	r.peers, r.stale = peers, stale
 
-	if bearsOnAll {
+	if affectsAll {
 		for _, kind := range bindingKinds {
 			for binding := range in.State.All(kind) {
 				dirty.Insert(fact.KeyOf(binding))
 			}
 		}
 	}
-	return dirty, contested || bearsOnAll
+	return dirty, needsCapacity || affectsAll
 }
 
-// reviewLedger adds the bindings whose allotments keep no more room, or keep it
+// reviewAllotments adds the bindings whose allotments keep no more capacity, or keep it
 // for a choice that is no longer to be sent.
-func (r *Result) reviewLedger(p *pass, dirty sets.Set[fact.Key]) {
-	r.roomChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
-	for key, a := range r.ledger {
+func (r *Result) reviewAllotments(p *pass, dirty sets.Set[fact.Key]) {
+	r.capacityChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
+	for key, a := range r.allotments {
 		if a.record == nil && !p.now.Before(a.expiry) {
-			delete(r.ledger, key)
-		} else if a.record != nil && (!p.keepsRoom(a) || !a.open(p.now) && len(p.unwritten(a)) > 0) {
+			delete(r.allotments, key)
+		} else if a.record != nil && (!p.reservesCapacity(a) || !a.open(p.now) && len(p.unwritten(a)) > 0) {
 			dirty.Insert(key)
 		}
 		if a.open(p.now) {
-			r.expiry = plan.Earliest(r.expiry, a.lastCall)
+			r.expiry = plan.Earliest(r.expiry, a.sendDeadline)
 		} else if a.expiry.After(p.now) {
 			r.expiry = plan.Earliest(r.expiry, a.expiry)
 		}
 	}
 }
 
-// fleetDigest covers all that bears on every binding.
+// fleetDigest covers all that affects every binding.
 func fleetDigest(state *model.State) uint64 {
 	hash := xxhash.New()
 	add := func(f *pb.Fact) {
@@ -221,8 +221,8 @@ func fleetDigest(state *model.State) uint64 {
 	return hash.Sum64()
 }
 
-// inTurn orders bindings by priority, then by age.
-func inTurn(state *model.State, keys sets.Set[fact.Key]) []fact.Key {
+// byPriority orders bindings by priority, then by age.
+func byPriority(state *model.State, keys sets.Set[fact.Key]) []fact.Key {
 	bindings := make(map[fact.Key]*pb.Fact, len(keys))
 	for key := range keys {
 		bindings[key] = state.Get(key)

@@ -28,12 +28,12 @@ func TestOneSpecAndOneStatusWritePerDecision(t *testing.T) {
 	w := newWorld(t, cluster{Name: "a", GPUs: 1}, cluster{Name: "b", GPUs: 9})
 	w.bind("web", 2, "clusterAffinities: [{affinityName: first, clusterNames: [a]}, {affinityName: second, clusterNames: [b]}], "+dynamic)
 	w.update()
-	for step := range w.sheet.Snapshot().Steps() {
+	for step := range w.outputs.Snapshot().Steps() {
 		if step.WaitsFor == "" {
 			t.Errorf("%q does not wait for its allotment", step.Intent.Summary)
 		}
 	}
-	// The first term gains room between the two writes, and the choice stands.
+	// The first term gains capacity between the two writes, and the choice stands.
 	w.step()
 	w.step()
 	w.put(cluster{Name: "a", GPUs: 50}.YAML())
@@ -225,7 +225,7 @@ func TestWithdrawsAndPlacesAgain(t *testing.T) {
 		w.events = nil
 		w.put(cluster{Name: "a", GPUs: 9}.YAML())
 		w.update()
-		if len(slices.Collect(w.sheet.Snapshot().Risks())) != 1 {
+		if len(slices.Collect(w.outputs.Snapshot().Risks())) != 1 {
 			t.Error("the brake is not told of the withdrawal")
 		}
 		w.expectWrites("web spec", "web status")

@@ -50,12 +50,12 @@ func (p *pass) steps(a *allotment, verdict schedule.Verdict, waitsFor string) (s
 		}
 	}
 
-	status, news := p.status(a, verdict)
+	status, notable := p.status(a, verdict)
 	if proto.Equal(status, b.Status) && (!specFirst || verdict.Reason != schedule.Success) {
 		return steps
 	}
 	report := intent(a.binding, statusPart, "report "+string(verdict.Reason), &pb.BindingWrite{Write: &pb.BindingWrite_Status{Status: status}})
-	if news {
+	if notable {
 		report.Events = p.events(b, verdict)
 	}
 	return append(steps, plan.Step{Intent: report, WaitsFor: waitsFor, Background: true})
@@ -65,9 +65,9 @@ func intent(binding *pb.Fact, part, summary string, write *pb.BindingWrite) *pb.
 	return &pb.Intent{Target: binding.Key, Part: part, Summary: clip(summary), Observed: binding, Action: &pb.Intent_Binding{Binding: write}}
 }
 
-// status returns the status that reports a verdict. News is false if it does no
+// status returns the status that reports a verdict. notable is false if it does no
 // more than catch up with a generation that called for no decision.
-func (p *pass) status(a *allotment, verdict schedule.Verdict) (status *pb.BindingStatus, news bool) {
+func (p *pass) status(a *allotment, verdict schedule.Verdict) (status *pb.BindingStatus, notable bool) {
 	b, now := a.binding.GetBinding(), &timestamppb.Timestamp{Seconds: p.now.Unix()}
 	status = proto.CloneOf(b.Status)
 	i := slices.IndexFunc(status.Conditions, func(c *pb.BindingCondition) bool { return c.Type == scheduledCondition })
@@ -84,20 +84,20 @@ func (p *pass) status(a *allotment, verdict schedule.Verdict) (status *pb.Bindin
 		condition.TransitionTime = old.TransitionTime
 	}
 	// Another scheduler's words for success are as good as these.
-	if news = old.Status != condition.Status || old.Reason != condition.Reason || !success && old.Message != condition.Message; news {
+	if notable = old.Status != condition.Status || old.Reason != condition.Reason || !success && old.Message != condition.Message; notable {
 		status.Conditions[i] = condition
 	}
 	if !success {
-		return status, news
+		return status, notable
 	}
 
 	unreported := a.written && status.ObservedGeneration <= a.record.Generation && status.ObservedGeneration != a.binding.Generation
-	if news = news || unreported || freshPassAsked(b) || status.Term != verdict.Term || status.ScheduleTime == nil; news {
+	if notable = notable || unreported || freshPassAsked(b) || status.Term != verdict.Term || status.ScheduleTime == nil; notable {
 		// Never before the request for a fresh pass, which may come from a clock that is ahead.
 		status.ScheduleTime = &timestamppb.Timestamp{Seconds: max(now.Seconds, b.RescheduleTime.GetSeconds())}
 	}
 	status.ObservedGeneration, status.Term = a.binding.Generation, verdict.Term
-	return status, news
+	return status, notable
 }
 
 // events returns a verdict's event on the binding, and the same on its resource.

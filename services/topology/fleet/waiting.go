@@ -9,7 +9,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/fleet/room"
 )
 
-// waitingList holds the bindings that more room could help, by the shape of their
+// waitingList holds the bindings that more capacity could help, by the shape of their
 // replicas. A review costs one count for each shape, however many bindings wait.
 type waitingList struct {
 	shapes map[room.ShapeID]*queue
@@ -19,7 +19,7 @@ type waitingList struct {
 type queue struct {
 	shape    room.Shape
 	bindings sets.Set[fact.Key]
-	// seen is the least room in each cluster that any of the bindings was refused on.
+	// seen is the least capacity in each cluster that any of the bindings was refused on.
 	seen map[string]int64
 }
 
@@ -53,12 +53,12 @@ func (w waitingList) remove(key fact.Key) {
 	}
 }
 
-// wake adds to dirty the bindings for which some cluster has gained room. The
+// wake adds to dirty the bindings for which some cluster has gained capacity. The
 // caller must remove them, and add again those that still wait.
-func (w waitingList) wake(roomFor func(room.Shape, string) int64, dirty sets.Set[fact.Key]) {
+func (w waitingList) wake(capacityFor func(room.Shape, string) int64, dirty sets.Set[fact.Key]) {
 	for _, q := range w.shapes {
 		for cluster, least := range q.seen {
-			if roomFor(q.shape, cluster) > least {
+			if capacityFor(q.shape, cluster) > least {
 				maps.Copy(dirty, q.bindings)
 				clear(q.seen)
 				break

@@ -32,7 +32,7 @@ type world struct {
 	state   *model.State
 	members []*member
 	result  *fleet.Result
-	sheet   *plan.Outputs
+	outputs *plan.Outputs
 	now     time.Time
 	wake    time.Time
 	// writes lists what was written, such as "web spec", and events the reasons emitted.
@@ -52,7 +52,7 @@ func (m *member) apply(deltas ...*pb.Delta) {
 }
 
 func newWorld(t testing.TB, clusters ...fleettest.Cluster) *world {
-	w := &world{tb: t, t: t, hub: model.NewBuilder("hub"), result: fleet.New(), sheet: plan.NewOutputs(pb.Feature_FEATURE_BINDINGS), now: time.Unix(1e9, 0)}
+	w := &world{tb: t, t: t, hub: model.NewBuilder("hub"), result: fleet.New(), outputs: plan.NewOutputs(pb.Feature_FEATURE_BINDINGS), now: time.Unix(1e9, 0)}
 	for _, c := range clusters {
 		w.put(c.YAML())
 	}
@@ -132,7 +132,7 @@ func (w *world) input(changes []model.Change) *plan.Input {
 func (w *world) update() {
 	var changes []model.Change
 	w.state, changes = w.hub.Publish(model.Position{})
-	w.wake = w.result.Update(w.input(changes), w.sheet)
+	w.wake = w.result.Update(w.input(changes), w.outputs)
 }
 
 // fromScratch returns what a replica that starts now would file.
@@ -143,9 +143,9 @@ func (w *world) fromScratch() plan.Snapshot {
 			changes = append(changes, model.Change{Key: fact.KeyOf(f), New: f})
 		}
 	}
-	sheet := plan.NewOutputs(pb.Feature_FEATURE_BINDINGS)
-	fleet.New().Update(w.input(changes), sheet)
-	return sheet.Snapshot()
+	outputs := plan.NewOutputs(pb.Feature_FEATURE_BINDINGS)
+	fleet.New().Update(w.input(changes), outputs)
+	return outputs.Snapshot()
 }
 
 // step updates, then records the decisions and makes the writes that are ready.
@@ -170,7 +170,7 @@ func (w *world) land() {
 
 func (w *world) act(carryOut func(*pb.Intent)) (acted bool) {
 	w.update()
-	page := w.sheet.Snapshot()
+	page := w.outputs.Snapshot()
 	for d := range page.Decisions() {
 		w.hub.Apply(d.Delta)
 		acted = true

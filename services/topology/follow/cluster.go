@@ -22,7 +22,7 @@ type Cluster struct {
 	stop    context.CancelFunc
 	done    <-chan struct{}
 
-	latest     atomic.Pointer[edition]
+	latest     atomic.Pointer[published]
 	readsPeers atomic.Bool
 	// panicked is set for good by the first panic. The replica then stops waiting for a first view.
 	panicked atomic.Bool
@@ -32,13 +32,13 @@ type Cluster struct {
 	inbox inbox
 }
 
-type edition struct {
+type published struct {
 	view       *view.View
 	loaded     bool
 	superseded chan struct{}
 }
 
-// inbox is what others have told the follower.
+// inbox is what other goroutines have left for the follower.
 type inbox struct {
 	head store.Head
 	// asked is when the head was asked for, on this process's clock.
@@ -63,7 +63,7 @@ func (w *Writer) allows(feature pb.Feature) bool {
 
 func newCluster(r *Replica, name string) *Cluster {
 	c := &Cluster{replica: r, name: name, wake: make(chan struct{}, 1)}
-	c.latest.Store(&edition{view: view.NewDeriver(name).Derive(view.DeriveInput{}), superseded: make(chan struct{})})
+	c.latest.Store(&published{view: view.NewDeriver(name).Derive(view.DeriveInput{}), superseded: make(chan struct{})})
 	return c
 }
 
@@ -131,7 +131,7 @@ func (c *Cluster) take() inbox {
 }
 
 func (c *Cluster) publish(v *view.View) {
-	old := c.latest.Swap(&edition{view: v, loaded: true, superseded: make(chan struct{})})
+	old := c.latest.Swap(&published{view: v, loaded: true, superseded: make(chan struct{})})
 	close(old.superseded)
 
 	// A view that only reflects its peers must not wake them in turn.

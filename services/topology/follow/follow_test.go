@@ -194,14 +194,14 @@ func (f *fixture) write(cluster string, feature pb.Feature, node string) *plan.S
 	return f.view(cluster).Plan(feature).Find(plan.StepID{Target: fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}})
 }
 
-func (f *fixture) awaitWrite(cluster string, feature pb.Feature, node string) *plan.Entry {
+func (f *fixture) awaitWrite(cluster string, feature pb.Feature, node string) *plan.SubjectOutput {
 	f.t.Helper()
 	var ref *plan.StepRef
 	await.True(f.t, "a write to "+node, func() bool {
 		ref = f.write(cluster, feature, node)
 		return ref != nil
 	})
-	return ref.Entry
+	return ref.Owner
 }
 
 func TestASlowTaskHoldsUpNeitherOtherResultsNorFreshness(t *testing.T) {
@@ -213,8 +213,8 @@ func TestASlowTaskHoldsUpNeitherOtherResultsNorFreshness(t *testing.T) {
 		f.add("a", node)
 		f.awaitWrite("a", other, node)
 	}
-	vouched := f.view("a").WatchedUntil
-	await.True(t, "a renewal to show", func() bool { return f.view("a").WatchedUntil.After(vouched.Add(time.Second)) })
+	watchedUntil := f.view("a").WatchedUntil
+	await.True(t, "a renewal to show", func() bool { return f.view("a").WatchedUntil.After(watchedUntil.Add(time.Second)) })
 	if f.write("a", tested, "n1") != nil {
 		t.Fatal("the task was not slow")
 	}
@@ -242,7 +242,7 @@ func TestWhatFollowsATaskKeepsTheTraceAndTheRevisionThatLedToIt(t *testing.T) {
 	}
 }
 
-func TestADerivationWithNewsLinksToTheTaskThatReturned(t *testing.T) {
+func TestADerivationWithChangesLinksToTheTaskThatReturned(t *testing.T) {
 	proceed, blocked, unblock := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	var deriver atomic.Pointer[view.Deriver]
 	f := newFixture(t, func(string) update {
@@ -277,12 +277,12 @@ func TestADerivationWithNewsLinksToTheTaskThatReturned(t *testing.T) {
 	if got.First != first.Revision || telemetry.TraceID(got.Traceparent) != telemetry.TraceID(first.Traceparent) {
 		t.Errorf("the task's output has the cause %+v, want it to go back to %s", got, first.Traceparent)
 	}
-	news := f.awaitWrite("a", other, "n3").Cause
-	if news.First != third.Revision || telemetry.TraceID(news.Traceparent) != telemetry.TraceID(third.Traceparent) {
-		t.Errorf("another result's output has the cause %+v, want only %s", news, third.Traceparent)
+	changed := f.awaitWrite("a", other, "n3").Cause
+	if changed.First != third.Revision || telemetry.TraceID(changed.Traceparent) != telemetry.TraceID(third.Traceparent) {
+		t.Errorf("another result's output has the cause %+v, want only %s", changed, third.Traceparent)
 	}
 	if !slices.ContainsFunc(f.spans.Ended(), func(s sdktrace.ReadOnlySpan) bool {
-		return strings.Contains(news.Traceparent, s.SpanContext().SpanID().String()) &&
+		return strings.Contains(changed.Traceparent, s.SpanContext().SpanID().String()) &&
 			len(s.Links()) == 1 && s.Links()[0].SpanContext.TraceID().String() == telemetry.TraceID(first.Traceparent)
 	}) {
 		t.Error("the derivation does not link to the task's trace")

@@ -107,8 +107,9 @@ func (f *follower) step(ctx context.Context) error {
 	if f.tasks.returned.Swap(false) || f.underived || !v.Wake.IsZero() && !now.Before(v.Wake) {
 		v = *f.derive(ctx, now)
 	}
-	// The head is no newer than the view, so a new watcher vouches only for its own facts.
-	v.Presence = view.Presence{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent, Earliest: in.head.Earliest}
+	// The head is no newer than the view, so a new watcher's lease never makes an
+	// earlier watcher's facts look fresh.
+	v.Presence = view.AgentStatus{UID: in.head.UID, Watcher: in.head.Watcher.Agent, Writer: in.head.Writer.Agent, Earliest: in.head.Earliest}
 	// A restored database may hold a lease that is still running, beside facts that its
 	// watcher has long replaced. So only a renewal since then counts.
 	if until := in.asked.Add(in.head.Watcher.Remaining); v.Watcher != nil && until.After(f.diverged.Add(store.LeaseTerm)) {
@@ -181,7 +182,7 @@ func (f *follower) apply(entry store.Entry) {
 	if entry.Traceparent == "" || len(entry.Deltas) == 0 {
 		return
 	}
-	// News from the cluster is a likelier cause of what follows than a record is.
+	// A change in the cluster is a likelier cause of what follows than a record is.
 	if !f.factCause && fact.Watched(fact.Target(entry.Deltas[0]).Kind) {
 		f.causes, f.factCause = slices.Insert(f.causes, 0, entry.Traceparent), true
 	} else if len(f.causes) < maxLinks {
@@ -190,7 +191,7 @@ func (f *follower) apply(entry store.Entry) {
 }
 
 func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
-	// A task's trace is continued unless there is news from the cluster, and is linked otherwise.
+	// A task's trace is continued unless the cluster has changed too, and is linked otherwise.
 	if returned := f.deriver.ReturnedTasks(); f.factCause {
 		f.causes = append(f.causes, returned...)
 	} else {

@@ -58,7 +58,7 @@ func objectDelta(t *rapid.T, w *world, owned bool) *pb.Delta {
 
 // everything is all that a view says about HyperNodes.
 func everything(v *view.View) (lines []string) {
-	for entry := range page(v).Entries() {
+	for entry := range page(v).Subjects() {
 		for _, s := range entry.Steps {
 			intent, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.Intent)
 			lines = append(lines, fmt.Sprintf("%s: %s, after %q, locks %v, %d risks, %x", entry.Subject, s.Intent.Summary, s.WaitsFor, s.Locks, len(s.Risks), intent))

@@ -34,7 +34,7 @@ func (n *Node) Held() bool {
 // Ready reports whether the node's Ready condition is True.
 func (n *Node) Ready() bool { return fact.Ready(n.Fact.GetNode()) }
 
-// Meter sums the room on sets of one state's nodes, and reads each node once however many
+// Meter sums the capacity on sets of one state's nodes, and reads each node once however many
 // of the sets hold it. It is for one goroutine.
 type Meter struct {
 	state *State
@@ -49,7 +49,7 @@ type usage struct {
 // Meter returns a meter that has read no node yet.
 func (s *State) Meter() *Meter { return &Meter{s, make([]usage, len(s.nodes.byID))} }
 
-// Usage sums the room on a set of nodes.
+// Usage sums the capacity on a set of nodes.
 func (m *Meter) Usage(ids *roaring.Bitmap) *pb.Usage {
 	sum := &pb.Usage{}
 	for id := range roaring.Values(ids) {
@@ -61,7 +61,7 @@ func (m *Meter) Usage(ids *roaring.Bitmap) *pb.Usage {
 	return sum
 }
 
-// Usage returns the room on one node.
+// Usage returns the capacity on one node.
 func (n *Node) Usage() *pb.Usage {
 	sum := &pb.Usage{}
 	n.usage().addTo(sum)

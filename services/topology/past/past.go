@@ -27,24 +27,24 @@ const DefaultLimit = 4
 // States is safe for concurrent use.
 type States struct {
 	store        *store.Store
-	shelf        *shelf
+	cache        *viewCache
 	buildSeconds prometheus.Histogram
 }
 
 // New returns a source of past views that holds at most limit of them.
 func New(s *store.Store, limit int, tel telemetry.Telemetry) *States {
-	shelf := newShelf(limit)
+	cache := newViewCache(limit)
 	tel.Factory().NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "isoline_past_states", Help: "Past states of clusters that are in memory.",
-	}, func() float64 { return float64(shelf.len()) })
-	return &States{store: s, shelf: shelf, buildSeconds: tel.Factory().NewHistogram(prometheus.HistogramOpts{
+	}, func() float64 { return float64(cache.len()) })
+	return &States{store: s, cache: cache, buildSeconds: tel.Factory().NewHistogram(prometheus.HistogramOpts{
 		Name: "isoline_past_state_build_duration_seconds", Help: "Time to rebuild a past state of a cluster.",
 		Buckets: prometheus.ExponentialBuckets(0.005, 4, 8),
 	})}
 }
 
 // DropIdle frees the states that nobody has asked for lately.
-func (s *States) DropIdle(now time.Time) { s.shelf.dropIdle(now) }
+func (s *States) DropIdle(now time.Time) { s.cache.dropIdle(now) }
 
 // At yields each cluster's view as of a time, or an error and then no more. A view
 // counts toward the limit until the next is asked for, and must not be kept longer.
@@ -55,7 +55,7 @@ func (s *States) At(ctx context.Context, clusters []string, t time.Time) iter.Se
 		points, err := s.locate(ctx, clusters, t)
 		for more := true; err == nil && more && len(points) > 0; points = points[1:] {
 			p := points[0]
-			err = s.shelf.lend(ctx, p.stateID, func() (*view.View, error) { return s.build(ctx, p) }, func(shared *view.View) {
+			err = s.cache.withView(ctx, p.stateID, func() (*view.View, error) { return s.build(ctx, p) }, func(shared *view.View) {
 				v := *shared
 				v.Detached = p.watched // no lease can run out in the past
 				more = yield(&v, nil)
@@ -76,7 +76,7 @@ type point struct {
 
 // locate fails with a time that would have done, if the one given is too early.
 func (s *States) locate(ctx context.Context, clusters []string, t time.Time) (points []point, _ error) {
-	var trimmed, unborn *store.TooEarlyError
+	var trimmed, notYetKnown *store.TooEarlyError
 	for _, cluster := range clusters {
 		var p point
 		err := s.store.Browse(ctx, cluster, func(log *store.Log) (err error) {
@@ -95,15 +95,15 @@ func (s *States) locate(ctx context.Context, clusters []string, t time.Time) (po
 			if trimmed == nil || early.Earliest.After(trimmed.Earliest) {
 				trimmed = early
 			}
-		case unborn == nil || unborn.Earliest.IsZero() || !early.Earliest.IsZero() && early.Earliest.Before(unborn.Earliest):
-			unborn = early
+		case notYetKnown == nil || notYetKnown.Earliest.IsZero() || !early.Earliest.IsZero() && early.Earliest.Before(notYetKnown.Earliest):
+			notYetKnown = early
 		}
 	}
 	switch {
 	case trimmed != nil:
 		return nil, trimmed
-	case unborn != nil && len(points) == 0:
-		return nil, unborn
+	case notYetKnown != nil && len(points) == 0:
+		return nil, notYetKnown
 	}
 	return points, nil
 }

@@ -157,7 +157,7 @@ func TestPastStatesEqualThoseSavedAlongTheWay(t *testing.T) {
 			if diff := cmp.Diff([]picture{want}, got, protocmp.Transform()); diff != "" {
 				t.Fatalf("at %s (-want +got):\n%s", at, diff)
 			}
-			if n := f.states.shelf.len(); n > 2 {
+			if n := f.states.cache.len(); n > 2 {
 				t.Fatalf("%d states are kept", n)
 			}
 		}

@@ -1,6 +1,10 @@
 package plan
 
-import pb "github.com/isoline-project/isoline/proto/isoline/v1"
+import (
+	"iter"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
 
 // Sheet is where one result stores its outputs.
 //
@@ -26,3 +30,13 @@ type Page = Snapshot
 //
 // Deprecated: Use [Outputs.Snapshot].
 func (s *Outputs) Page() Snapshot { return s.Snapshot() }
+
+// Entry is one subject's output, with its causes.
+//
+// Deprecated: Use [SubjectOutput].
+type Entry = SubjectOutput
+
+// Entries yields the outputs by subject.
+//
+// Deprecated: Use [Snapshot.Subjects].
+func (s Snapshot) Entries() iter.Seq[*SubjectOutput] { return s.Subjects() }

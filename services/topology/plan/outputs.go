@@ -18,8 +18,8 @@ type Cause struct {
 	Traceparent string
 }
 
-// Entry is one subject's output, with its causes. It never changes.
-type Entry struct {
+// SubjectOutput is one subject's output, with its causes. It never changes.
+type SubjectOutput struct {
 	Subject string
 	Output
 	// Cause is what first gave the subject a write or a decision. It stays while any is
@@ -35,7 +35,7 @@ type Outputs struct {
 	cause   Cause
 	origin  *origin
 
-	all, deciding, decidingReadOnly, risky index[*Entry]
+	all, deciding, decidingReadOnly, risky index[*SubjectOutput]
 	steps, foreground, background          index[*StepRef]
 	announcements                          index[*StepRef]
 
@@ -50,9 +50,9 @@ type origin struct{ _ byte }
 
 // NewOutputs returns empty outputs for a feature.
 func NewOutputs(feature pb.Feature) *Outputs {
-	bySubject := func(a, b *Entry) bool { return a.Subject < b.Subject }
+	bySubject := func(a, b *SubjectOutput) bool { return a.Subject < b.Subject }
 	inOrder := func(a, b *StepRef) bool {
-		return cmp.Or(cmp.Compare(a.Entry.Subject, b.Entry.Subject), cmp.Compare(a.position, b.position)) < 0
+		return cmp.Or(cmp.Compare(a.Owner.Subject, b.Owner.Subject), cmp.Compare(a.position, b.position)) < 0
 	}
 	return &Outputs{
 		feature: feature, origin: &origin{},
@@ -69,15 +69,15 @@ func (s *Outputs) Begin(cause Cause) { s.cause = cause }
 // Set replaces a subject's output, and takes ownership of it. An empty output
 // removes the subject. Set fills in the feature of intents and problems.
 func (s *Outputs) Set(subject string, out Output) {
-	entry := &Entry{Subject: subject, Output: out, Cause: s.cause, Latest: s.cause}
-	if old, ok := s.all.tree.Get(entry); ok {
+	stored := &SubjectOutput{Subject: subject, Output: out, Cause: s.cause, Latest: s.cause}
+	if old, ok := s.all.tree.Get(stored); ok {
 		if old.unsettled() {
-			entry.Cause = old.Cause
+			stored.Cause = old.Cause
 		}
 		s.unindex(old)
 	}
 	if out.empty() {
-		s.all.delete(entry)
+		s.all.delete(stored)
 		return
 	}
 	for _, step := range out.Steps {
@@ -86,11 +86,11 @@ func (s *Outputs) Set(subject string, out Output) {
 	for _, problem := range out.Problems {
 		setFeature(&problem.Feature, s.feature)
 	}
-	s.all.set(entry)
-	s.index(entry)
+	s.all.set(stored)
+	s.index(stored)
 }
 
-func (s *Outputs) index(e *Entry) {
+func (s *Outputs) index(e *SubjectOutput) {
 	if len(e.Decisions) > 0 {
 		s.deciding.set(e)
 	}
@@ -101,7 +101,7 @@ func (s *Outputs) index(e *Entry) {
 		s.risky.set(e)
 	}
 	for i, step := range e.Steps {
-		ref := &StepRef{ID: step.ID(), Entry: e, position: i}
+		ref := &StepRef{ID: step.ID(), Owner: e, position: i}
 		// A step that moves between subjects may be set under the new one first.
 		if moved, ok := s.steps.set(ref); ok {
 			s.unlist(moved)
@@ -118,12 +118,12 @@ func (s *Outputs) index(e *Entry) {
 	}
 }
 
-func (s *Outputs) unindex(e *Entry) {
+func (s *Outputs) unindex(e *SubjectOutput) {
 	s.deciding.delete(e)
 	s.decidingReadOnly.delete(e)
 	s.risky.delete(e)
 	for _, step := range e.Steps {
-		if ref, ok := s.steps.tree.Get(&StepRef{ID: step.ID()}); ok && ref.Entry == e {
+		if ref, ok := s.steps.tree.Get(&StepRef{ID: step.ID()}); ok && ref.Owner == e {
 			s.steps.delete(ref)
 			s.unlist(ref)
 		}
@@ -162,7 +162,7 @@ func setFeature(field *pb.Feature, feature pb.Feature) {
 	}
 }
 
-func (e *Entry) unsettled() bool {
+func (e *SubjectOutput) unsettled() bool {
 	return len(e.Decisions) > 0 || slices.ContainsFunc(e.Steps, func(s Step) bool { return !s.Announces() })
 }
 

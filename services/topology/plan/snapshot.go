@@ -14,9 +14,9 @@ import (
 // of goroutines may read it.
 type Snapshot struct {
 	origin *origin
-	// These are ordered by subject. The last three have the entries with decisions, with
+	// These are ordered by subject. The last three have the subjects with decisions, with
 	// read-only decisions, and with risks.
-	all, deciding, decidingReadOnly, risky *btree.BTreeG[*Entry]
+	all, deciding, decidingReadOnly, risky *btree.BTreeG[*SubjectOutput]
 	// steps has every step, by id.
 	steps *btree.BTreeG[*StepRef]
 	// foreground and background have the writes that wait for nothing, by subject.
@@ -38,10 +38,10 @@ func (a StepID) less(b StepID) bool {
 	return cmp.Less(a.Part, b.Part)
 }
 
-// StepRef points to one step of an entry.
+// StepRef points to one step of a subject.
 type StepRef struct {
 	ID    StepID
-	Entry *Entry
+	Owner *SubjectOutput
 	// Serial numbers the announcements of one [Outputs] from 1, in the order in which they
 	// appeared. One that is in two successive snapshots has the same number in both.
 	// It is zero for a write.
@@ -50,14 +50,14 @@ type StepRef struct {
 }
 
 // Step returns the step.
-func (r *StepRef) Step() Step { return r.Entry.Steps[r.position] }
+func (r *StepRef) Step() Step { return r.Owner.Steps[r.position] }
 
-// Entries yields the outputs by subject.
-func (s Snapshot) Entries() iter.Seq[*Entry] { return s.all.Scan }
+// Subjects yields the outputs by subject.
+func (s Snapshot) Subjects() iter.Seq[*SubjectOutput] { return s.all.Scan }
 
 // Steps yields every step by subject.
 func (s Snapshot) Steps() iter.Seq[Step] {
-	return each(s.all, func(e *Entry) []Step { return e.Steps })
+	return each(s.all, func(e *SubjectOutput) []Step { return e.Steps })
 }
 
 // Find returns a step, or nil if it is not wanted.
@@ -90,17 +90,17 @@ func (s Snapshot) SameOrigin(other Snapshot) bool { return s.origin == other.ori
 
 // Problems yields every problem by subject.
 func (s Snapshot) Problems() iter.Seq[*pb.Problem] {
-	return each(s.all, func(e *Entry) []*pb.Problem { return e.Problems })
+	return each(s.all, func(e *SubjectOutput) []*pb.Problem { return e.Problems })
 }
 
 // Decisions yields every decision by subject.
 func (s Snapshot) Decisions() iter.Seq[Decision] {
-	return each(s.deciding, func(e *Entry) []Decision { return e.Decisions })
+	return each(s.deciding, func(e *SubjectOutput) []Decision { return e.Decisions })
 }
 
 // ReadOnlyDecisions yields the decisions that need no writer, by subject.
 func (s Snapshot) ReadOnlyDecisions() iter.Seq[Decision] {
-	return each(s.decidingReadOnly, func(e *Entry) (decisions []Decision) {
+	return each(s.decidingReadOnly, func(e *SubjectOutput) (decisions []Decision) {
 		for _, d := range e.Decisions {
 			if d.ReadOnly {
 				decisions = append(decisions, d)
@@ -112,7 +112,7 @@ func (s Snapshot) ReadOnlyDecisions() iter.Seq[Decision] {
 
 // Risks yields the risks of every step. An object may come more than once.
 func (s Snapshot) Risks() iter.Seq[*pb.Fact] {
-	return each(s.risky, func(e *Entry) (risks []*pb.Fact) {
+	return each(s.risky, func(e *SubjectOutput) (risks []*pb.Fact) {
 		for _, step := range e.Steps {
 			risks = append(risks, step.Risks...)
 		}
@@ -123,10 +123,10 @@ func (s Snapshot) Risks() iter.Seq[*pb.Fact] {
 // SameRisks reports whether no subject with risks was set or removed between two snapshots.
 func (s Snapshot) SameRisks(other Snapshot) bool { return s.risky == other.risky }
 
-func each[T any](entries *btree.BTreeG[*Entry], items func(*Entry) []T) iter.Seq[T] {
+func each[T any](subjects *btree.BTreeG[*SubjectOutput], items func(*SubjectOutput) []T) iter.Seq[T] {
 	return func(yield func(T) bool) {
-		for entry := range entries.Scan {
-			for _, item := range items(entry) {
+		for stored := range subjects.Scan {
+			for _, item := range items(stored) {
 				if !yield(item) {
 					return
 				}

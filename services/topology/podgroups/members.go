@@ -33,27 +33,27 @@ func (id groupID) key() fact.Key {
 	return fact.Key{Kind: pb.Kind_KIND_POD_GROUP, Namespace: id.namespace, Name: id.name()}
 }
 
-// standing is how much a pod has to say about its group, from most to least.
-type standing uint8
+// podStatus orders pods by how much they count for their group, from most to least.
+type podStatus uint8
 
 const (
-	live standing = iota
+	live podStatus = iota
 	finished
-	// A leaving pod is being deleted. It will never be scheduled, and needs no group.
-	leaving
-	// A guest is a live pod that names a group other than its own, as an orphaned
+	// A terminating pod is being deleted. It will never be scheduled, and needs no group.
+	terminating
+	// A crossOwner pod is live and names the group of another owner, as an orphaned
 	// pod does. It keeps that group from being deleted, and nothing more.
-	guest
+	crossOwner
 )
 
 type member struct {
-	standing standing
-	revision string
-	pod      *pb.Fact // nil sorts first, to seek with
+	podStatus podStatus
+	revision  string
+	pod       *pb.Fact // nil sorts first, to seek with
 }
 
-// place returns the group that a pod bears on, and how. The member is zero if there is none.
-func place(settings *pb.PodGroupSettings, pod *pb.Fact) (groupID, member) {
+// groupOf returns the group that a pod counts for, and its membership. The member is zero if there is none.
+func groupOf(settings *pb.PodGroupSettings, pod *pb.Fact) (groupID, member) {
 	scheduler, names := pod.GetPod().GetSpec().GetSchedulerName(), settings.GetSchedulerNames()
 	if !slices.Contains(names, scheduler) && (len(names) > 0 || scheduler != defaultScheduler) {
 		return groupID{}, member{}
@@ -63,16 +63,16 @@ func place(settings *pb.PodGroupSettings, pod *pb.Fact) (groupID, member) {
 	m := member{pod: pod, revision: pod.Labels[revisionLabels[workload.OwnerKind(controller)]]}
 	switch {
 	case pod.DeleteTime != nil:
-		m.standing = leaving
+		m.podStatus = terminating
 	case fact.Finished(pod.GetPod()):
-		m.standing = finished
+		m.podStatus = finished
 	}
 	name := pod.Annotations[groupNameKey]
 	switch named, ok := parseID(id.namespace, name); {
 	case name == "" || ok && named == id:
 		return id, m
-	case ok && m.standing == live:
-		return named, member{standing: guest, pod: pod}
+	case ok && m.podStatus == live:
+		return named, member{podStatus: crossOwner, pod: pod}
 	}
 	return groupID{}, member{}
 }
@@ -83,58 +83,58 @@ var revisionLabels = map[pb.Kind]string{
 	pb.Kind_KIND_DAEMON_SET:   "pod-template-generation",
 }
 
-// outside reports whether the pod has yet to be annotated with its group.
-func (m member) outside() bool {
-	return m.standing <= finished && m.pod.Annotations[groupNameKey] == ""
+// unannotated reports whether the pod has yet to be annotated with its group.
+func (m member) unannotated() bool {
+	return m.podStatus <= finished && m.pod.Annotations[groupNameKey] == ""
 }
 
-func (m member) unbound() bool { return m.standing == live && m.pod.GetPod().GetNodeName() == "" }
+func (m member) unbound() bool { return m.podStatus == live && m.pod.GetPod().GetNodeName() == "" }
 
-// compare puts the oldest first among pods of one standing and revision.
+// compare puts the oldest first among pods of one status and revision.
 func (m member) compare(o member) int {
 	return cmp.Or(
-		cmp.Compare(m.standing, o.standing),
+		cmp.Compare(m.podStatus, o.podStatus),
 		strings.Compare(m.revision, o.revision),
 		cmp.Compare(m.pod.GetCreateTime().GetSeconds(), o.pod.GetCreateTime().GetSeconds()),
 		strings.Compare(m.pod.GetKey().GetName(), o.pod.GetKey().GetName()),
 	)
 }
 
-// roster is all that a verdict needs to know of a group's pods.
-type roster struct {
+// podSummary is all that planGroup needs to know of a group's pods.
+type podSummary struct {
 	// sample is the pod that a group is built from: the oldest live pod of the
 	// newest revision, else a live pod, else a finished one, else nil.
 	sample *pb.Fact
-	// peers yields the live pods of the sample's revision, in any order.
-	peers iter.Seq[*pb.Fact]
+	// siblings yields the live pods of the sample's revision, in any order.
+	siblings iter.Seq[*pb.Fact]
 	// outdated is set if the owner has a newer revision than any live pod.
 	outdated bool
 	// Whether there is any such pod.
-	live, unbound, outside, leaving, guests bool
+	live, unbound, unannotated, terminating, crossOwner bool
 }
 
 // group is the index of one group's pods.
 type group struct {
-	members *btree.BTreeG[member]
-	outside map[string]*pb.Fact // by name
-	unbound int
-	door    door
-	// due is when the group may be restored; zero unless it is missed.
+	members     *btree.BTreeG[member]
+	unannotated map[string]*pb.Fact // by name
+	unbound     int
+	joinState   joinState
+	// due is when the group may be restored; zero unless it was deleted and is still needed.
 	due time.Time
-	// witness is the pod that the group last fitted. The search for one that fits
-	// resumes there, which saves time and decides nothing.
-	witness member
+	// lastMatchingPod is the pod that the stored group last matched. The search for a
+	// match starts there, which saves time and does not change the outcome.
+	lastMatchingPod member
 }
 
 func newGroup() *group {
 	less := func(a, b member) bool { return a.compare(b) < 0 }
-	return &group{members: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true}), outside: map[string]*pb.Fact{}}
+	return &group{members: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true}), unannotated: map[string]*pb.Fact{}}
 }
 
 func (g *group) add(m member) {
 	g.members.Set(m)
-	if m.outside() {
-		g.outside[m.pod.Key.Name] = m.pod
+	if m.unannotated() {
+		g.unannotated[m.pod.Key.Name] = m.pod
 	}
 	if m.unbound() {
 		g.unbound++
@@ -143,16 +143,16 @@ func (g *group) add(m member) {
 
 func (g *group) remove(m member) {
 	g.members.Delete(m)
-	delete(g.outside, m.pod.Key.Name)
+	delete(g.unannotated, m.pod.Key.Name)
 	if m.unbound() {
 		g.unbound--
 	}
 }
 
-// first returns the first member of a standing whose revision is at least the one given, or the zero member.
-func (g *group) first(s standing, revision string) (found member) {
-	g.members.Ascend(member{standing: s, revision: revision}, func(m member) bool {
-		if m.standing == s {
+// first returns the first member of a status whose revision is at least the one given, or the zero member.
+func (g *group) first(s podStatus, revision string) (found member) {
+	g.members.Ascend(member{podStatus: s, revision: revision}, func(m member) bool {
+		if m.podStatus == s {
 			found = m
 		}
 		return false
@@ -160,12 +160,12 @@ func (g *group) first(s standing, revision string) (found member) {
 	return found
 }
 
-func (g *group) roster(c cluster) roster {
-	r := roster{
-		unbound: g.unbound > 0,
-		outside: len(g.outside) > 0,
-		leaving: g.first(leaving, "").pod != nil,
-		guests:  g.first(guest, "").pod != nil,
+func (g *group) podSummary(c cluster) podSummary {
+	r := podSummary{
+		unbound:     g.unbound > 0,
+		unannotated: len(g.unannotated) > 0,
+		terminating: g.first(terminating, "").pod != nil,
+		crossOwner:  g.first(crossOwner, "").pod != nil,
 	}
 	sample := g.first(live, "")
 	if r.live = sample.pod != nil; !r.live {
@@ -180,14 +180,14 @@ func (g *group) roster(c cluster) roster {
 		}
 	}
 	r.sample = sample.pod
-	peer := func(m member) bool { return m.standing == live && m.revision == sample.revision }
-	r.peers = func(yield func(*pb.Fact) bool) {
+	sibling := func(m member) bool { return m.podStatus == live && m.revision == sample.revision }
+	r.siblings = func(yield func(*pb.Fact) bool) {
 		from, more := sample, true
-		if g.witness.pod != nil && peer(g.witness) {
-			from = g.witness
+		if g.lastMatchingPod.pod != nil && sibling(g.lastMatchingPod) {
+			from = g.lastMatchingPod
 		}
 		g.members.Ascend(from, func(m member) bool {
-			if !peer(m) {
+			if !sibling(m) {
 				return false
 			}
 			more = yield(m.pod)

@@ -19,7 +19,7 @@ func ownerKey(of *pb.Fact, ref *pb.Owner) fact.Key {
 	return fact.Key{Kind: workload.OwnerKind(ref), Namespace: of.Key.Namespace, Name: ref.GetName()}
 }
 
-// owner returns the very object that a reference names, or nil. A namesake does not count.
+// owner returns the object that a reference names, or nil. Its UID must match too.
 func (c cluster) owner(of *pb.Fact, ref *pb.Owner) *pb.Fact {
 	if owner := c.Get(ownerKey(of, ref)); owner != nil && owner.Uid == ref.GetUid() && owner.Malformed == "" {
 		return owner
@@ -29,9 +29,9 @@ func (c cluster) owner(of *pb.Fact, ref *pb.Owner) *pb.Fact {
 
 func (c cluster) controller(of *pb.Fact) *pb.Fact { return c.owner(of, fact.Controller(of)) }
 
-// benefactors returns the owners whose annotations a pod's group inherits, the
-// strongest first. If an owner that matters has not been seen, it names that instead.
-func (c cluster) benefactors(pod *pb.Fact) (owners []*pb.Fact, missing string) {
+// annotationSources returns the owners whose annotations a pod's group inherits, in
+// order of precedence. If an owner that matters has not been seen, it names that instead.
+func (c cluster) annotationSources(pod *pb.Fact) (owners []*pb.Fact, missing string) {
 	for _, ref := range pod.Owners {
 		kind := workload.OwnerKind(ref)
 		inherits := kind != pb.Kind_KIND_POD && !c.settings.GetIgnoreOwnerAnnotations()

@@ -1,7 +1,7 @@
 // Package podgroups gives the pods of Volcano's scheduler their PodGroups.
 //
 // A group follows from the pods and owners as they now are. It is created for
-// pods that need it, changed only when it fits none of its newest live pods, and
+// pods that need it, changed only when it matches none of its newest live pods, and
 // deleted only when its owner is at zero and no live pod is left. No deletion is
 // therefore a risk for the brake: should a watch have lagged, the group is
 // derived again. All other deletion is left to the garbage collector.
@@ -18,7 +18,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// result files one subject for each group, and one for each pod that has yet to
+// result sets one subject for each group, and one for each pod that has yet to
 // join its group, so that a pod's change costs the same in a group of any size.
 type result struct {
 	settings *pb.PodGroupSettings
@@ -27,15 +27,15 @@ type result struct {
 	groups map[groupID]*group // those that have members
 	// dependents counts, by an owner's UID, the members of each group that refer to it.
 	dependents map[string]map[groupID]int
-	// alarms is the restorations that were not yet due at the last update, earliest first.
-	alarms []alarm
+	// timers is the restorations that were not yet due at the last update, earliest first.
+	timers []timer
 
-	// What the current update must file again. A pod that needs no write maps to nil.
+	// What the current update must set again. A pod that needs no write maps to nil.
 	dirtyGroups map[groupID]struct{}
 	dirtyPods   map[fact.Key]*pb.Fact
 }
 
-type alarm struct {
+type timer struct {
 	id  groupID
 	due time.Time
 }
@@ -56,38 +56,38 @@ func (r *result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	r.dirtyGroups, r.dirtyPods = map[groupID]struct{}{}, map[fact.Key]*pb.Fact{}
 	settings, absent := in.State.Settings().GetPodGroups(), in.State.Absent(pb.Kind_KIND_POD_GROUP)
 	for _, change := range in.Changes {
-		r.note(change)
+		r.noteChange(change)
 	}
 	if absent != r.absent || settings != r.settings && !proto.Equal(settings, r.settings) {
 		r.restart(in.State, settings)
 	}
 	r.settings, r.absent = settings, absent
 
-	for ; len(r.alarms) > 0 && !in.Now.Before(r.alarms[0].due); r.alarms = r.alarms[1:] {
-		r.dirtyGroups[r.alarms[0].id] = struct{}{}
+	for ; len(r.timers) > 0 && !in.Now.Before(r.timers[0].due); r.timers = r.timers[1:] {
+		r.dirtyGroups[r.timers[0].id] = struct{}{}
 	}
 
 	c := cluster{in.State, settings}
 	for id := range r.dirtyGroups {
-		r.fileGroup(c, id, in.Now, out)
+		r.setGroupOutput(c, id, in.Now, out)
 	}
 	for key, pod := range r.dirtyPods {
 		var output plan.Output
 		if pod != nil {
-			id, _ := place(settings, pod)
-			output = r.groups[id].door.join(pod, id)
+			id, _ := groupOf(settings, pod)
+			output = r.groups[id].joinState.join(pod, id)
 		}
 		out.Set(key.String(), output)
 	}
 	out.Set(crdSubject, c.checkCRD(len(r.groups) > 0))
-	if len(r.alarms) > 0 {
-		return r.alarms[0].due
+	if len(r.timers) > 0 {
+		return r.timers[0].due
 	}
 	return time.Time{}
 }
 
-// note updates the indexes for one change, and marks what it could alter.
-func (r *result) note(change model.Change) {
+// noteChange updates the indexes for one change, and marks what it could alter.
+func (r *result) noteChange(change model.Change) {
 	for i, f := range [...]*pb.Fact{change.Old, change.New} {
 		if f == nil {
 			continue
@@ -125,7 +125,7 @@ func (r *result) touchDependents(owner *pb.Fact) {
 
 // index adds a pod to its group, or removes it.
 func (r *result) index(pod *pb.Fact, add bool) {
-	id, m := place(r.settings, pod)
+	id, m := groupOf(r.settings, pod)
 	if m.pod == nil {
 		return
 	}
@@ -142,8 +142,8 @@ func (r *result) index(pod *pb.Fact, add bool) {
 	} else {
 		g.remove(m)
 	}
-	if m.outside() {
-		r.dirtyPods[fact.KeyOf(pod)] = g.outside[pod.Key.Name]
+	if m.unannotated() {
+		r.dirtyPods[fact.KeyOf(pod)] = g.unannotated[pod.Key.Name]
 	}
 	for _, owner := range pod.Owners {
 		counts := r.dependents[owner.Uid]
@@ -174,26 +174,26 @@ func (r *result) restart(state *model.State, settings *pb.PodGroupSettings) {
 	}
 }
 
-func (r *result) fileGroup(c cluster, id groupID, now time.Time, out *plan.Outputs) {
+func (r *result) setGroupOutput(c cluster, id groupID, now time.Time, out *plan.Outputs) {
 	g := r.groups[id]
 	if g == nil || g.members.Len() == 0 {
 		delete(r.groups, id)
-		out.Set(id.key().String(), c.judge(id, roster{}).Output)
+		out.Set(id.key().String(), c.planGroup(id, podSummary{}).Output)
 		return
 	}
-	v := c.judge(id, g.roster(c))
+	v := c.planGroup(id, g.podSummary(c))
 	if !v.restores {
 		g.due = time.Time{}
 	} else if g.due.IsZero() {
 		g.due = now.Add(restoreDelay)
-		r.alarms = append(r.alarms, alarm{id, g.due})
+		r.timers = append(r.timers, timer{id, g.due})
 	}
 	v.delay(now, g.due)
 	out.Set(id.key().String(), v.Output)
-	_, g.witness = place(c.settings, v.witness)
-	if g.door != v.door {
-		g.door = v.door
-		for _, pod := range g.outside {
+	_, g.lastMatchingPod = groupOf(c.settings, v.lastMatchingPod)
+	if g.joinState != v.joinState {
+		g.joinState = v.joinState
+		for _, pod := range g.unannotated {
 			r.dirtyPods[fact.KeyOf(pod)] = pod
 		}
 	}

@@ -147,7 +147,7 @@ func TestWrites(t *testing.T) {
 			w := newWorld(c.facts...)
 			w.sleep()
 			equal(t, "writes", c.want, w.writes())
-			equal(t, "risks", nil, slices.Collect(w.sheet.Snapshot().Risks()))
+			equal(t, "risks", nil, slices.Collect(w.outputs.Snapshot().Risks()))
 		})
 	}
 }
@@ -263,7 +263,7 @@ func BenchmarkPodEvent(b *testing.B) {
 				input := &plan.Input{State: w.state, Changes: []model.Change{{Key: fact.KeyOf(p), Old: p, New: p}}}
 				b.ReportAllocs()
 				for b.Loop() {
-					w.result.Update(input, w.sheet)
+					w.result.Update(input, w.outputs)
 				}
 				if writes := w.writes(); len(writes) > 0 {
 					b.Fatal(writes)

@@ -31,14 +31,14 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Snapshot {
 	earlier := w.missedSince
 	w.missedSince = map[groupID]time.Time{}
 	c := cluster{state, state.Settings().GetPodGroups()}
-	sheet := plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)
+	outputs := plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)
 	groups := map[groupID][]member{}
 	for pod := range state.All(pb.Kind_KIND_POD) {
-		if id, m := place(c.settings, pod); m.pod != nil {
+		if id, m := groupOf(c.settings, pod); m.pod != nil {
 			groups[id] = append(groups[id], m)
 		}
 	}
-	sheet.Set(crdSubject, c.checkCRD(len(groups) > 0))
+	outputs.Set(crdSubject, c.checkCRD(len(groups) > 0))
 	for stored := range state.All(pb.Kind_KIND_POD_GROUP) {
 		if id, ok := parseID(stored.Key.Namespace, stored.Key.Name); ok && groups[id] == nil {
 			groups[id] = []member{}
@@ -54,26 +54,26 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Snapshot {
 			}
 			return pods
 		}
-		that := func(s standing) facts { return where(func(m member) bool { return m.standing == s }) }
+		that := func(s podStatus) facts { return where(func(m member) bool { return m.podStatus == s }) }
 		of := func(revision string) facts {
-			return where(func(m member) bool { return m.standing == live && m.revision == revision })
+			return where(func(m member) bool { return m.podStatus == live && m.revision == revision })
 		}
-		r := roster{
-			live: that(live) != nil, leaving: that(leaving) != nil, guests: that(guest) != nil,
-			unbound: where(member.unbound) != nil, outside: where(member.outside) != nil,
+		r := podSummary{
+			live: that(live) != nil, terminating: that(terminating) != nil, crossOwner: that(crossOwner) != nil,
+			unbound: where(member.unbound) != nil, unannotated: where(member.unannotated) != nil,
 		}
 		if r.live {
-			peers := of(members[0].revision)
-			if newest := c.newestRevision(peers[0]); newest != "" {
+			siblings := of(members[0].revision)
+			if newest := c.newestRevision(siblings[0]); newest != "" {
 				if r.outdated = of(newest) == nil; !r.outdated {
-					peers = of(newest)
+					siblings = of(newest)
 				}
 			}
-			r.sample, r.peers = peers[0], slices.Values(peers)
+			r.sample, r.siblings = siblings[0], slices.Values(siblings)
 		} else if done := that(finished); done != nil {
 			r.sample = done[0]
 		}
-		v := c.judge(id, r)
+		v := c.planGroup(id, r)
 		if v.restores {
 			since, ok := earlier[id]
 			if !ok {
@@ -82,12 +82,12 @@ func (w *twin) fromScratch(state *model.State, now time.Time) plan.Snapshot {
 			w.missedSince[id] = since
 			v.delay(now, since.Add(restoreDelay))
 		}
-		sheet.Set(id.key().String(), v.Output)
-		for _, pod := range where(member.outside) {
-			sheet.Set(fact.KeyOf(pod).String(), v.door.join(pod, id))
+		outputs.Set(id.key().String(), v.Output)
+		for _, pod := range where(member.unannotated) {
+			outputs.Set(fact.KeyOf(pod).String(), v.joinState.join(pod, id))
 		}
 	}
-	return sheet.Snapshot()
+	return outputs.Snapshot()
 }
 
 func pick[T any](t *rapid.T, choices ...T) T { return rapid.SampledFrom(choices).Draw(t, "choice") }
@@ -107,7 +107,7 @@ func drawPod(t *rapid.T) *pb.Fact {
 		pick(t, plain, plain, annotated(queueKey, "q"), annotated(tierKey, "1"), annotated(tierKey, "-1"), annotated(minMemberKey, "2"), labelled(preemptableKey, "true")),
 	)
 	p.CreateTime = &timestamppb.Timestamp{Seconds: pick[int64](t, 1, 2)}
-	own, _ := place(&pb.PodGroupSettings{SchedulerNames: []string{"volcano", "other"}}, p)
+	own, _ := groupOf(&pb.PodGroupSettings{SchedulerNames: []string{"volcano", "other"}}, p)
 	pick(t, plain, in(own.uid), in(own.uid), in("rs"), annotated(groupNameKey, "foreign"))(p)
 	return p
 }
@@ -168,7 +168,7 @@ func TestIncrementalEqualsFromScratch(t *testing.T) {
 		for range 30 {
 			w.now = w.now.Add(pick(t, 0, time.Second, restoreDelay))
 			w.apply(drawDeltas(t, w)...)
-			want, got := plainly.fromScratch(w.state, w.now), w.sheet.Snapshot()
+			want, got := plainly.fromScratch(w.state, w.now), w.outputs.Snapshot()
 			wantSteps, gotSteps := slices.Collect(want.Steps()), slices.Collect(got.Steps())
 			if !slices.EqualFunc(wantSteps, gotSteps, func(a, b plan.Step) bool { return a.WaitsFor == b.WaitsFor && proto.Equal(a.Intent, b.Intent) }) {
 				t.Fatalf("steps (-scratch +incremental):\n%s", cmp.Diff(wantSteps, gotSteps, protocmp.Transform()))

@@ -107,13 +107,13 @@ type world struct {
 	builder *model.Builder
 	state   *model.State
 	result  plan.Result
-	sheet   *plan.Outputs
+	outputs *plan.Outputs
 
 	now, wake time.Time
 }
 
 func newWorld(facts ...*pb.Fact) *world {
-	w := &world{builder: model.NewBuilder("test"), result: New(), sheet: plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)}
+	w := &world{builder: model.NewBuilder("test"), result: New(), outputs: plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)}
 	w.put(facts...)
 	return w
 }
@@ -130,7 +130,7 @@ func (w *world) apply(deltas ...*pb.Delta) {
 	w.builder.Apply(deltas...)
 	state, changes := w.builder.Publish(model.Position{})
 	w.state = state
-	w.wake = w.result.Update(&plan.Input{State: state, Changes: changes, Now: w.now}, w.sheet)
+	w.wake = w.result.Update(&plan.Input{State: state, Changes: changes, Now: w.now}, w.outputs)
 }
 
 // sleep lets time pass for as long as the result asks.
@@ -143,7 +143,7 @@ func (w *world) sleep() {
 
 // writes describes each step that writes an object.
 func (w *world) writes() (lines []string) {
-	for step := range w.sheet.Snapshot().Steps() {
+	for step := range w.outputs.Snapshot().Steps() {
 		if !step.Announces() {
 			line := step.Intent.Target.Name + ": " + step.Intent.Summary
 			if step.WaitsFor != "" {
@@ -157,7 +157,7 @@ func (w *world) writes() (lines []string) {
 
 // warnings describes each Warning Event.
 func (w *world) warnings() (lines []string) {
-	for step := range w.sheet.Snapshot().Steps() {
+	for step := range w.outputs.Snapshot().Steps() {
 		for _, event := range step.Intent.Events {
 			if event.Warning {
 				lines = append(lines, fmt.Sprintf("%s %s: %s", step.Intent.Target.Name, event.Reason, event.Note))
@@ -169,7 +169,7 @@ func (w *world) warnings() (lines []string) {
 
 // written returns what the first group to be written gets, or nil.
 func (w *world) written() *pb.PutPodGroup {
-	for step := range w.sheet.Snapshot().Steps() {
+	for step := range w.outputs.Snapshot().Steps() {
 		if put := step.Intent.GetPodGroup().GetPut(); put != nil {
 			return put
 		}
@@ -179,7 +179,7 @@ func (w *world) written() *pb.PutPodGroup {
 
 // ready returns the writes that may be sent now.
 func (w *world) ready() (intents []*pb.Intent) {
-	for step := range w.sheet.Snapshot().Steps() {
+	for step := range w.outputs.Snapshot().Steps() {
 		if !step.Announces() && step.WaitsFor == "" {
 			intents = append(intents, step.Intent)
 		}

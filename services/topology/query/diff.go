@@ -43,13 +43,13 @@ func addWrites(diff *pb.Diff, v *view.View, p *view.Plan, now time.Time) {
 		if diff.WriteCount++; len(diff.Writes) == maxWrites {
 			continue
 		}
-		held := v.Held(p, step)
-		if held == view.AwaitingPermit && (v.Detached || unwritable != "") {
-			held = "" // the brake would let it pass
+		waitsFor := v.WaitsFor(p, step)
+		if waitsFor == view.AwaitingPermit && (v.Detached || unwritable != "") {
+			waitsFor = "" // the brake would let it pass
 		}
 		diff.Writes = append(diff.Writes, &pb.PendingWrite{
 			Feature: p.Feature, Target: step.Intent.Target, Part: step.Intent.Part, Summary: step.Intent.Summary,
-			WaitsFor: cmp.Or(halted, held, unwritable, retry(v, step)),
+			WaitsFor: cmp.Or(halted, waitsFor, unwritable, retry(v, step)),
 		})
 	}
 }

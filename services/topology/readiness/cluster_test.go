@@ -37,7 +37,7 @@ type cluster struct {
 	builder *model.Builder
 	state   *model.State
 	result  plan.Result
-	sheet   *plan.Outputs
+	outputs *plan.Outputs
 	now     time.Time
 	wake    time.Time
 
@@ -50,7 +50,7 @@ type cluster struct {
 func newCluster(t failer, facts ...*pb.Fact) *cluster {
 	c := &cluster{
 		t: t, builder: model.NewBuilder("test"), result: New(),
-		sheet: plan.NewOutputs(pb.Feature_FEATURE_READINESS), now: epoch.Add(time.Hour),
+		outputs: plan.NewOutputs(pb.Feature_FEATURE_READINESS), now: epoch.Add(time.Hour),
 	}
 	c.put(facts...)
 	return c
@@ -60,7 +60,7 @@ func (c *cluster) apply(deltas ...*pb.Delta) {
 	c.builder.Apply(deltas...)
 	var changes []model.Change
 	c.state, changes = c.builder.Publish(model.Position{})
-	c.wake = c.result.Update(&plan.Input{State: c.state, Changes: changes, Now: c.now}, c.sheet)
+	c.wake = c.result.Update(&plan.Input{State: c.state, Changes: changes, Now: c.now}, c.outputs)
 }
 
 func (c *cluster) put(facts ...*pb.Fact) {
@@ -92,7 +92,7 @@ func (c *cluster) endBatches() {
 	}
 }
 
-func (c *cluster) steps() []plan.Step { return slices.Collect(c.sheet.Snapshot().Steps()) }
+func (c *cluster) steps() []plan.Step { return slices.Collect(c.outputs.Snapshot().Steps()) }
 
 // sendable returns the writes that may be sent and are not known to fail.
 func (c *cluster) sendable() []plan.Step {
@@ -102,8 +102,8 @@ func (c *cluster) sendable() []plan.Step {
 	})
 }
 
-// settle writes until nothing is left to write, and returns the writes to nodes.
-func (c *cluster) settle() (toNodes []string) {
+// reconcileTaint writes until nothing is left to write, and returns the writes to nodes.
+func (c *cluster) reconcileTaint() (toNodes []string) {
 	c.t.Helper()
 	start := len(c.writes)
 	for {
@@ -182,7 +182,7 @@ func (c *cluster) status(rule string) *pb.ReadinessRuleStatus {
 }
 
 func (c *cluster) problems() (problems []string) {
-	for p := range c.sheet.Snapshot().Problems() {
+	for p := range c.outputs.Snapshot().Problems() {
 		problems = append(problems, p.Object.Name+" "+p.Reason)
 	}
 	return problems

@@ -9,18 +9,18 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
-// blameConflicts finds, among rules with one taint, those that could meet on a node.
-func blameConflicts(rules []*rule) {
+// reportConflicts finds, among rules with one taint, those that could meet on a node.
+func reportConflicts(rules []*rule) {
 	for _, r := range rules {
-		var rivals []string
+		var conflicting []string
 		for _, other := range rules {
 			if other != r && r.phase != leaving && other.phase != leaving && overlap(r.selector, other.selector) {
-				rivals = append(rivals, other.name)
+				conflicting = append(conflicting, other.name)
 			}
 		}
-		if len(rivals) > 0 {
-			r.blame("ConflictingRules", "taint %s is also managed by %s, on nodes that this rule could match; "+
-				"such a node keeps it while any enforced rule is not satisfied", r.taint, plan.List(rivals))
+		if len(conflicting) > 0 {
+			r.addProblem("ConflictingRules", "taint %s is also managed by %s, on nodes that this rule could match; "+
+				"such a node keeps it while any enforced rule is not satisfied", r.taint, plan.List(conflicting))
 		}
 	}
 }

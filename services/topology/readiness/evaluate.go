@@ -7,20 +7,20 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// wish is what a rule wants done with its taint on a node.
-type wish uint8
+// taintPreference says whether a rule wants its taint on a node.
+type taintPreference uint8
 
 const (
-	indifferent wish = iota
-	hold
-	release
+	noPreference taintPreference = iota
+	taintPresent
+	taintAbsent
 )
 
-// verdict is what one rule makes of one node. Enforcement, dry runs and reports
-// all rest on it.
+// verdict is the outcome of one rule on one node. Enforcement, dry runs and reports
+// all use it.
 type verdict struct {
 	rule *rule
-	wish wish
+	want taintPreference
 
 	matches   bool
 	satisfied bool
@@ -33,20 +33,20 @@ type verdict struct {
 
 	// write is the write that the rule still needs on the node, or nil.
 	write *write
-	// held is true if an enforced rule, this one or another, holds the taint.
-	held bool
+	// required is true if an enforced rule, this one or another, requires the taint.
+	required bool
 }
 
 func (v *verdict) owns() bool { return v.annotated || v.listed }
 
-func (r *rule) judge(node *pb.Fact) verdict {
+func (r *rule) evaluate(node *pb.Fact) verdict {
 	v := verdict{
 		rule:      r,
 		matches:   r.selector.Matches(labels.Set(node.Labels)),
 		tainted:   r.taint.on(node),
 		annotated: has(node, r.ownerKey),
 	}
-	v.listed = v.tainted && r.entry(node.Key.Name, node.CreateTime.GetSeconds()).GetTainted()
+	v.listed = v.tainted && r.evaluation(node.Key.Name, node.CreateTime.GetSeconds()).GetTainted()
 	if v.matches {
 		v.satisfied = r.satisfiedBy(node)
 		v.completed = r.spec.BootstrapOnly && (has(node, r.completedKey) || has(node, r.oldCompletedKey))
@@ -56,16 +56,16 @@ func (r *rule) judge(node *pb.Fact) verdict {
 	case r.phase == leaving:
 		// In a dry run, a matching node's taint may be anyone's.
 		if v.owns() || v.matches && !r.spec.DryRun {
-			v.wish = release
+			v.want = taintAbsent
 		}
 	case !v.matches:
 		if v.owns() {
-			v.wish = release
+			v.want = taintAbsent
 		}
 	case v.satisfied:
-		v.wish = release
+		v.want = taintAbsent
 	case !v.completed:
-		v.wish = hold
+		v.want = taintPresent
 	}
 	return v
 }
@@ -75,10 +75,10 @@ func has(node *pb.Fact, annotation string) bool {
 	return ok
 }
 
-// entry returns a node's evaluation in the rule's status, or nil. One that was made
+// evaluation returns a node's evaluation in the rule's status, or nil. One that was made
 // before the node is about an earlier node of that name, unless it was made before
 // the rule too: then both were restored from a backup, and their ages say nothing.
-func (r *rule) entry(node string, created int64) *pb.ReadinessEvaluation {
+func (r *rule) evaluation(node string, created int64) *pb.ReadinessEvaluation {
 	e, _ := find(r.status().GetNodeEvaluations(), node, (*pb.ReadinessEvaluation).GetNode)
 	if at := e.GetTime().GetSeconds(); at < created && at >= r.fact.GetCreateTime().GetSeconds() {
 		return nil
@@ -117,9 +117,9 @@ func meets(current *pb.NodeCondition, want *pb.ReadinessCondition) bool {
 	}
 }
 
-// shown returns a condition's status for the rule's status. An agent can put any
+// reportedStatus returns a condition's status for the rule's status. An agent can put any
 // word on a node, and the rule's schema would refuse the whole status for it.
-func shown(current *pb.NodeCondition) string {
+func reportedStatus(current *pb.NodeCondition) string {
 	if status := current.GetStatus(); !current.GetSilent() && (status == "True" || status == "False") {
 		return status
 	}

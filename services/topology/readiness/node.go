@@ -29,11 +29,11 @@ var actionWords = map[pb.ReadinessActionType]string{
 	completeBootstrap: "complete bootstrap", cleanUp: "clean up",
 }
 
-// nodePlan is what all rules together make of one node.
+// nodePlan is the outcome of all rules on one node.
 type nodePlan struct {
 	verdicts []verdict
 	// writes has separate writes for separate taints, so that one which is refused,
-	// or held by the brake, delays no other.
+	// or stopped by the brake, delays no other.
 	writes []*write
 	// unreadable is the keys of owner annotations that make no sense, sorted.
 	unreadable []string
@@ -47,7 +47,7 @@ func (s *ruleSet) plan(node *pb.Fact) nodePlan {
 	rules := s.active
 	for key, value := range node.Annotations {
 		if uid, ok := strings.CutPrefix(key, nrr.OwnerPrefix); ok && !s.known[key] {
-			if r := departed(uid, value); r != nil {
+			if r := deletedRule(uid, value); r != nil {
 				rules = append(slices.Clip(rules), r)
 			} else {
 				p.unreadable = append(p.unreadable, key)
@@ -62,13 +62,13 @@ func (s *ruleSet) plan(node *pb.Fact) nodePlan {
 
 	p.verdicts = make([]verdict, len(rules))
 	for i, r := range rules {
-		p.verdicts[i] = r.judge(node)
+		p.verdicts[i] = r.evaluate(node)
 	}
 	for group := range runs(p.verdicts, func(v verdict) taintID { return v.rule.taint }) {
-		writes := settle(node, group, enforcing)
+		writes := reconcileTaint(node, group, enforcing)
 		if len(writes) == 0 && slices.ContainsFunc(group, func(v verdict) bool { return v.rule.phase == starting }) {
 			// Say what new rules are going to do.
-			writes = settle(node, group, starting)
+			writes = reconcileTaint(node, group, starting)
 			for _, w := range writes {
 				w.waitsFor = "the rule's finalizer"
 			}
@@ -78,26 +78,26 @@ func (s *ruleSet) plan(node *pb.Fact) nodePlan {
 	return p
 }
 
-// settle returns the writes that reconcile the verdicts about one taint. The taint
-// is held while any rule holds it. Rules act from the given phase on.
-func settle(node *pb.Fact, group []verdict, from phase) []*write {
+// reconcileTaint returns the writes that reconcile the verdicts about one taint. The taint
+// stays while any rule requires it. Rules act from the given phase on.
+func reconcileTaint(node *pb.Fact, group []verdict, from phase) []*write {
 	acts := func(v verdict) bool { return v.rule.phase >= from && v.rule.phase != dryRun }
-	var held, taken, released, owned bool
+	var required, enforced, removable, owned bool
 	for _, v := range group {
-		held = held || v.wish == hold && v.rule.phase != dryRun
-		taken = taken || v.wish == hold && acts(v)
-		released = released || v.wish == release && acts(v)
+		required = required || v.want == taintPresent && v.rule.phase != dryRun
+		enforced = enforced || v.want == taintPresent && acts(v)
+		removable = removable || v.want == taintAbsent && acts(v)
 		owned = owned || v.owns()
 	}
 	taint, tainted := group[0].rule.taint, group[0].tainted
-	remove := tainted && released && !held
+	remove := tainted && removable && !required
 
 	// Adding the taint is a write of its own, because only that can need approval.
 	add, rest := write{node: node, verb: "add", taint: taint}, write{node: node, verb: "update", taint: taint}
 	for i := range group {
 		v := &group[i]
 		r := v.rule
-		v.held = held
+		v.required = required
 		if !acts(*v) {
 			if remove && v.annotated {
 				rest.unset(r.ownerKey)
@@ -105,7 +105,7 @@ func settle(node *pb.Fact, group []verdict, from phase) []*write {
 			continue
 		}
 
-		if v.wish == hold {
+		if v.want == taintPresent {
 			switch {
 			case !tainted:
 				add.add(v)
@@ -116,11 +116,11 @@ func settle(node *pb.Fact, group []verdict, from phase) []*write {
 			continue
 		}
 
-		if remove && v.wish == release {
+		if remove && v.want == taintAbsent {
 			rest.remove(v)
 		}
 		// The record goes with the taint, or when another rule's takes its place.
-		if v.annotated && (!tainted || remove || taken && v.wish == release) {
+		if v.annotated && (!tainted || remove || enforced && v.want == taintAbsent) {
 			rest.unset(r.ownerKey)
 			if v.write == nil {
 				rest.note(v, disownTaint)
@@ -157,9 +157,9 @@ func (w *write) add(v *verdict) {
 	w.note(v, addTaint)
 }
 
-// adopt records a rule as an owner. Only a taint that had none is news.
-func (w *write) adopt(v *verdict, news bool) {
-	if news {
+// adopt records a rule as an owner. Only a taint that had none gets an Event.
+func (w *write) adopt(v *verdict, first bool) {
+	if first {
 		w.emit(v, "TaintAdopted", "AdoptTaint", "is now managed")
 	}
 	w.set(v.rule.ownerKey, note{v.rule.name, w.taint.String()})

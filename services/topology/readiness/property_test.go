@@ -106,7 +106,7 @@ func TestAnyHistorySettlesWhereTheRulesSay(t *testing.T) {
 		for i := range 60 {
 			disturb(t, c, i)
 			if i%20 == 19 {
-				c.settle()
+				c.reconcileTaint()
 				checkSettled(t, c)
 			}
 		}
@@ -143,18 +143,18 @@ func checkSettled(t *rapid.T, c *cluster) {
 			if !labels.SelectorFromSet(spec.NodeSelector.MatchLabels).Matches(labels.Set(node.Labels)) {
 				continue
 			}
-			entry, met := &pb.ReadinessEvaluation{Node: name, Tainted: slices.Contains(c.taints(name), taint)}, 0
+			evaluation, met := &pb.ReadinessEvaluation{Node: name, Tainted: slices.Contains(c.taints(name), taint)}, 0
 			for _, condition := range spec.Conditions {
-				status, shown := condition.DefaultStatus, nrr.Unknown
+				status, reportedStatus := condition.DefaultStatus, nrr.Unknown
 				if have, ok := statuses[condition.Type]; ok {
-					status, shown = have, have
+					status, reportedStatus = have, have
 				}
 				if status == condition.RequiredStatus {
 					met++
 				}
-				entry.CurrentStatuses = append(entry.CurrentStatuses, shown)
+				evaluation.CurrentStatuses = append(evaluation.CurrentStatuses, reportedStatus)
 			}
-			applied[rule.Uid], entries[rule.Uid] = append(applied[rule.Uid], name), append(entries[rule.Uid], entry)
+			applied[rule.Uid], entries[rule.Uid] = append(applied[rule.Uid], name), append(entries[rule.Uid], evaluation)
 
 			done := slices.Contains(c.annotations(name), nrr.CompletedPrefix+rule.Uid)
 			if met == len(spec.Conditions) || spec.AnyOf && met > 0 {
@@ -162,13 +162,13 @@ func checkSettled(t *rapid.T, c *cluster) {
 				equal(t, name+" has completed "+rule.Key.Name, done, spec.BootstrapOnly)
 				continue
 			}
-			owners[nrr.OwnerPrefix+rule.Uid] = entry.Tainted
+			owners[nrr.OwnerPrefix+rule.Uid] = evaluation.Tainted
 			if !spec.BootstrapOnly || !done && !slices.Contains(c.annotations(name), nrr.CompletedPrefix+rule.Key.Name) {
 				want[taint] = true
 			}
 		}
-		for taint, held := range want {
-			equal(t, name+" has "+taint, slices.Contains(c.taints(name), taint), held)
+		for taint, required := range want {
+			equal(t, name+" has "+taint, slices.Contains(c.taints(name), taint), required)
 		}
 		for key := range maps.Keys(node.Annotations) {
 			if strings.HasPrefix(key, nrr.OwnerPrefix) && !owners[key] {

@@ -30,15 +30,15 @@ func (p *Report) Rules() []*pb.ReadinessRuleSummary {
 			Cluster: p.state.Cluster, Name: r.name, Spec: r.spec, Deleting: r.fact.DeleteTime != nil, FailingNodes: failing[r],
 		}
 		for node := range p.state.Nodes(p.state.Select(r.selector)) {
-			v := r.judge(node.Fact)
+			v := r.evaluate(node.Fact)
 			sum.MatchingNodes++
-			sum.WaitingNodes += one(v.wish == hold)
+			sum.WaitingNodes += one(v.want == taintPresent)
 			if v.tainted {
 				sum.HeldNodes++
 				sum.HeldGpus += model.GPUs(node.Fact.GetNode().GetAllocatable())
 			}
 		}
-		for _, f := range r.faults {
+		for _, f := range r.problems {
 			sum.Problems = append(sum.Problems, &pb.Problem{
 				Feature: pb.Feature_FEATURE_READINESS, Reason: f.reason, Object: r.fact.Key, Message: f.message,
 			})
@@ -79,7 +79,7 @@ func (p *Report) Node(node *pb.Fact) (report *pb.NodeReadiness, settled bool) {
 		applies := v.matches && v.rule.phase != leaving
 		if applies || v.write != nil || v.owns() {
 			report.Rules = append(report.Rules, p.explain(node, v, applies))
-			settled = settled && v.write == nil && v.wish != hold
+			settled = settled && v.write == nil && v.want != taintPresent
 		}
 	}
 	slices.SortStableFunc(report.Rules, func(a, b *pb.ReadinessVerdict) int { return cmp.Compare(a.Rule, b.Rule) })

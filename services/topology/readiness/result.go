@@ -19,15 +19,15 @@ import (
 var Kinds = []pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_NODE, pb.Kind_KIND_NODE_READINESS_RULE}
 
 // New returns the result for one cluster.
-func New() plan.Result { return &result{rules: &ruleSet{}, ledgers: map[string]*ledger{}} }
+func New() plan.Result { return &result{rules: &ruleSet{}, trackers: map[string]*statusTracker{}} }
 
 type result struct {
-	rules   *ruleSet
-	ledgers map[string]*ledger // by rule name
+	rules    *ruleSet
+	trackers map[string]*statusTracker // by rule name
 }
 
-// ledger is what the result remembers of one rule between updates.
-type ledger struct {
+// statusTracker is what the result remembers of one rule between updates.
+type statusTracker struct {
 	rows map[string]row // by node name
 	// pending counts the rows with a write to come.
 	pending int
@@ -37,21 +37,21 @@ type ledger struct {
 	ready bool
 	// due is when the open batch ends; zero if none is open.
 	due time.Time
-	// prolonged is true if the open batch has already made way for a rush of taints.
-	prolonged bool
+	// extended is true if the open batch has already been extended once, to let pending taints go first.
+	extended bool
 
 	// Set and cleared within one update.
 	ruleChanged, rowsChanged bool
 }
 
-// rush is how many pending writes to nodes make a status wait for one more batch. A large
+// manyPending is how many pending writes to nodes make a status wait for one more batch. A large
 // status costs the API server as much as hundreds of taints.
-const rush = 20
+const manyPending = 20
 
 // batchTime is how long changes gather before a status is written. It grows with
 // the status, since the API server validates and stores all of it each time.
 func batchTime(nodes int) time.Duration {
-	return time.Second + time.Duration(min(nodes, maxEntries))*2*time.Millisecond
+	return time.Second + time.Duration(min(nodes, maxListItems))*2*time.Millisecond
 }
 
 func (*result) Needs() []pb.Kind { return Kinds }
@@ -76,7 +76,7 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 				continue
 			}
 			x.rules.get(change.Key.Name).fact = change.New
-			addRelisted(nodes, change)
+			addOwnershipChanges(nodes, change)
 		}
 	}
 	if redefined {
@@ -90,7 +90,7 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 		x.updateNode(in.State, name, out)
 	}
 	for _, r := range x.rules.all {
-		l := x.ledgers[r.name]
+		l := x.trackers[r.name]
 		// A new rule can be in conflict with one that has not changed.
 		if l.advance(r, in.Now) || redefined {
 			out.Set(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
@@ -108,17 +108,17 @@ func (x *result) noteRule(change model.Change, out *plan.Outputs) {
 	name := change.Key.Name
 	switch {
 	case change.New == nil:
-		delete(x.ledgers, name)
+		delete(x.trackers, name)
 		out.Set(change.Key.String(), plan.Output{})
-	case x.ledgers[name] == nil:
-		x.ledgers[name] = &ledger{rows: map[string]row{}, ruleChanged: true}
+	case x.trackers[name] == nil:
+		x.trackers[name] = &statusTracker{rows: map[string]row{}, ruleChanged: true}
 	default:
-		x.ledgers[name].ruleChanged = true
+		x.trackers[name].ruleChanged = true
 	}
 }
 
-// addRelisted adds the nodes whose ownership a new status of a rule could change.
-func addRelisted(nodes map[string]bool, change model.Change) {
+// addOwnershipChanges adds the nodes whose ownership a new status of a rule could change.
+func addOwnershipChanges(nodes map[string]bool, change model.Change) {
 	before := change.Old.GetNodeReadinessRule().GetStatus().GetNodeEvaluations()
 	after := change.New.GetNodeReadinessRule().GetStatus().GetNodeEvaluations()
 	for _, lists := range [][2][]*pb.ReadinessEvaluation{{before, after}, {after, before}} {
@@ -158,11 +158,11 @@ func (x *result) updateNode(state *model.State, name string, out *plan.Outputs) 
 		if v := verdicts[r]; v != nil {
 			next, ok = rowOf(state, node, v)
 		}
-		x.ledgers[r.name].setRow(name, next, ok)
+		x.trackers[r.name].setRow(name, next, ok)
 	}
 }
 
-func (l *ledger) setRow(node string, next row, exists bool) {
+func (l *statusTracker) setRow(node string, next row, exists bool) {
 	old, existed := l.rows[node]
 	if old == next && existed == exists {
 		return
@@ -178,7 +178,7 @@ func (l *ledger) setRow(node string, next row, exists bool) {
 
 // advance opens and closes status batches, and reports whether the rule's output
 // may have changed.
-func (l *ledger) advance(r *rule, now time.Time) bool {
+func (l *statusTracker) advance(r *rule, now time.Time) bool {
 	ruleChanged, rowsChanged := l.ruleChanged, l.rowsChanged
 	l.ruleChanged, l.rowsChanged = false, false
 	if r.phase >= leaving {
@@ -186,39 +186,39 @@ func (l *ledger) advance(r *rule, now time.Time) bool {
 		return ruleChanged || rowsChanged
 	}
 
-	l.prolonged = l.prolonged && !l.due.IsZero()
-	if !l.due.IsZero() && !now.Before(l.due) && l.pending >= rush && !l.prolonged {
-		l.due, l.prolonged = now.Add(batchTime(len(l.rows))), true
+	l.extended = l.extended && !l.due.IsZero()
+	if !l.due.IsZero() && !now.Before(l.due) && l.pending >= manyPending && !l.extended {
+		l.due, l.extended = now.Add(batchTime(len(l.rows))), true
 	}
 	if !l.due.IsZero() && !now.Before(l.due) {
 		l.status, l.ready, l.due = r.nextStatus(l.rows, now), true, time.Time{}
 		return true
 	}
-	refile := false
+	changed := false
 	switch {
 	case ruleChanged:
-		// What was filed rests on the rule as it was. Most often it has just been written.
+		// The output was built from the rule as it was. Most often it has just been written.
 		if l.status, l.ready = r.nextStatus(l.rows, now), false; l.status == nil {
 			l.due = time.Time{}
 			return true
 		}
-		refile = true
+		changed = true
 	case !rowsChanged:
 		return false
 	case l.status == nil:
 		// Show that a write is coming, without the cost of building it.
 		l.status, l.ready = &pb.ReadinessRuleStatus{}, false
-		refile = true
+		changed = true
 	}
 	if l.due.IsZero() {
 		l.due = now.Add(batchTime(len(l.rows)))
 	}
-	return refile
+	return changed
 }
 
-func (l *ledger) output(r *rule) plan.Output {
+func (l *statusTracker) output(r *rule) plan.Output {
 	var out plan.Output
-	for _, f := range r.faults {
+	for _, f := range r.problems {
 		out.Warn(f.reason, r.fact, "%s", f.message)
 	}
 

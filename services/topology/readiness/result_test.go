@@ -25,9 +25,9 @@ func TestConditions(t *testing.T) {
 		f.GetNode().Conditions = []*pb.NodeCondition{{Type: "Driver", Status: "False"}, {Type: "Driver", Status: "True"}}
 	}
 	for name, test := range map[string]struct {
-		rule, node []option
-		held       bool
-		shown      string
+		rule, node     []option
+		required       bool
+		reportedStatus string
 	}{
 		"met":                             {nil, []option{is("Driver", "True")}, false, "True"},
 		"missing":                         {nil, nil, true, "Unknown"},
@@ -45,10 +45,10 @@ func TestConditions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, aRule("r", test.rule...), aNode("a", test.node...))
-			c.settle()
-			equal(t, "held", len(c.taints("a")) == 1, test.held)
+			c.reconcileTaint()
+			equal(t, "held", len(c.taints("a")) == 1, test.required)
 			equal(t, "entries", c.status("r").NodeEvaluations,
-				[]*pb.ReadinessEvaluation{entryOf("a", epoch.Add(time.Hour+time.Second), test.held, strings.Fields(test.shown)...)})
+				[]*pb.ReadinessEvaluation{entryOf("a", epoch.Add(time.Hour+time.Second), test.required, strings.Fields(test.reportedStatus)...)})
 		})
 	}
 }
@@ -89,7 +89,7 @@ func TestOneNode(t *testing.T) {
 			if test.event != "" {
 				events = []string{"node/a: Taint '" + gpuTaint + "' " + test.event + " by rule 'r'"}
 			}
-			equal(t, "writes", c.settle(), writes)
+			equal(t, "writes", c.reconcileTaint(), writes)
 			equal(t, "first write", c.writes[0], "nodereadinessrule/r: add the finalizer")
 			equal(t, "events", c.events, events)
 			equal(t, "annotations", c.annotations("a"), test.annotations)
@@ -113,21 +113,21 @@ func TestTakeoverWritesNothing(t *testing.T) {
 
 	kept := c.status("r").NodeEvaluations[0]
 	c.edit(nodeKey("b"), is("Driver", "False"))
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "entries", c.status("r").NodeEvaluations, []*pb.ReadinessEvaluation{kept, entryOf("b", c.now, true, "False")})
 }
 
 func TestNodeThatStopsMatchingIsReleased(t *testing.T) {
 	ours := newCluster(t, aRule("r"), aNode("a"))
-	ours.settle()
+	ours.reconcileTaint()
 	for name, c := range map[string]*cluster{"tainted by Isoline": ours, "tainted before the takeover": afterTheController(t)} {
 		t.Run(name, func(t *testing.T) {
 			// However long the removal fails, the record of ownership must last.
 			c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("a") }
 			c.edit(nodeKey("a"), inPool("cpu"))
-			c.settle()
+			c.reconcileTaint()
 			c.refuse = nil
-			equal(t, "writes", c.settle(), []string{"node/a: remove " + gpuTaint + " (rule r)"})
+			equal(t, "writes", c.reconcileTaint(), []string{"node/a: remove " + gpuTaint + " (rule r)"})
 			equal(t, "annotations", c.annotations("a"), nil)
 			_, listed := find(c.status("r").NodeEvaluations, "a", (*pb.ReadinessEvaluation).GetNode)
 			equal(t, "listed", listed, false)
@@ -138,7 +138,7 @@ func TestNodeThatStopsMatchingIsReleased(t *testing.T) {
 func TestEntryOfAnEarlierNodeGivesNoOwnership(t *testing.T) {
 	c := afterTheController(t)
 	c.put(aNode("a", created(c.now), inPool("not labelled yet"), tainted(gpuTaint)))
-	equal(t, "writes", c.settle(), nil)
+	equal(t, "writes", c.reconcileTaint(), nil)
 }
 
 func TestDeletion(t *testing.T) {
@@ -146,22 +146,22 @@ func TestDeletion(t *testing.T) {
 		old := nrr.CompletedPrefix + "r"
 		c := newCluster(t, aRule("r", bootstrapOnly), aNode("a"), aNode("b", is("Driver", "True"), annotated(old, "")),
 			aNode("theirs", inPool("cpu"), tainted(gpuTaint)))
-		c.settle()
+		c.reconcileTaint()
 		c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("a") }
 		c.edit(ruleKey("r"), deleted)
-		c.settle()
+		c.reconcileTaint()
 		equal(t, "the rule waits", c.state.Get(ruleKey("r")) != nil, true)
 		c.refuse = nil
-		c.settle()
+		c.reconcileTaint()
 		equal(t, "rule", c.state.Get(ruleKey("r")), nil)
 		equal(t, "taints", [][]string{c.taints("a"), c.taints("theirs")}, [][]string{nil, {gpuTaint}})
 		equal(t, "annotations", [][]string{c.annotations("a"), c.annotations("b")}, [][]string{nil, {old}})
 	})
 	t.Run("of a rule that only ran dry touches no node", func(t *testing.T) {
 		c := newCluster(t, aRule("r", dry(true)), aNode("a", tainted(gpuTaint)))
-		c.settle()
+		c.reconcileTaint()
 		c.edit(ruleKey("r"), deleted)
-		equal(t, "writes", c.settle(), nil)
+		equal(t, "writes", c.reconcileTaint(), nil)
 		equal(t, "rule", c.state.Get(ruleKey("r")), nil)
 	})
 	t.Run("of a rule that went dry removes what it held", func(t *testing.T) {
@@ -169,23 +169,23 @@ func TestDeletion(t *testing.T) {
 		c.edit(ruleKey("r"), dry(true))
 		c.edit(nodeKey("b"), tainted(gpuTaint))
 		c.edit(nodeKey("a"), inPool("cpu"))
-		equal(t, "writes in the dry run", c.settle(), nil)
+		equal(t, "writes in the dry run", c.reconcileTaint(), nil)
 		c.edit(ruleKey("r"), deleted)
-		equal(t, "writes", c.settle(), []string{"node/a: clean up " + gpuTaint + " (rule r)"})
+		equal(t, "writes", c.reconcileTaint(), []string{"node/a: clean up " + gpuTaint + " (rule r)"})
 	})
 	t.Run("past the finalizer still releases its nodes", func(t *testing.T) {
 		c := newCluster(t, aRule("r"), aNode("a"))
-		c.settle()
+		c.reconcileTaint()
 		c.apply(fact.Remove(ruleKey("r")))
-		c.settle()
+		c.reconcileTaint()
 		equal(t, "left on the node", append(c.taints("a"), c.annotations("a")...), nil)
 	})
 	t.Run("leaves the taint to another rule", func(t *testing.T) {
 		c := newCluster(t, aRule("r"), aNode("a"))
-		c.settle()
+		c.reconcileTaint()
 		c.put(aRule("s"))
 		c.edit(ruleKey("r"), deleted)
-		c.settle()
+		c.reconcileTaint()
 		equal(t, "events", c.events, []string{"node/a: Taint '" + gpuTaint + "' added by rule 'r'"})
 		equal(t, "annotations", c.annotations("a"), []string{nrr.OwnerPrefix + "s-uid"})
 	})
@@ -193,9 +193,9 @@ func TestDeletion(t *testing.T) {
 
 func TestConflictingRulesHoldTheTaintAndGoQuiet(t *testing.T) {
 	c := newCluster(t, aRule("r"), aRule("s", requiring(needs("Driver", "False", nrr.Unknown))), aNode("a", is("Driver", "True")))
-	c.settle()
+	c.reconcileTaint()
 	c.edit(nodeKey("a"), is("Driver", "False"))
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "taints", c.taints("a"), []string{gpuTaint})
 	equal(t, "events", c.events, []string{"node/a: Taint '" + gpuTaint + "' added by rule 's'"})
 	equal(t, "problems", c.problems(), []string{"r ConflictingRules", "s ConflictingRules"})
@@ -215,7 +215,7 @@ func TestBadInputStopsNothingElse(t *testing.T) {
 		// A kubelet may annotate its node, but must not get a taint off it that way.
 		aNode("a", tainted("dedicated:NoSchedule"), annotated(nrr.OwnerPrefix+"x", `{"rule-name":"x","taint":"dedicated:NoSchedule"}`)))
 	c.refuse = func(s plan.Step) bool { return s.Intent.GetReadiness().GetNode().GetAddTaint().GetValue() != "" }
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "taints", c.taints("a"), []string{"dedicated:NoSchedule", gpuTaint})
 	equal(t, "problems", c.problems(), []string{
 		"a InvalidAnnotation", "foreign InvalidRule", "selector InvalidSelector", "unreadable InvalidRule", "value InvalidTaint",
@@ -241,13 +241,13 @@ func TestReport(t *testing.T) {
 		return timestamppb.New(epoch.Add(time.Duration(minutes) * time.Minute))
 	}
 	driver := &pb.NodeCondition{Type: "Driver", Status: "False", TransitionTime: at(5)}
-	fault := &pb.NodeCondition{Type: "Fault", Status: "True", TransitionTime: at(9)}
+	problem := &pb.NodeCondition{Type: "Fault", Status: "True", TransitionTime: at(9)}
 	conditions := []*pb.ReadinessCondition{needs("Driver", "True", nrr.Unknown), needs("Fault", "False", "False")}
 	gpus := func(f *pb.Fact) { f.GetNode().Allocatable = map[string]int64{"nvidia.com/gpu": 8} }
 	c := newCluster(t, aRule("r", requiring(conditions...)),
-		aNode("held", gpus), aNode("ready", gpus, is("Driver", "True")), aNode("refused", gpus, condition(driver), condition(fault)))
+		aNode("held", gpus), aNode("ready", gpus, is("Driver", "True")), aNode("refused", gpus, condition(driver), condition(problem)))
 	c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("refused") }
-	c.settle()
+	c.reconcileTaint()
 
 	report := NewReport(c.state)
 	equal(t, "rules", report.Rules(), []*pb.ReadinessRuleSummary{{
@@ -255,14 +255,14 @@ func TestReport(t *testing.T) {
 	}})
 	_, settled := report.Node(c.state.Get(nodeKey("ready")))
 	equal(t, "ready is settled", settled, true)
-	held, settled := report.Node(c.state.Get(nodeKey("held")))
+	required, settled := report.Node(c.state.Get(nodeKey("held")))
 	equal(t, "held is settled", settled, false)
-	equal(t, "a missing condition dates from the node", held.Rules[0].Since, at(0))
+	equal(t, "a missing condition dates from the node", required.Rules[0].Since, at(0))
 	refused, _ := report.Node(c.state.Get(nodeKey("refused")))
 	const write = "add " + gpuTaint + " (rule r)"
 	equal(t, "verdicts", refused.Rules, []*pb.ReadinessVerdict{{
 		Rule: "r", State: pb.ReadinessState_READINESS_STATE_WAITING, Taint: parseTaint(gpuTaint), Since: at(5), PendingWrite: write,
-		Conditions: []*pb.ReadinessConditionResult{{Condition: conditions[0], Current: driver}, {Condition: conditions[1], Current: fault}},
+		Conditions: []*pb.ReadinessConditionResult{{Condition: conditions[0], Current: driver}, {Condition: conditions[1], Current: problem}},
 		Failure:    &pb.ReadinessFailure{Node: "refused", Time: at(60), Reason: "EvaluationError", Message: write + ": denied"},
 	}})
 }

@@ -46,9 +46,9 @@ const (
 	starting phase = iota
 	enforcing
 	dryRun
-	// leaving rules are deleted, and take back what they left on nodes.
+	// leaving rules are deleted, and remove what they left on nodes.
 	leaving
-	// unreadable rules have no say, and what they left on nodes stays.
+	// unreadable rules are ignored, and what they left on nodes stays.
 	unreadable
 	// gone rules are deleted and not cleaning up; other finalizers keep them.
 	gone
@@ -62,14 +62,14 @@ type rule struct {
 	phase    phase
 	taint    taintID
 	selector labels.Selector
-	faults   []fault
+	problems []problem
 
 	// The keys of the rule's annotations on a node.
 	ownerKey, completedKey, oldCompletedKey string
 }
 
-// fault is something wrong with a rule.
-type fault struct{ reason, message string }
+// problem is something wrong with a rule.
+type problem struct{ reason, message string }
 
 func newRule(f *pb.Fact) *rule {
 	spec := f.GetNodeReadinessRule().GetSpec()
@@ -85,7 +85,7 @@ func newRule(f *pb.Fact) *rule {
 		return r
 	case !readable:
 		r.phase = unreadable
-		r.blame("InvalidRule", "the rule is ignored: %s", cmp.Or(f.Malformed,
+		r.addProblem("InvalidRule", "the rule is ignored: %s", cmp.Or(f.Malformed,
 			"it needs a condition, and a taint with an effect and a key under "+nrr.TaintPrefix))
 		return r
 	case spec.DryRun:
@@ -95,12 +95,12 @@ func newRule(f *pb.Fact) *rule {
 	}
 
 	if selector, err := model.Selector(spec.NodeSelector); err != nil {
-		r.blame("InvalidSelector", "the rule matches no node, because spec.nodeSelector is invalid: %v", err)
+		r.addProblem("InvalidSelector", "the rule matches no node, because spec.nodeSelector is invalid: %v", err)
 	} else {
 		r.selector = selector
 	}
-	if faults := validation.IsValidLabelValue(spec.Taint.Value); len(faults) > 0 {
-		r.blame("InvalidTaint", "no node will accept spec.taint.value %q: %s", spec.Taint.Value, faults[0])
+	if problems := validation.IsValidLabelValue(spec.Taint.Value); len(problems) > 0 {
+		r.addProblem("InvalidTaint", "no node will accept spec.taint.value %q: %s", spec.Taint.Value, problems[0])
 	}
 	return r
 }
@@ -115,8 +115,8 @@ func named(name, uid string, taint taintID) *rule {
 	}
 }
 
-func (r *rule) blame(reason, format string, args ...any) {
-	r.faults = append(r.faults, fault{reason, clip(fmt.Sprintf(format, args...))})
+func (r *rule) addProblem(reason, format string, args ...any) {
+	r.problems = append(r.problems, problem{reason, clip(fmt.Sprintf(format, args...))})
 }
 
 func (r *rule) finalized() bool { return slices.Contains(r.fact.GetFinalizers(), nrr.Finalizer) }
@@ -145,9 +145,9 @@ func (n note) String() string {
 	return string(text)
 }
 
-// departed makes a leaving rule of an owner annotation whose rule is gone, or
+// deletedRule makes a leaving rule of an owner annotation whose rule is gone, or
 // returns nil if the annotation is not one that Isoline could have written.
-func departed(uid, annotation string) *rule {
+func deletedRule(uid, annotation string) *rule {
 	var n note
 	if json.Unmarshal([]byte(annotation), &n) != nil || len(validation.IsDNS1123Subdomain(n.Rule)) > 0 {
 		return nil
@@ -165,7 +165,7 @@ func departed(uid, annotation string) *rule {
 type ruleSet struct {
 	// all is sorted by name.
 	all []*rule
-	// active is the rules that have a say about nodes, by taint and then name.
+	// active is the rules that are evaluated on nodes, by taint and then name.
 	active []*rule
 	// known holds the owner keys of the rules that are not gone.
 	known map[string]bool
@@ -186,7 +186,7 @@ func newRuleSet(state *model.State) *ruleSet {
 	}
 	slices.SortStableFunc(set.active, byTaint)
 	for group := range runs(set.active, func(r *rule) taintID { return r.taint }) {
-		blameConflicts(group)
+		reportConflicts(group)
 	}
 	return set
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// maxEntries is the schema's limit on each list of a status.
-	maxEntries = 5000
+	// maxListItems is the schema's limit on each list of a status.
+	maxListItems = 5000
 	// maxStatusBytes, of JSON, leaves the rest of the rule a third of the 1.5 MiB that etcd allows.
 	maxStatusBytes = 1 << 20
 )
@@ -53,12 +53,12 @@ func rowOf(state *model.State, node *pb.Fact, v *verdict) (row, bool) {
 	statuses := make([]string, len(r.spec.Conditions))
 	for i, c := range r.spec.Conditions {
 		current := conditionOf(node, c.Type)
-		statuses[i] = shown(current)
+		statuses[i] = reportedStatus(current)
 		out.lacksCondition = out.lacksCondition || r.phase == dryRun && v.matches && current == nil
 	}
 	if r.phase == dryRun {
-		out.wouldAdd = v.wish == hold && !v.tainted
-		out.wouldRemove = v.wish == release && v.tainted && !v.held
+		out.wouldAdd = v.want == taintPresent && !v.tainted
+		out.wouldRemove = v.want == taintAbsent && v.tainted && !v.required
 	} else {
 		out.statuses = strings.Join(statuses, " ")
 	}
@@ -67,7 +67,7 @@ func rowOf(state *model.State, node *pb.Fact, v *verdict) (row, bool) {
 
 // nextStatus returns the status that r should have, or nil if it has it.
 //
-// An entry that is still true is kept as it is, time and all. So is that of a node
+// An evaluation that is still true is kept as it is, time and all. So is that of a node
 // with a write to come: an evaluation says how things stood after acting.
 func (r *rule) nextStatus(rows map[string]row, now time.Time) *pb.ReadinessRuleStatus {
 	old := r.status()
@@ -76,7 +76,7 @@ func (r *rule) nextStatus(rows map[string]row, now time.Time) *pb.ReadinessRuleS
 		row := rows[name]
 		_, applied := slices.BinarySearch(old.GetAppliedNodes(), name)
 		failure, _ := find(old.GetFailedNodes(), name, (*pb.ReadinessFailure).GetNode)
-		entry := r.entry(name, row.created)
+		evaluation := r.evaluation(name, row.created)
 
 		switch {
 		case row.failure != nil:
@@ -86,11 +86,11 @@ func (r *rule) nextStatus(rows map[string]row, now time.Time) *pb.ReadinessRuleS
 			}
 		case !row.pending && r.phase != dryRun:
 			applied, failure = true, nil
-			if entry == nil || entry.Tainted != row.tainted || strings.Join(entry.CurrentStatuses, " ") != row.statuses {
-				entry = &pb.ReadinessEvaluation{
+			if evaluation == nil || evaluation.Tainted != row.tainted || strings.Join(evaluation.CurrentStatuses, " ") != row.statuses {
+				evaluation = &pb.ReadinessEvaluation{
 					Node: name, Tainted: row.tainted, CurrentStatuses: strings.Fields(row.statuses),
-					// Clocks differ, and an entry's time must not go back.
-					Time: &timestamppb.Timestamp{Seconds: max(now.Unix(), row.created, entry.GetTime().GetSeconds())},
+					// Clocks differ, and an evaluation's time must not go back.
+					Time: &timestamppb.Timestamp{Seconds: max(now.Unix(), row.created, evaluation.GetTime().GetSeconds())},
 				}
 			}
 		}
@@ -101,8 +101,8 @@ func (r *rule) nextStatus(rows map[string]row, now time.Time) *pb.ReadinessRuleS
 		if failure != nil {
 			next.FailedNodes = append(next.FailedNodes, failure)
 		}
-		if entry != nil {
-			next.NodeEvaluations = append(next.NodeEvaluations, entry)
+		if evaluation != nil {
+			next.NodeEvaluations = append(next.NodeEvaluations, evaluation)
 		}
 	}
 	if r.phase == dryRun {
@@ -157,19 +157,19 @@ func one(counts bool) uint32 {
 	return 0
 }
 
-// truncate drops the entries that do not fit. It keeps, in this order: evaluations
+// truncate drops the list items that do not fit. It keeps, in this order: evaluations
 // that are the only record that the rule owns a taint, failures, evaluations of
 // other tainted nodes, appliedNodes, and the remaining evaluations.
 func (r *rule) truncate(status *pb.ReadinessRuleStatus, rows map[string]row) {
 	// The longest that an evaluation can be without its name. Going by that keeps
 	// nodes from entering and leaving the list whenever a condition flips.
-	entryBytes := jsonBytes(nrr.EvaluationOf(r.spec, &pb.ReadinessEvaluation{Tainted: true}))
-	room := maxStatusBytes - 1024 // the fixed fields
+	evaluationBytes := jsonBytes(nrr.EvaluationOf(r.spec, &pb.ReadinessEvaluation{Tainted: true}))
+	remaining := maxStatusBytes - 1024 // the fixed fields
 	take := func(listed, bytes int) bool {
-		if listed == maxEntries || bytes >= room {
+		if listed == maxListItems || bytes >= remaining {
 			return false
 		}
-		room -= bytes + len(",")
+		remaining -= bytes + len(",")
 		return true
 	}
 
@@ -177,7 +177,7 @@ func (r *rule) truncate(status *pb.ReadinessRuleStatus, rows map[string]row) {
 	evaluated := func(tainted, soleRecord bool) {
 		for _, e := range status.NodeEvaluations {
 			sole := e.Tainted && !rows[e.Node].annotated
-			if e.Tainted == tainted && sole == soleRecord && take(len(evaluations), entryBytes+len(e.Node)) {
+			if e.Tainted == tainted && sole == soleRecord && take(len(evaluations), evaluationBytes+len(e.Node)) {
 				evaluations = append(evaluations, e)
 			}
 		}
@@ -204,7 +204,7 @@ func prefix[T any](list []T, fits func(int, T) bool) []T {
 	return list
 }
 
-func jsonBytes[T nrr.Evaluation | nrr.Failure](entry T) int {
-	text, _ := json.Marshal(entry) // strings and times always encode
+func jsonBytes[T nrr.Evaluation | nrr.Failure](evaluation T) int {
+	text, _ := json.Marshal(evaluation) // strings and times always encode
 	return len(text)
 }

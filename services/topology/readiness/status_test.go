@@ -21,14 +21,14 @@ func TestFailedWriteIsRecordedWithoutAnEmptyEvaluation(t *testing.T) {
 	c.refuse = func(s plan.Step) bool { return s.Target().Kind == pb.Kind_KIND_NODE }
 	c.edit(nodeKey("b"), is("Driver", "False"))
 	c.put(aNode("new"))
-	c.settle()
+	c.reconcileTaint()
 	status := c.status("r")
 	equal(t, "evaluations", status.NodeEvaluations, earlier)
 	equal(t, "applied", status.AppliedNodes, []string{"a"})
 	equal(t, "failed", []string{status.FailedNodes[0].Node, status.FailedNodes[1].Node}, []string{"b", "new"})
 
 	c.refuse = nil
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{
 		ObservedGeneration: 1, AppliedNodes: []string{"a", "b", "new"},
 		NodeEvaluations: []*pb.ReadinessEvaluation{earlier[0], entryOf("b", c.now, true, "False"), entryOf("new", c.now, true, nrr.Unknown)},
@@ -39,14 +39,14 @@ func TestEntryTimeNeverGoesBack(t *testing.T) {
 	c := afterTheController(t)
 	c.now = epoch
 	c.edit(nodeKey("b"), is("Driver", "False"))
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "entry", c.status("r").NodeEvaluations[1], entryOf("b", epoch.Add(time.Minute), true, "False"))
 }
 
 func TestDeletedNodeLeavesTheStatus(t *testing.T) {
 	c := afterTheController(t)
 	c.apply(fact.Remove(nodeKey("a")), fact.Remove(nodeKey("b")))
-	c.settle()
+	c.reconcileTaint()
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{ObservedGeneration: 1})
 }
 
@@ -54,20 +54,20 @@ func TestDryRun(t *testing.T) {
 	c := newCluster(t, aRule("r", bootstrapOnly, dry(true)),
 		aNode("add", is("Driver", "False")), aNode("missing"), aNode("remove", is("Driver", "True"), tainted(gpuTaint)),
 		aNode("completed", is("Driver", "False"), annotated(completedKey, "")), aNode("other", inPool("cpu")))
-	equal(t, "writes", c.settle(), nil)
+	equal(t, "writes", c.reconcileTaint(), nil)
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{ObservedGeneration: 3, DryRunResults: &pb.ReadinessDryRun{
 		AffectedNodes: 4, TaintsToAdd: 2, TaintsToRemove: 1, RiskyOperations: 1,
 		Summary: "would add 2 taints, would remove 1 taints, 1 nodes have missing conditions",
 	}})
 
 	c.edit(ruleKey("r"), dry(false))
-	equal(t, "writes once enforced", len(c.settle()), 3)
+	equal(t, "writes once enforced", len(c.reconcileTaint()), 3)
 	equal(t, "results", c.status("r").DryRunResults, nil)
 
 	entries := c.status("r").NodeEvaluations
 	c.edit(ruleKey("r"), dry(true))
 	c.edit(nodeKey("missing"), is("Driver", "False"))
-	equal(t, "writes", c.settle(), nil)
+	equal(t, "writes", c.reconcileTaint(), nil)
 	equal(t, "entries", c.status("r").NodeEvaluations, entries)
 	equal(t, "results", c.status("r").DryRunResults, &pb.ReadinessDryRun{AffectedNodes: 4, Summary: "No changes needed"})
 }
@@ -94,7 +94,7 @@ func TestStatusIsBatchedAndTaintsAreNot(t *testing.T) {
 func TestStatusMakesWayForARushOfTaintsOnce(t *testing.T) {
 	facts := crowd(40)
 	c := newCluster(t, facts...)
-	c.settle()
+	c.reconcileTaint()
 	for _, f := range facts {
 		if f.GetNode() != nil {
 			c.edit(fact.KeyOf(f), is("Driver", "False"))
@@ -114,20 +114,20 @@ func crowd(nodes int) []*pb.Fact {
 	status := &pb.ReadinessRuleStatus{}
 	var facts []*pb.Fact
 	for i := range nodes {
-		name, held := fmt.Sprintf("ip-10-0-%05d.eu-central-1.compute.internal", i), i >= nodes-10
+		name, required := fmt.Sprintf("ip-10-0-%05d.eu-central-1.compute.internal", i), i >= nodes-10
 		node := aNode(name, is("Driver", "True"))
-		if held {
+		if required {
 			node = aNode(name, is("Driver", "False"), tainted(gpuTaint))
 		}
 		facts = append(facts, node)
 		status.AppliedNodes = append(status.AppliedNodes, name)
-		status.NodeEvaluations = append(status.NodeEvaluations, entryOf(name, epoch, held, node.GetNode().Conditions[0].Status))
+		status.NodeEvaluations = append(status.NodeEvaluations, entryOf(name, epoch, required, node.GetNode().Conditions[0].Status))
 	}
 	return append(facts, aRule("r", withStatus(status)))
 }
 
 func TestLongStatusIsCutOnlyWhenItMustBeWritten(t *testing.T) {
-	c := newCluster(t, crowd(maxEntries)...)
+	c := newCluster(t, crowd(maxListItems)...)
 	equal(t, "steps at the takeover", len(c.steps()), 0)
 
 	c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("zz-refused") }
@@ -136,17 +136,17 @@ func TestLongStatusIsCutOnlyWhenItMustBeWritten(t *testing.T) {
 		more = append(more, aNode(fmt.Sprint("more-", i), is("Driver", "True")))
 	}
 	c.put(append(more, aNode("zz-held"), aNode("zz-refused"))...)
-	equal(t, "writes", c.settle(), []string{"node/zz-held: add " + gpuTaint + " (rule r)"})
+	equal(t, "writes", c.reconcileTaint(), []string{"node/zz-held: add " + gpuTaint + " (rule r)"})
 
 	status := c.status("r")
 	text, err := json.Marshal(nrr.StatusOf(c.state.Get(ruleKey("r")).GetNodeReadinessRule().Spec, status))
 	if err != nil || len(text) > maxStatusBytes || len(text) < maxStatusBytes*9/10 {
 		t.Errorf("the status has %d bytes, and error %v", len(text), err)
 	}
-	equal(t, "applied", len(status.AppliedNodes), maxEntries)
+	equal(t, "applied", len(status.AppliedNodes), maxListItems)
 	equal(t, "failed", len(status.FailedNodes), 1)
-	held := slices.DeleteFunc(slices.Clone(status.NodeEvaluations), func(e *pb.ReadinessEvaluation) bool { return !e.Tainted })
-	equal(t, "tainted entries", len(held), 11)
+	required := slices.DeleteFunc(slices.Clone(status.NodeEvaluations), func(e *pb.ReadinessEvaluation) bool { return !e.Tainted })
+	equal(t, "tainted entries", len(required), 11)
 }
 
 // flipper returns a function that flips a condition, and observes the write that follows.
@@ -155,11 +155,11 @@ func flipper(t failer, nodes int) func() {
 	node := c.state.Get(nodeKey(c.status("r").AppliedNodes[0]))
 	return func() {
 		node = proto.CloneOf(node)
-		held := len(node.GetNode().Taints) > 0
-		is("Driver", map[bool]string{true: "True", false: "False"}[held])(node)
+		required := len(node.GetNode().Taints) > 0
+		is("Driver", map[bool]string{true: "True", false: "False"}[required])(node)
 		c.put(node)
 		node = written(c.sendable()[0].Intent).GetPut()
-		if c.put(node); held == (len(node.GetNode().Taints) > 0) {
+		if c.put(node); required == (len(node.GetNode().Taints) > 0) {
 			t.Fatalf("the taint did not follow")
 		}
 	}
@@ -191,7 +191,7 @@ func BenchmarkStatusBatch(b *testing.B) {
 		x := c.result.(*result)
 		b.ReportAllocs()
 		for b.Loop() {
-			if x.rules.get("r").nextStatus(x.ledgers["r"].rows, c.now) == nil {
+			if x.rules.get("r").nextStatus(x.trackers["r"].rows, c.now) == nil {
 				b.Fatal("no status")
 			}
 		}

@@ -42,8 +42,8 @@ func lockCluster(ctx context.Context, tx pgx.Tx, name string) (c clusterRow, err
 	return c, err
 }
 
-// holds reports whether a position is in the cluster's log. A zero Entry matches any id.
-func (c *clusterRow) holds(ctx context.Context, tx pgx.Tx, p model.Position) (bool, error) {
+// contains reports whether a position is in the cluster's log. A zero Entry matches any id.
+func (c *clusterRow) contains(ctx context.Context, tx pgx.Tx, p model.Position) (bool, error) {
 	switch {
 	case p.Revision < c.earliest || p.Revision > c.Revision:
 		return false, nil

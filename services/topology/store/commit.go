@@ -101,7 +101,7 @@ func commit(ctx context.Context, tx pgx.Tx, c Commit) (Entry, error) {
 		return Entry{}, ErrLeaseLost
 	}
 	if at := c.DecidedAt; at != nil {
-		if known, err := row.holds(ctx, tx, *at); err != nil {
+		if known, err := row.contains(ctx, tx, *at); err != nil {
 			return Entry{}, err
 		} else if !known || at.Decisions != row.Decisions {
 			return Entry{}, ErrConflict

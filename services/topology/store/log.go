@@ -62,7 +62,7 @@ type Log struct {
 	now time.Time
 }
 
-// Browse lends a cluster's log to read. Only a few calls run at once; one that
+// Browse passes a cluster's log to read. Only a few calls run at once; one that
 // has waited too long for its turn fails with [ErrBusy].
 func (s *Store) Browse(ctx context.Context, cluster string, read func(*Log) error) error {
 	select {
@@ -118,7 +118,7 @@ func (l *Log) Watched(ctx context.Context, t time.Time) (watched bool, err error
 
 // Load passes every fact that existed at a position to visit, or fails with [ErrDiverged].
 func (l *Log) Load(ctx context.Context, at model.Position, visit func(*pb.Fact)) error {
-	if known, err := l.row.holds(ctx, l.tx, at); err != nil {
+	if known, err := l.row.contains(ctx, l.tx, at); err != nil {
 		return err
 	} else if !known {
 		return ErrDiverged

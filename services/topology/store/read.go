@@ -64,7 +64,7 @@ func (s *Store) read(ctx context.Context, cluster string, after model.Position, 
 		if err != nil {
 			return err
 		}
-		if known, err := row.holds(ctx, tx, after); err != nil {
+		if known, err := row.contains(ctx, tx, after); err != nil {
 			return err
 		} else if !known {
 			return fmt.Errorf("%w, which has revisions %d to %d", ErrDiverged, row.earliest, row.Revision)

@@ -60,7 +60,7 @@ type Store struct {
 // Open prepares a pool, and connects on first use.
 func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil || passwordAstray(url) {
+	if err != nil || hasUnescapedPassword(url) {
 		// pgx hides the password only where it can find it, which in a malformed URL it may not.
 		return nil, errors.New("the database URL is malformed: expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded")
 	}
@@ -78,9 +78,9 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 	return &Store{pool: pool, browsers: make(chan struct{}, max(config.MaxConns/browseShare, 1))}, nil
 }
 
-// passwordAstray reports whether a URL's password holds an unescaped /, ? or #. If such
+// hasUnescapedPassword reports whether a URL's password holds an unescaped /, ? or #. If such
 // a URL parses, pieces of the password become the port and the database, which errors show.
-func passwordAstray(url string) bool {
+func hasUnescapedPassword(url string) bool {
 	_, rest, _ := strings.Cut(url, "://")
 	end := strings.IndexAny(rest, "/?#")
 	if end < 0 {

@@ -126,19 +126,19 @@ func (b *brake) problem(feature pb.Feature) *pb.Problem {
 	}
 }
 
-// Braked reports whether the brake holds some of the plan's steps.
+// Braked reports whether the brake blocks some of the plan's steps.
 func (p *Plan) Braked() bool { return p.brake.engaged }
 
-// Approval returns the records that release what the brake holds now and start its
-// count afresh, and the objects released.
-func (v *View) Approval(now time.Time) (records []*pb.Delta, released []*pb.Key) {
+// Approval returns the records that approve what the brake blocks now and start its
+// count again, and the objects approved.
+func (v *View) Approval(now time.Time) (records []*pb.Delta, approved []*pb.Key) {
 	for _, p := range v.Plans {
 		if !p.brake.engaged {
 			continue
 		}
 		for _, object := range p.brake.pending {
 			records = append(records, permit(permitKey(p.Feature, object), p.Feature, object.Key, true, now))
-			released = append(released, object.Key)
+			approved = append(approved, object.Key)
 		}
 		for record := range v.InNamespace(pb.Kind_KIND_PERMIT, fact.FeatureName(p.Feature)) {
 			if old := record.GetPermit(); !old.Approved {
@@ -146,5 +146,5 @@ func (v *View) Approval(now time.Time) (records []*pb.Delta, released []*pb.Key)
 			}
 		}
 	}
-	return records, released
+	return records, approved
 }

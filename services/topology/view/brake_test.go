@@ -21,10 +21,10 @@ func TestMain(m *testing.M) {
 
 // braking is a cluster of HyperNodes, some of which a result wants to delete.
 type braking struct {
-	builder *model.Builder
-	now     time.Time
-	objects []*pb.Fact
-	doomed  int // the first so many
+	builder  *model.Builder
+	now      time.Time
+	objects  []*pb.Fact
+	unwanted int // the first so many
 }
 
 func newBraking(objects int) *braking {
@@ -39,25 +39,25 @@ func newBraking(objects int) *braking {
 func (b *braking) view() *View {
 	state, _ := b.builder.Publish(model.Position{})
 	const feature = pb.Feature_FEATURE_HYPERNODES
-	sheet := plan.NewOutputs(feature)
-	for _, object := range b.objects[:b.doomed] {
+	outputs := plan.NewOutputs(feature)
+	for _, object := range b.objects[:b.unwanted] {
 		if state.Get(fact.KeyOf(object)) != nil {
-			sheet.Set(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
+			outputs.Set(object.Key.Name, plan.Output{Steps: []plan.Step{{Intent: &pb.Intent{Target: object.Key}, Risks: []*pb.Fact{object}}}})
 		}
 	}
-	p := Plan{Feature: feature, Page: sheet.Snapshot(), brake: applyBrake(state, feature, sheet.Snapshot(), b.now)}
-	return &View{State: state, Presence: Presence{Detached: true}, Plans: []Plan{p}}
+	p := Plan{Feature: feature, Page: outputs.Snapshot(), brake: applyBrake(state, feature, outputs.Snapshot(), b.now)}
+	return &View{State: state, Presence: AgentStatus{Detached: true}, Plans: []Plan{p}}
 }
 
-// doom wants more objects deleted, deletes what the brake lets through, and returns how many that was.
-func (b *braking) doom(more int) (deleted int) {
-	b.doomed += more
+// deleteMore wants more objects deleted, deletes what the brake lets through, and returns how many that was.
+func (b *braking) deleteMore(more int) (deleted int) {
+	b.unwanted += more
 	for _, d := range b.view().Decisions(b.now, func(pb.Feature) bool { return true }) {
 		b.builder.Apply(d.Delta)
 	}
 	v := b.view()
 	for step := range v.Plans[0].Steps() {
-		if v.Held(&v.Plans[0], step) == "" {
+		if v.WaitsFor(&v.Plans[0], step) == "" {
 			b.builder.Apply(fact.Remove(step.Target()))
 			deleted++
 		}
@@ -66,9 +66,9 @@ func (b *braking) doom(more int) (deleted int) {
 }
 
 func TestTheBrakeNeedsBothLimitsPassed(t *testing.T) {
-	for _, c := range []struct{ objects, doomed, want int }{{20, 20, 20}, {21, 21, 0}, {100, 30, 30}, {100, 31, 0}} {
-		if got := newBraking(c.objects).doom(c.doomed); got != c.want {
-			t.Errorf("%d of %d: deleted %d, want %d", c.doomed, c.objects, got, c.want)
+	for _, c := range []struct{ objects, unwanted, want int }{{20, 20, 20}, {21, 21, 0}, {100, 30, 30}, {100, 31, 0}} {
+		if got := newBraking(c.objects).deleteMore(c.unwanted); got != c.want {
+			t.Errorf("%d of %d: deleted %d, want %d", c.unwanted, c.objects, got, c.want)
 		}
 	}
 }
@@ -81,23 +81,23 @@ func TestTheBrakeCountsAChangeThatComesBitByBit(t *testing.T) {
 			t.Fatalf("%s: deleted %d, want %d", what, got, want)
 		}
 	}
-	expect("at first", b.doom(10)+b.doom(10)+b.doom(10), 30)
-	expect("past the limit", b.doom(5), 0)
+	expect("at first", b.deleteMore(10)+b.deleteMore(10)+b.deleteMore(10), 30)
+	expect("past the limit", b.deleteMore(5), 0)
 	b.now = b.now.Add(time.Hour)
-	expect("however long it waits", b.doom(0)+b.doom(0), 0)
+	expect("however long it waits", b.deleteMore(0)+b.deleteMore(0), 0)
 
-	records, released := b.view().Approval(b.now)
+	records, approved := b.view().Approval(b.now)
 	b.builder.Apply(records...)
-	expect("released", len(released), 5)
-	expect("after approval, which starts the count again", b.doom(20), 25)
-	expect("past the limit again", b.doom(1), 0)
+	expect("released", len(approved), 5)
+	expect("after approval, which starts the count again", b.deleteMore(20), 25)
+	expect("past the limit again", b.deleteMore(1), 0)
 
-	b.doomed-- // the change is taken back
+	b.unwanted-- // the change is taken back
 	b.now = b.now.Add(brakeWindow)
-	if b.doom(0); b.view().Count(pb.Kind_KIND_PERMIT) > 0 {
+	if b.deleteMore(0); b.view().Count(pb.Kind_KIND_PERMIT) > 0 {
 		t.Error("permits outlived the window")
 	}
-	expect("later", b.doom(20), 20)
+	expect("later", b.deleteMore(20), 20)
 }
 
 // deleter is a result that wants every HyperNode with the label "unwanted" deleted.

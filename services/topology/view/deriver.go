@@ -73,7 +73,7 @@ func (d *Deriver) Replace(feature pb.Feature, r plan.Result) {
 // Apply takes ownership of deltas, which the next view will reflect.
 func (d *Deriver) Apply(deltas ...*pb.Delta) { d.builder.Apply(deltas...) }
 
-// DeriveInput is the circumstances of one derivation.
+// DeriveInput is what one derivation reads besides the facts.
 type DeriveInput struct {
 	Position    model.Position
 	Now         time.Time
@@ -84,7 +84,7 @@ type DeriveInput struct {
 	Background func(task func(context.Context))
 }
 
-// Derive brings every result up to date. The view's Presence is left to the caller.
+// Derive brings every result up to date. The view's AgentStatus is left to the caller.
 func (d *Deriver) Derive(m DeriveInput) *View {
 	state, changes := d.builder.Publish(m.Position)
 	d.domains.Update(state, changes)

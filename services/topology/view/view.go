@@ -23,7 +23,7 @@ import (
 // View is one cluster at one revision, with all that is derived from it.
 type View struct {
 	*model.State
-	Presence
+	Presence //nolint:staticcheck // an [AgentStatus], under the field's released name
 	// Levels is the levels in force.
 	Levels *pb.Levels
 	// Tree builds the domains on first use.
@@ -40,8 +40,8 @@ type View struct {
 	readsPeers bool
 }
 
-// Presence is who attends to a cluster. It is not part of the log.
-type Presence struct {
+// AgentStatus says which agents are connected to a cluster. It is not part of the log.
+type AgentStatus struct {
 	UID             string
 	Watcher, Writer *pb.Agent
 	// WatchedUntil is when the watcher's lease runs out, unless it is seen renewed.
@@ -71,7 +71,7 @@ func (v *View) Plan(feature pb.Feature) *Plan {
 	return nil
 }
 
-// Watched reports whether a watcher vouches for the facts.
+// Watched reports whether a watcher keeps the facts up to date.
 func (v *View) Watched(now time.Time) bool { return v.Detached || now.Before(v.WatchedUntil) }
 
 // Staleness says why the facts of the given kinds may be out of date, or returns "".
@@ -114,11 +114,11 @@ func (v *View) Halted(p *Plan, now time.Time) string {
 	return ""
 }
 
-// AwaitingPermit is what [View.Held] says of a destructive step that is within the brake's limits.
+// AwaitingPermit is what [View.WaitsFor] says of a destructive step that is within the brake's limits.
 const AwaitingPermit = "the brake to permit it"
 
-// Held says why one step of a plan that is not halted may not be sent, or returns "".
-func (v *View) Held(p *Plan, step plan.Step) string {
+// WaitsFor says what one step of a plan that is not halted must wait for, or returns "".
+func (v *View) WaitsFor(p *Plan, step plan.Step) string {
 	target := step.Target()
 	if v.Absent(target.Kind) {
 		return "the " + fact.KindName(target.Kind) + " CRD to be installed"

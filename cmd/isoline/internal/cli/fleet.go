@@ -18,7 +18,7 @@ func fleetSettings(flags *pflag.FlagSet) setting {
 	flags.StringVar(&settings.SchedulerName, "karmada-scheduler-name", fleet.DefaultSchedulerName, "schedule the Karmada bindings that have this scheduler `NAME`")
 	flags.BoolVar(&settings.KeepUnmatched, "karmada-keep-unmatched", false, "leave divided replicas in a cluster that stops matching their placement, as karmada-scheduler does")
 	flags.BoolVar(&settings.PropagateEmpty, "karmada-propagate-empty", false, "list selected clusters in a binding even if they get no replicas")
-	timeout := flags.Duration("karmada-allotment-timeout", fleet.DefaultAllotmentTimeout, "how long room is kept for a binding's pods to appear")
+	timeout := flags.Duration("karmada-allotment-timeout", fleet.DefaultAllotmentTimeout, "how long capacity is reserved for a binding's pods to appear")
 	return func(s *pb.Settings) error {
 		// The name is also the reporting controller of Events.
 		if faults := validation.IsQualifiedName(settings.SchedulerName); len(faults) > 0 {

@@ -21,7 +21,7 @@ const (
 func historyCommand() *cobra.Command {
 	var (
 		c     client
-		since moment
+		since timeFlag
 	)
 	cmd := &cobra.Command{
 		Use:   "history SUBJECT",

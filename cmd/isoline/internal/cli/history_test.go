@@ -30,7 +30,7 @@ func TestMoments(t *testing.T) {
 		"9999999d":                     "",
 		"yesterday":                    "",
 	} {
-		got, err := parseMoment(text, now)
+		got, err := parseTime(text, now)
 		if (err != nil) != (want == "") || err == nil && got.UTC().Format(time.RFC3339Nano) != want {
 			t.Errorf("%q: got %s, %v; want %q", text, got.UTC(), err, want)
 		}
@@ -39,7 +39,7 @@ func TestMoments(t *testing.T) {
 
 func TestAPrintedTimeIsNotBeforeTheChangeThatItDates(t *testing.T) {
 	change := time.Date(2026, 3, 14, 3, 10, 0, 250_001_000, time.UTC)
-	if got, err := parseMoment(localTime(timestamppb.New(change)), time.Now()); err != nil || got.Sub(change) != 999*time.Microsecond {
+	if got, err := parseTime(localTime(timestamppb.New(change)), time.Now()); err != nil || got.Sub(change) != 999*time.Microsecond {
 		t.Errorf("got %s, %v", got, err)
 	}
 }

@@ -19,7 +19,7 @@ func nodesCommand() *cobra.Command {
 	req := &pb.ListNodesRequest{PageSize: nodesPerPage}
 	cmd := &cobra.Command{
 		Use:     "nodes",
-		Short:   "List nodes with their domains and free room",
+		Short:   "List nodes with their domains and free capacity",
 		Example: "  isoline nodes --domain rack-7 -l pool=gpu",
 	}
 	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "only nodes whose labels match, as in kubectl")

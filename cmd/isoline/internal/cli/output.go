@@ -38,7 +38,7 @@ type output struct {
 	// stream puts each JSON message on one line, and --- before each in YAML.
 	stream bool
 	// at is the time that the answer is about.
-	at moment
+	at timeFlag
 }
 
 func (o *output) String() string { return string(o.format) }
@@ -106,7 +106,7 @@ func (o *output) writeJSON(w io.Writer, data []byte) (err error) {
 // column to it, or reach the terminal as a control sequence.
 type page struct {
 	table *tabwriter.Writer
-	at    moment
+	at    timeFlag
 }
 
 // row adds a line whose cells line up with those of the rows next to it.

@@ -9,7 +9,7 @@ import (
 )
 
 // divide sets the share of each selected cluster, given in order of rank. It
-// reports whether all the replicas found a place.
+// reports whether all the replicas were assigned.
 func (j *job) divide(selected []*candidate) bool {
 	switch {
 	case !j.counted:
@@ -28,7 +28,7 @@ func (j *job) divide(selected []*candidate) bool {
 	left := j.replicas
 	if j.Fresh || left >= sum(selected, placedOn) {
 		var pinned []*candidate
-		pinned, selected = partition(selected, isPinned)
+		pinned, selected = partition(selected, isIrreplaceable)
 		kept := min(left, sum(pinned, placedOn))
 		j.split(kept, pinned, placedOn)
 		left -= kept
@@ -38,14 +38,14 @@ func (j *job) divide(selected []*candidate) bool {
 		first := selected[0].tier
 		tier, selected = partition(selected, func(c *candidate) bool { return c.tier == first })
 		n := min(left, sum(tier, (*candidate).total))
-		j.divideByRoom(n, tier)
+		j.divideByCapacity(n, tier)
 		left -= n
 	}
 	return left == 0
 }
 
-// divideByRoom shares n replicas among clusters whose total is at least that.
-func (j *job) divideByRoom(n int64, clusters []*candidate) {
+// divideByCapacity shares n replicas among clusters whose total is at least that.
+func (j *job) divideByCapacity(n int64, clusters []*candidate) {
 	weigh := (*candidate).total
 	growing := false
 	switch kept := sum(clusters, placedOn); {

@@ -108,7 +108,7 @@ func (j *job) admit(t term, cluster *pb.Fact) (*candidate, cause) {
 		}
 	}
 	hasPods := j.replicas > 0 || j.Binding.Components > 1
-	if j.Stale.Has(name) && hasPods && !j.byRoom() { // which learns it from the room
+	if j.Stale.Has(name) && hasPods && !j.byCapacity() { // which learns it from the capacity
 		if !listed {
 			return nil, stale
 		}
@@ -127,16 +127,16 @@ func (j *job) repelledBy(taint *pb.Taint) bool {
 	})
 }
 
-// rank learns the candidates' room, if it matters, and sorts them best first.
+// rank learns the candidates' capacity, if it matters, and sorts them best first.
 func (j *job) rank(candidates []*candidate) {
 	for _, c := range candidates {
 		switch {
 		case c.closed:
-		case j.replicas == 0 || !j.byRoom() && !j.spreads():
+		case j.replicas == 0 || !j.byCapacity() && !j.spreads():
 			c.free = math.MaxInt32
 		default:
-			room := j.Room(c.name)
-			c.free, c.closed = min(max(room, 0), math.MaxInt32), room == Stale && j.byRoom()
+			capacity := j.Room(c.name)
+			c.free, c.closed = min(max(capacity, 0), math.MaxInt32), capacity == Stale && j.byCapacity()
 		}
 	}
 	slices.SortFunc(candidates, byRank)
@@ -174,5 +174,5 @@ func placedOn(c *candidate) int64 { return c.placed }
 func freeOn(c *candidate) int64   { return c.free }
 func isListed(c *candidate) bool  { return c.listed }
 
-// isPinned reports whether a cluster has replicas that could not come back if it lost them.
-func isPinned(c *candidate) bool { return c.closed && c.listed }
+// isIrreplaceable reports whether a cluster has replicas that could not come back if it lost them.
+func isIrreplaceable(c *candidate) bool { return c.closed && c.listed }

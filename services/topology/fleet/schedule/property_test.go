@@ -44,11 +44,11 @@ func TestWebsterEqualsGivingSeatsOneByOne(t *testing.T) {
 // world is a fleet with one binding, which holds its last verdict.
 type world struct {
 	Request
-	room map[string]int64
+	capacity map[string]int64
 }
 
 func drawWorld(t *rapid.T, strategies ...pb.ReplicaStrategy) *world {
-	w := &world{room: map[string]int64{}}
+	w := &world{capacity: map[string]int64{}}
 	placement := &pb.BindingPlacement{Strategy: rapid.SampledFrom(strategies).Draw(t, "strategy")}
 	for i := range rapid.IntRange(1, 7).Draw(t, "clusters") {
 		name := fmt.Sprint("c", i)
@@ -63,13 +63,13 @@ func drawWorld(t *rapid.T, strategies ...pb.ReplicaStrategy) *world {
 		}
 	}
 	w.Binding = &pb.Binding{Placement: placement, Resource: &pb.BoundResource{Uid: rapid.SampledFrom([]string{"a", "b"}).Draw(t, "uid")}}
-	w.Room = func(name string) int64 { return w.room[name] }
+	w.Room = func(name string) int64 { return w.capacity[name] }
 	return w
 }
 
 func (w *world) drawRoom(t *rapid.T) {
 	for _, c := range w.Clusters {
-		w.room[c.Key.Name] = rapid.Int64Range(Stale, 20).Draw(t, "room")
+		w.capacity[c.Key.Name] = rapid.Int64Range(Stale, 20).Draw(t, "room")
 	}
 }
 
@@ -82,7 +82,7 @@ func (w *world) drawSpreads(t *rapid.T) {
 	}
 }
 
-// disturb changes the room, taints some clusters and scales the binding.
+// disturb changes the capacity, taints some clusters and scales the binding.
 func (w *world) disturb(t *rapid.T) {
 	w.drawRoom(t)
 	for _, c := range w.Clusters {
@@ -109,9 +109,9 @@ func counts(shares []*pb.ClusterShare) (byName map[string]int64, total int64) {
 func TestScalingKeepsTotalsAndMovesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawWorld(t, aggregated, dynamic, static)
-		byRoom := w.Binding.Placement.Strategy != static
+		byCapacity := w.Binding.Placement.Strategy != static
 		for range 6 {
-			if w.disturb(t); !byRoom { // Static weights catch up once a taint is lifted.
+			if w.disturb(t); !byCapacity { // Static weights catch up once a taint is lifted.
 				for _, c := range w.Clusters {
 					c.GetMemberCluster().Taints = nil
 				}
@@ -121,13 +121,13 @@ func TestScalingKeepsTotalsAndMovesNothing(t *testing.T) {
 			possible := had
 			for _, c := range w.Clusters {
 				if len(c.GetMemberCluster().Taints) == 0 {
-					free[c.Key.Name] = max(w.room[c.Key.Name], 0)
+					free[c.Key.Name] = max(w.capacity[c.Key.Name], 0)
 					possible += free[c.Key.Name]
 				}
 			}
 
 			v, want := Decide(w.Request), int64(w.Binding.Replicas)
-			if fits := !byRoom || want <= possible; fits != (v.Reason == Success) {
+			if fits := !byCapacity || want <= possible; fits != (v.Reason == Success) {
 				t.Fatalf("%d replicas with room for %d: %s", want, possible, v.Reason)
 			} else if !fits {
 				continue
@@ -138,7 +138,7 @@ func TestScalingKeepsTotalsAndMovesNothing(t *testing.T) {
 			}
 			for _, c := range w.Clusters {
 				name := c.Key.Name
-				if gain := after[name] - before[name]; want >= had && gain < 0 || want <= had && gain > 0 || byRoom && gain > free[name] {
+				if gain := after[name] - before[name]; want >= had && gain < 0 || want <= had && gain > 0 || byCapacity && gain > free[name] {
 					t.Fatalf("%s, with room for %d, went from %v to %v", name, free[name], before, after)
 				}
 			}

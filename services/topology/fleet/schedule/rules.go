@@ -63,8 +63,8 @@ type affinity struct {
 
 func (r *rules) divided() bool { return r.counted && r.strategy != duplicated }
 
-// byRoom reports whether room decides how the replicas are divided.
-func (r *rules) byRoom() bool { return r.divided() && r.strategy != static }
+// byCapacity reports whether capacity decides how the replicas are divided.
+func (r *rules) byCapacity() bool { return r.divided() && r.strategy != static }
 
 // spreads reports whether spread constraints choose among the candidates. As in
 // Karmada, static weights leave them only their part in the filters.
@@ -134,7 +134,7 @@ func (r *rules) addTerms(p *pb.BindingPlacement) error {
 			}
 			compiled.tiers = append(compiled.tiers, a)
 		}
-		if !r.byRoom() {
+		if !r.byCapacity() {
 			compiled.tiers = compiled.tiers[:1]
 		}
 		r.terms = append(r.terms, compiled)

@@ -1,8 +1,8 @@
 // Package schedule chooses the clusters for one Karmada binding, and divides its
 // replicas among them.
 //
-// Deciding again on a binding that holds the last verdict gives that verdict,
-// however the room in the clusters has changed. That is what keeps a fleet at rest.
+// Deciding again on a binding that has the last verdict gives that verdict,
+// however the capacity in the clusters has changed. That is what keeps a fleet at rest.
 package schedule
 
 import (
@@ -24,13 +24,13 @@ const (
 	Success Reason = "Success"
 	// NoClusterFit means that no cluster passes the filters: the workload is withdrawn.
 	NoClusterFit Reason = "NoClusterFit"
-	// Unschedulable means that the clusters lack room: the placement stays as it is.
+	// Unschedulable means that the clusters lack capacity: the placement stays as it is.
 	Unschedulable Reason = "Unschedulable"
 	// SchedulerError covers a spread that cannot be met and a faulty binding: the placement stays as it is.
 	SchedulerError Reason = "SchedulerError"
 )
 
-// Stale is the room in a cluster whose nodes are not known well enough to say.
+// Stale is the capacity in a cluster whose nodes are not known well enough to say.
 const Stale = -1
 
 // Request is one binding with all that bears on it.
@@ -53,7 +53,7 @@ type Request struct {
 // Verdict is where a binding's replicas belong, or why that cannot be said.
 type Verdict struct {
 	Reason Reason
-	// Message explains a failure. It gives no amount of room, so that it does not
+	// Message explains a failure. It gives no amount of capacity, so that it does not
 	// change with every pod.
 	Message string
 	// Clusters is in order of name.
@@ -112,7 +112,7 @@ func Decide(r Request) Verdict {
 	return verdict
 }
 
-// tryTerms returns the first success that spares the first term's pinned clusters,
+// tryTerms returns the first success that spares the first term's irreplaceable clusters,
 // or else the first failure. That is NoClusterFit, which withdraws, only if all are.
 func (j *job) tryTerms(terms []term) Verdict {
 	first := j.try(terms[0])
@@ -135,7 +135,7 @@ func (j *job) spares(t term, verdict Verdict) bool {
 	candidates, _ := j.filter(t)
 	j.rank(candidates) // which may find more of them stale
 	return !slices.ContainsFunc(candidates, func(c *candidate) bool {
-		return isPinned(c) && c.placed > 0 &&
+		return isIrreplaceable(c) && c.placed > 0 &&
 			!slices.ContainsFunc(verdict.Clusters, func(s *pb.ClusterShare) bool { return s.Cluster == c.name })
 	})
 }
@@ -143,7 +143,7 @@ func (j *job) spares(t term, verdict Verdict) bool {
 func (j *job) try(t term) Verdict {
 	candidates, causes := j.filter(t)
 	if len(candidates) == 0 && causes[stale] > 0 {
-		return j.lackOfRoom()
+		return j.lackOfCapacity()
 	}
 	if len(candidates) == 0 {
 		return failure(NoClusterFit, "0/%d clusters are available: %s.", len(j.Clusters), causes)
@@ -154,7 +154,7 @@ func (j *job) try(t term) Verdict {
 		return verdict
 	}
 	if !j.divide(selected) {
-		return j.lackOfRoom()
+		return j.lackOfCapacity()
 	}
 
 	verdict = Verdict{Reason: Success, Term: t.name}
@@ -167,7 +167,7 @@ func (j *job) try(t term) Verdict {
 	return verdict
 }
 
-func (j *job) lackOfRoom() Verdict {
+func (j *job) lackOfCapacity() Verdict {
 	what := "the workload"
 	if j.counted {
 		what = fmt.Sprintf("%d replicas", j.replicas)

@@ -38,7 +38,7 @@ type of = map[string]string
 
 type scenario struct {
 	name string
-	// free lists the clusters with their room; labels and specs add to them.
+	// free lists the clusters with their capacity; labels and specs add to them.
 	free          string
 	labels, specs of
 	placement     string
@@ -51,17 +51,17 @@ type scenario struct {
 }
 
 func (s scenario) request(t *testing.T) schedule.Request {
-	room := map[string]int64{}
+	capacity := map[string]int64{}
 	var clusters []string
 	for _, c := range fleettest.Shares(s.free) {
-		room[c.Cluster] = int64(c.Replicas)
+		capacity[c.Cluster] = int64(c.Replicas)
 		clusters = append(clusters, fleettest.Cluster{Name: c.Cluster, Labels: s.labels[c.Cluster], Spec: s.specs[c.Cluster]}.YAML())
 	}
 	b := fleettest.Facts(t, fleettest.Binding{Name: "web", Replicas: s.replicas, Placement: s.placement}.YAML())[0].GetBinding()
 	if b.Clusters = fleettest.Shares(s.placed); s.placed != "" {
 		b.AppliedPlacement = b.Placement
 	}
-	r := schedule.Request{Binding: b, Clusters: fleettest.Facts(t, clusters...), Room: func(name string) int64 { return room[name] }}
+	r := schedule.Request{Binding: b, Clusters: fleettest.Facts(t, clusters...), Room: func(name string) int64 { return capacity[name] }}
 	if s.edit != nil {
 		s.edit(&r)
 	}

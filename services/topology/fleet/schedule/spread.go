@@ -36,8 +36,8 @@ func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
 			return selected, Verdict{}
 		}
 	}
-	// A pinned cluster is given up for the constraints, but never for more room.
-	for _, keep := range []func(*candidate) bool{isPinned, func(*candidate) bool { return false }} {
+	// An irreplaceable cluster is given up for the constraints, but never for more capacity.
+	for _, keep := range []func(*candidate) bool{isIrreplaceable, func(*candidate) bool { return false }} {
 		if selected := find(keep, need); selected != nil {
 			return selected, Verdict{}
 		}
@@ -45,7 +45,7 @@ func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
 			continue
 		}
 		if len(j.groupings) > 0 {
-			return nil, j.lackOfRoom()
+			return nil, j.lackOfCapacity()
 		}
 		return nil, failure(SchedulerError, "no spread over %s has room for %d replicas", j.describeSpread(), need)
 	}
@@ -201,7 +201,7 @@ func (s *search) pick(pool []*candidate) []*candidate {
 	rest := slices.DeleteFunc(slices.Clone(pool), func(c *candidate) bool { return slices.Contains(selected, c) })
 	fill := min(s.clusters.most-len(selected), len(rest))
 	selected, rest = append(selected, rest[:fill]...), rest[fill:]
-	if len(selected) < s.clusters.least || !s.swapForRoom(selected, rest) {
+	if len(selected) < s.clusters.least || !s.swapForCapacity(selected, rest) {
 		return nil
 	}
 	slices.SortFunc(selected, byRank)
@@ -239,9 +239,9 @@ func (s *search) span(selected, others []*candidate) ([]*candidate, bool) {
 	return nil, false
 }
 
-// swapForRoom replaces selected clusters, last first, with larger ones until they
-// have the room that is needed, and reports whether they do.
-func (s *search) swapForRoom(selected, rest []*candidate) bool {
+// swapForCapacity replaces selected clusters, last first, with larger ones until they
+// have the capacity that is needed, and reports whether they do.
+func (s *search) swapForCapacity(selected, rest []*candidate) bool {
 	short := func() bool { return sum(selected, (*candidate).total) < s.need }
 	for i := len(selected) - 1; i >= len(s.kept) && short(); i-- {
 		out, best := selected[i], -1

@@ -44,21 +44,21 @@ const (
 
 type warning struct{ reason, message string }
 
-// wish is the group that one pod and its owners ask for.
-type wish struct {
+// desiredGroup is the group that one pod and its owners ask for.
+type desiredGroup struct {
 	*pb.PutPodGroup
 	pod    *pb.Fact
 	owners []*pb.Fact
-	// missing names an owner that has not been seen. The wish is then unknown.
+	// missing names an owner that has not been seen. The desired group is then unknown.
 	missing string
 	// inadmissible is set if the CRD would refuse the group. A warning says why.
 	inadmissible bool
 	warnings     []warning
 }
 
-func (c cluster) wish(pod *pb.Fact) *wish {
-	w := &wish{pod: pod}
-	if w.owners, w.missing = c.benefactors(pod); w.missing != "" {
+func (c cluster) desiredGroup(pod *pb.Fact) *desiredGroup {
+	w := &desiredGroup{pod: pod}
+	if w.owners, w.missing = c.annotationSources(pod); w.missing != "" {
 		return w
 	}
 	size := w.minMember(c.settings.GetPodMinMember())
@@ -117,17 +117,17 @@ func (a annotation) String() string {
 	return fmt.Sprintf("%s: %.64q on %s", a.key, a.value, fact.KeyOf(a.on))
 }
 
-func (w *wish) warn(reason, format string, args ...any) {
+func (w *desiredGroup) warn(reason, format string, args ...any) {
 	w.warnings = append(w.warnings, warning{reason, fmt.Sprintf(format, args...)})
 }
 
-func (w *wish) refuse(a annotation, why string) {
+func (w *desiredGroup) refuse(a annotation, why string) {
 	w.inadmissible = true
 	w.warn(reasonInvalid, "%s %s, so the PodGroup cannot be written", a, why)
 }
 
 // inherit returns the pod's annotation or, with the named opt-in, an owner's.
-func (w *wish) inherit(key string, allowed bool, optIn string) annotation {
+func (w *desiredGroup) inherit(key string, allowed bool, optIn string) annotation {
 	if own := find(key, w.pod); own.on != nil {
 		return own
 	}
@@ -139,7 +139,7 @@ func (w *wish) inherit(key string, allowed bool, optIn string) annotation {
 	return theirs
 }
 
-func (w *wish) minMember(fromPod bool) int32 {
+func (w *desiredGroup) minMember(fromPod bool) int32 {
 	a := find(minMemberKey, w.owners...)
 	switch own := find(minMemberKey, w.pod); {
 	case own.on == nil:
@@ -159,7 +159,7 @@ func (w *wish) minMember(fromPod bool) int32 {
 	return int32(size)
 }
 
-func (w *wish) queue(fromOwner bool) string {
+func (w *desiredGroup) queue(fromOwner bool) string {
 	a := w.inherit(queueKey, fromOwner, "owner-queue")
 	if a.value != "" && len(validation.IsDNS1123Subdomain(a.value)) > 0 {
 		w.refuse(a, "is not a queue name")
@@ -167,7 +167,7 @@ func (w *wish) queue(fromOwner bool) string {
 	return a.value
 }
 
-func (w *wish) topology(fromOwner bool) *pb.NetworkTopology {
+func (w *desiredGroup) topology(fromOwner bool) *pb.NetworkTopology {
 	const optIn = "owner-topology"
 	mode := w.inherit(modeKey, fromOwner, optIn)
 	// A number and a name say the same thing, so either on the pod overrides both on an owner.

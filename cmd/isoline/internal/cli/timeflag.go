@@ -40,28 +40,28 @@ func (s *span) Set(text string) error {
 	return nil
 }
 
-// moment is a flag that names a time. Its Timestamp is nil until it is set.
-type moment struct{ *timestamppb.Timestamp }
+// timeFlag is a flag that names a time. Its Timestamp is nil until it is set.
+type timeFlag struct{ *timestamppb.Timestamp }
 
-func (m *moment) Type() string { return "time" }
+func (m *timeFlag) Type() string { return "time" }
 
-func (m *moment) String() string {
+func (m *timeFlag) String() string {
 	if m.Timestamp == nil {
 		return ""
 	}
 	return m.AsTime().Format(time.RFC3339Nano)
 }
 
-func (m *moment) Set(text string) error {
-	t, err := parseMoment(text, time.Now())
+func (m *timeFlag) Set(text string) error {
+	t, err := parseTime(text, time.Now())
 	if err == nil {
 		m.Timestamp = timestamppb.New(t)
 	}
 	return err
 }
 
-// parseMoment reads a time without a zone in that of now, and a time of day as the last such.
-func parseMoment(text string, now time.Time) (time.Time, error) {
+// parseTime reads a time without a zone in that of now, and a time of day as the last such.
+func parseTime(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	var ago span
 	if ago.Set(text) == nil {

@@ -11,11 +11,11 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// borrow holds a state until done closes, and reports how that went.
-func borrow(s *shelf, entry int64, build func() (*view.View, error), done <-chan struct{}) <-chan error {
+// use holds a state until done closes, and reports how that went.
+func use(s *viewCache, entry int64, build func() (*view.View, error), done <-chan struct{}) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		result <- s.lend(context.Background(), stateID{"c", entry}, build, func(*view.View) { <-done })
+		result <- s.withView(context.Background(), stateID{"c", entry}, build, func(*view.View) { <-done })
 	}()
 	synctest.Wait()
 	return result
@@ -23,15 +23,15 @@ func borrow(s *shelf, entry int64, build func() (*view.View, error), done <-chan
 
 func blank() (*view.View, error) { return &view.View{}, nil }
 
-func TestAFullShelfWaitsAndThenRefuses(t *testing.T) {
+func TestAFullCacheWaitsAndThenRefuses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, done := newShelf(2), make(chan struct{})
-		used := borrow(s, 1, blank, done)
-		building := borrow(s, 2, func() (*view.View, error) { <-done; return blank() }, done)
-		if err := <-borrow(s, 3, blank, done); !errors.Is(err, ErrFull) {
+		s, done := newViewCache(2), make(chan struct{})
+		used := use(s, 1, blank, done)
+		building := use(s, 2, func() (*view.View, error) { <-done; return blank() }, done)
+		if err := <-use(s, 3, blank, done); !errors.Is(err, ErrFull) {
 			t.Errorf("a third state gave %v", err)
 		}
-		waiting := borrow(s, 3, blank, done)
+		waiting := use(s, 3, blank, done)
 		close(done)
 		must(t, errors.Join(<-used, <-building, <-waiting))
 		if s.len() != 2 {
@@ -42,15 +42,15 @@ func TestAFullShelfWaitsAndThenRefuses(t *testing.T) {
 
 func TestOneBuildIsSharedAndAFailedOneIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, done, builds := newShelf(1), make(chan struct{}), 0
+		s, done, builds := newViewCache(1), make(chan struct{}), 0
 		build := func() (*view.View, error) {
-			time.Sleep(2 * patience)
+			time.Sleep(2 * maxWait)
 			if builds++; builds == 1 {
 				return nil, context.Canceled
 			}
 			return blank()
 		}
-		first, second, third := borrow(s, 1, build, done), borrow(s, 1, build, done), borrow(s, 1, build, done)
+		first, second, third := use(s, 1, build, done), use(s, 1, build, done), use(s, 1, build, done)
 		close(done)
 		if err := <-first; !errors.Is(err, context.Canceled) {
 			t.Errorf("the first build gave %v", err)
@@ -63,11 +63,11 @@ func TestOneBuildIsSharedAndAFailedOneIsNot(t *testing.T) {
 
 func TestIdleStatesGiveWay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newShelf(2)
+		s := newViewCache(2)
 		var built []int64
 		for _, entry := range []int64{1, 2, 1, 3, 1, 2} {
 			time.Sleep(time.Second)
-			must(t, s.lend(t.Context(), stateID{"c", entry}, func() (*view.View, error) {
+			must(t, s.withView(t.Context(), stateID{"c", entry}, func() (*view.View, error) {
 				built = append(built, entry)
 				return blank()
 			}, func(*view.View) {}))

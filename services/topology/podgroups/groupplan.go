@@ -21,35 +21,35 @@ const (
 
 const crdSubject = "crd"
 
-// verdict is what should happen to one group.
-type verdict struct {
+// groupPlan is what should happen to one group.
+type groupPlan struct {
 	plan.Output
-	door door
-	// witness is a pod that the stored group fits, if there is one.
-	witness *pb.Fact
+	joinState joinState
+	// lastMatchingPod is a pod that the stored group matches, if there is one.
+	lastMatchingPod *pb.Fact
 	// restores is set if the first step brings back a deleted group.
 	restores bool
 }
 
-// restoreDelay is how long a group must be missed before it is restored. The garbage
+// restoreDelay is how long a group must be missing before it is restored. The garbage
 // collector may have deleted it with its owner, and the owner's watch may say so later.
 const restoreDelay = 3 * time.Second
 
-// delay holds a restoration back until it is due.
-func (v *verdict) delay(now, due time.Time) {
+// delay makes a restoration wait until it is due.
+func (v *groupPlan) delay(now, due time.Time) {
 	if v.restores && now.Before(due) {
 		v.Steps[0].WaitsFor = "a few seconds, in case its owner is being deleted"
 	}
 }
 
-// door says whether pods may join a group. The zero door lets them.
-type door struct {
-	shut     bool // the group is on its way out
+// joinState says whether pods may join a group. The zero value lets them.
+type joinState struct {
+	closed   bool // the group is being deleted, or is not needed
 	waitsFor string
 }
 
-func (d door) join(pod *pb.Fact, id groupID) plan.Output {
-	if d.shut {
+func (d joinState) join(pod *pb.Fact, id groupID) plan.Output {
+	if d.closed {
 		return plan.Output{}
 	}
 	return plan.Output{Steps: []plan.Step{{WaitsFor: d.waitsFor, Intent: &pb.Intent{
@@ -65,9 +65,9 @@ func (c cluster) checkCRD(needed bool) (out plan.Output) {
 	return out
 }
 
-// judge derives one group's verdict from the state alone.
-func (c cluster) judge(id groupID, pods roster) verdict {
-	v := verdict{door: door{shut: true}}
+// planGroup derives one group's plan from the state alone.
+func (c cluster) planGroup(id groupID, pods podSummary) groupPlan {
+	v := groupPlan{joinState: joinState{closed: true}}
 	stored := c.Get(id.key())
 	var controller *pb.Fact
 	switch {
@@ -84,7 +84,7 @@ func (c cluster) judge(id groupID, pods roster) verdict {
 		return v
 	case atZero(controller):
 		// A live pod is either about to go, or proof that the owner's watch lags.
-		if c.mayChange(stored) && !pods.live && !pods.guests {
+		if c.mayChange(stored) && !pods.live && !pods.crossOwner {
 			v.Steps = []plan.Step{{Intent: &pb.Intent{
 				Target: stored.Key, Part: partDelete, Observed: stored,
 				Summary: fmt.Sprintf("delete: %s has no replicas", fact.KeyOf(controller)),
@@ -92,12 +92,12 @@ func (c cluster) judge(id groupID, pods roster) verdict {
 			}}}
 		}
 		return v
-	case !pods.live && !pods.outside:
+	case !pods.live && !pods.unannotated:
 		return v
 	}
 
-	want := c.wish(pods.sample)
-	v.door = door{waitsFor: want.missing}
+	want := c.desiredGroup(pods.sample)
+	v.joinState = joinState{waitsFor: want.missing}
 	if want.missing != "" {
 		return v
 	}
@@ -106,7 +106,7 @@ func (c cluster) judge(id groupID, pods roster) verdict {
 	} else {
 		c.update(&v, stored, want, pods)
 	}
-	if pods.live || v.door.waitsFor != "" {
+	if pods.live || v.joinState.waitsFor != "" {
 		want.checkGang(controller, pods.unbound)
 		for _, w := range want.warnings {
 			v.Warn(w.reason, pods.sample, "%s", w.message)
@@ -119,27 +119,27 @@ func (c cluster) mayChange(stored *pb.Fact) bool {
 	return stored != nil && stored.DeleteTime == nil && !c.settings.GetCreateOnly()
 }
 
-func (c cluster) create(v *verdict, id groupID, want *wish, controller *pb.Fact, pods roster) {
-	v.door.waitsFor = id.key().String()
+func (c cluster) create(v *groupPlan, id groupID, want *desiredGroup, controller *pb.Fact, pods podSummary) {
+	v.joinState.waitsFor = id.key().String()
 	if want.inadmissible {
 		return
 	}
 	pod, summary := pods.sample, "create"
 	if pod.Annotations[groupNameKey] != "" {
 		// An unwatched owner's deletion shows only in its pods. While some are
-		// leaving and none needs the scheduler, the group is not missed.
-		if controller == nil && pods.leaving && !pods.unbound && !pods.outside {
+		// terminating and none needs the scheduler, the group is not restored.
+		if controller == nil && pods.terminating && !pods.unbound && !pods.unannotated {
 			return
 		}
 		v.restores, summary = true, "restore"
 	}
 	want.Owners = groupOwners(pod)
-	summary += fmt.Sprintf(" for %s with minMember %d", strings.ToLower(namesake(want.Owners, id)), want.Spec.MinMember)
+	summary += fmt.Sprintf(" for %s with minMember %d", strings.ToLower(namedOwner(want.Owners, id)), want.Spec.MinMember)
 	c.put(v, &pb.Intent{Target: id.key().Proto(), Part: partCreate, Summary: summary}, want.PutPodGroup, pod)
 }
 
-// namesake gives the kind and name of the owner that a group is named for.
-func namesake(owners []*pb.PodGroupOwner, id groupID) string {
+// namedOwner gives the kind and name of the owner that a group is named for.
+func namedOwner(owners []*pb.PodGroupOwner, id groupID) string {
 	for _, owner := range owners {
 		if owner.Uid == id.uid {
 			return owner.Kind + "/" + owner.Name
@@ -148,7 +148,7 @@ func namesake(owners []*pb.PodGroupOwner, id groupID) string {
 	return id.uid
 }
 
-func (c cluster) update(v *verdict, stored *pb.Fact, want *wish, pods roster) {
+func (c cluster) update(v *groupPlan, stored *pb.Fact, want *desiredGroup, pods podSummary) {
 	if stored.Malformed != "" {
 		v.Report("MalformedPodGroup", stored.Key, "the group cannot be read, so it is left as it is: %s", stored.Malformed)
 		return
@@ -161,14 +161,14 @@ func (c cluster) update(v *verdict, stored *pb.Fact, want *wish, pods roster) {
 		return
 	}
 	// Pods of one owner can differ, and any of them may have been the first.
-	for pod := range pods.peers {
+	for pod := range pods.siblings {
 		theirs := want
 		if pod != pods.sample {
-			theirs = c.wish(pod)
+			theirs = c.desiredGroup(pod)
 		}
 		if theirs.missing == "" {
 			if _, changed := merge(stored, theirs.PutPodGroup); len(changed) == 0 {
-				v.witness = pod
+				v.lastMatchingPod = pod
 				return
 			}
 		}
@@ -177,12 +177,12 @@ func (c cluster) update(v *verdict, stored *pb.Fact, want *wish, pods roster) {
 	intent := &pb.Intent{Target: stored.Key, Part: partUpdate, Summary: "set " + strings.Join(changed, ", "), Observed: stored}
 	// New pods are scheduled on the new terms, unless the cluster refuses those.
 	if c.put(v, intent, next, pods.sample) {
-		v.door.waitsFor = fact.KeyOf(stored).String()
+		v.joinState.waitsFor = fact.KeyOf(stored).String()
 	}
 }
 
-// put files a write to the group. If that is failing, it tells pod why and returns false.
-func (c cluster) put(v *verdict, intent *pb.Intent, group *pb.PutPodGroup, pod *pb.Fact) bool {
+// put adds a write to the group. If that is failing, it tells pod why and returns false.
+func (c cluster) put(v *groupPlan, intent *pb.Intent, group *pb.PutPodGroup, pod *pb.Fact) bool {
 	intent.Action = &pb.Intent_PodGroup{PodGroup: &pb.PodGroupWrite{Write: &pb.PodGroupWrite_Put{Put: group}}}
 	v.Steps = append(v.Steps, plan.Step{Intent: intent})
 	failure := c.Failure(fact.FromProto(intent.Target), intent.Part).GetFailure()
@@ -196,7 +196,7 @@ func (c cluster) put(v *verdict, intent *pb.Intent, group *pb.PutPodGroup, pod *
 }
 
 // checkGang warns if the controller, which may be nil, cannot make minMember pods at once.
-func (w *wish) checkGang(controller *pb.Fact, unbound bool) {
+func (w *desiredGroup) checkGang(controller *pb.Fact, unbound bool) {
 	size, workload := w.Spec.MinMember, controller.GetWorkload()
 	name := fact.KeyOf(controller)
 	// A Deployment tells its ReplicaSets how many pods it wants in all.

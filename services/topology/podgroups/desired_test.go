@@ -113,7 +113,7 @@ func TestAnnotations(t *testing.T) {
 			}
 			equal(t, "spec", c.want, got)
 			var reasons []string
-			for problem := range w.sheet.Snapshot().Problems() {
+			for problem := range w.outputs.Snapshot().Problems() {
 				reasons = append(reasons, problem.Reason)
 			}
 			equal(t, "problems", c.reason, strings.Join(reasons, ","))
@@ -156,7 +156,7 @@ func TestWarnings(t *testing.T) {
 func TestAMalformedGroupIsReportedAndLeft(t *testing.T) {
 	w := newWorld(pod("p"), podGroup("p", func(f *pb.Fact) { f.Body, f.Malformed = nil, "bad quantity" }))
 	equal(t, "writes", []string{"p: join podgroup-p"}, w.writes())
-	if problems := slices.Collect(w.sheet.Snapshot().Problems()); len(problems) != 1 || problems[0].Reason != "MalformedPodGroup" {
+	if problems := slices.Collect(w.outputs.Snapshot().Problems()); len(problems) != 1 || problems[0].Reason != "MalformedPodGroup" {
 		t.Errorf("problems: %v", problems)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-func TestALullComesWhenTheLastWriteEnds(t *testing.T) {
+func TestWaitReturnsWhenTheLastWriteEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l lull
+		var l inflight
 		waited := func() time.Duration {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
@@ -21,13 +21,13 @@ func TestALullComesWhenTheLastWriteEnds(t *testing.T) {
 			t.Errorf("waited %v with no write", got)
 		}
 
-		time.AfterFunc(time.Second, l.interrupt())
-		time.AfterFunc(3*time.Second, l.interrupt())
+		time.AfterFunc(time.Second, l.begin())
+		time.AfterFunc(3*time.Second, l.begin())
 		if got := waited(); got != 3*time.Second {
 			t.Errorf("waited %v for writes of 1 s and 3 s", got)
 		}
 
-		defer l.interrupt()()
+		defer l.begin()()
 		if got := waited(); got != time.Minute {
 			t.Errorf("waited %v for a write that hangs", got)
 		}
