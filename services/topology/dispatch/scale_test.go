@@ -3,6 +3,7 @@ package dispatch_test
 import (
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -275,6 +276,54 @@ func TestABacklogAllocatesAboutTheSameForEachGang(t *testing.T) {
 	}
 	if few, many := perGang(200), perGang(2000); many > 1.5*few {
 		t.Errorf("%.0f allocations for each of 200 gangs, and %.0f for each of 2,000", few, many)
+	}
+}
+
+// failBacklog has every write refused, one in each millisecond, until each was tried twice.
+func (c *cluster) failBacklog(t testing.TB, writes int) {
+	for i := range writes {
+		c.outputs.Set(fmt.Sprint(i), plan.Output{Steps: []plan.Step{write(fmt.Sprint(i, ".pin"), fmt.Sprint("lock", i))}})
+	}
+	c.publish()
+	tries, retried := map[fact.Key]int{}, 0
+	for inFlight, end := c.next(), c.now.Add(time.Hour); retried < writes; inFlight = append(inFlight, c.next()...) {
+		c.now = c.now.Add(time.Millisecond)
+		if c.now.After(end) {
+			t.Fatalf("only %d of %d writes were tried again", retried, writes)
+		}
+		if len(inFlight) == 0 {
+			continue
+		}
+		target := inFlight[0].Target()
+		c.report(inFlight[0], failed)
+		inFlight = inFlight[1:]
+		tries[target]++
+		if tries[target] == 2 {
+			retried++
+		}
+	}
+}
+
+func TestRefusedWritesDoNotEachCostAScanOfTheOthers(t *testing.T) {
+	bytesPerWrite := func(writes int) uint64 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		newCluster(32).failBacklog(t, writes)
+		runtime.ReadMemStats(&after)
+		return (after.TotalAlloc - before.TotalAlloc) / uint64(writes)
+	}
+	// A scan for each report would make that ten times as much. Retries of the first writes
+	// come ahead of the last ones, so a longer backlog does take more tries for each write.
+	if few, many := bytesPerWrite(200), bytesPerWrite(2000); many > 4*few {
+		t.Errorf("%d bytes for each of 200 writes, and %d for each of 2,000", few, many)
+	}
+}
+
+func TestAFailedWriteFreesItsTargetWithinOneView(t *testing.T) {
+	c := newCluster(8)
+	c.outputs.Set("a", plan.Output{Steps: []plan.Step{write("a.spec"), write("a.more")}})
+	if sent := c.drain(failed); sent != 2 {
+		t.Errorf("sent %d of the target's 2 writes", sent)
 	}
 }
 

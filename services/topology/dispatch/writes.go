@@ -19,8 +19,10 @@ type scan struct {
 	// busy and locked are the targets and the named locks of the writes not yet observed.
 	busy   sets.Set[fact.Key]
 	locked sets.Set[string]
+	// wantedBusy is the busy targets for which the scan has skipped another write.
+	wantedBusy sets.Set[fact.Key]
 	// expiry is when the first attempt's wait ends, or the zero time.
-	expiry time.Time
+	started, expiry time.Time
 
 	// The scan goes through the plans twice, for foreground and for background writes. It
 	// has finished that many lists, and continues the next at from.
@@ -28,14 +30,36 @@ type scan struct {
 	from     *plan.StepRef
 }
 
+// A new scan reads every attempt. With more than manyAttempts, as when all writes fail, the
+// waits that end are therefore taken together: a scan lasts at least scanTimePerAttempt for each.
+const (
+	manyAttempts       = 100
+	scanTimePerAttempt = 50 * time.Microsecond
+)
+
+// end returns when waits that have ended call for a new scan, or the zero time.
+func (s *scan) end(attempts int) time.Time {
+	earliest := s.started.Add(time.Duration(attempts) * scanTimePerAttempt)
+	if attempts > manyAttempts && !s.expiry.IsZero() && s.expiry.Before(earliest) {
+		return earliest
+	}
+	return s.expiry
+}
+
+// valid reports whether a pass may continue the scan.
+func (s *scan) valid(p *pass) bool {
+	end := s.end(len(p.writes))
+	return s.view == p.view && slices.Equal(s.plans, p.plans) && (end.IsZero() || p.now.Before(end))
+}
+
 // sendWrites reports whether it got through all the ready writes.
 func (p *pass) sendWrites() bool {
 	s := p.scan
-	if s == nil || s.view != p.view || !slices.Equal(s.plans, p.plans) || !s.expiry.IsZero() && !p.now.Before(s.expiry) {
+	if s == nil || !s.valid(p) {
 		s = p.newScan()
 		p.scan = s
 	}
-	p.wakeAt(s.expiry)
+	p.wakeAt(s.end(len(p.writes)))
 	for ; s.finished < 2*len(s.plans); s.finished, s.from = s.finished+1, nil {
 		wanted, background := s.plans[s.finished%len(s.plans)], s.finished >= len(s.plans)
 		for ref := range wanted.ReadyWrites(background, s.from) {
@@ -51,7 +75,10 @@ func (p *pass) sendWrites() bool {
 
 // newScan ends the waits that are over, and takes the locks of the other attempts.
 func (p *pass) newScan() *scan {
-	s := &scan{view: p.view, plans: p.plans, busy: sets.New[fact.Key](), locked: sets.New[string]()}
+	s := &scan{
+		view: p.view, plans: p.plans, started: p.now,
+		busy: sets.New[fact.Key](), wantedBusy: sets.New[fact.Key](), locked: sets.New[string](),
+	}
 	for id, a := range p.writes {
 		if a.inFlight() {
 			s.lock(a)
@@ -90,11 +117,18 @@ func (s *scan) lock(a *attempt) {
 	s.locked.Insert(a.Locks...)
 }
 
-// report takes in a write's outcome. It returns false if that frees the target, so that
-// the scan must start again.
+// report takes in a write's outcome. It returns false if that may unblock a write that
+// the scan has skipped.
 func (s *scan) report(a *attempt) bool {
 	s.expiry = plan.Earliest(s.expiry, a.until)
-	return !a.failed() && s.view.Get(a.step.Target) == a.compared
+	if s.view.Get(a.step.Target) != a.compared {
+		return false
+	}
+	if a.failed() {
+		s.busy.Delete(a.step.Target)
+		return !s.wantedBusy.Has(a.step.Target)
+	}
+	return true
 }
 
 func (p *pass) offerWrite(wanted *view.Plan, ref *plan.StepRef) {
@@ -102,7 +136,11 @@ func (p *pass) offerWrite(wanted *view.Plan, ref *plan.StepRef) {
 	if a != nil && (a.inFlight() || a.until.After(p.now)) {
 		return
 	}
-	if p.scan.busy.Has(ref.ID.Target) || p.scan.locked.HasAny(step.Locks...) || p.view.WaitsFor(wanted, step) != "" {
+	if p.scan.busy.Has(ref.ID.Target) {
+		p.scan.wantedBusy.Insert(ref.ID.Target)
+		return
+	}
+	if p.scan.locked.HasAny(step.Locks...) || p.view.WaitsFor(wanted, step) != "" {
 		return
 	}
 	if a == nil {

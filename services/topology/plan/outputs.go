@@ -40,9 +40,9 @@ type Outputs struct {
 	announcements                          index[*StepRef]
 
 	lastSerial uint64
-	// dropped has the serial numbers of the announcements removed since the last snapshot.
-	// One that is set again before the next keeps its number, under whichever subject.
-	dropped map[StepID]uint64
+	// dropped has the announcements removed since the last snapshot.
+	// One that is set again before the next keeps its serial number, under whichever subject.
+	dropped *btree.BTreeG[*StepRef]
 }
 
 // origin identifies an Outputs by its address, so it must not have size zero.
@@ -54,10 +54,11 @@ func NewOutputs(feature pb.Feature) *Outputs {
 	inOrder := func(a, b *StepRef) bool {
 		return cmp.Or(cmp.Compare(a.Owner.Subject, b.Owner.Subject), cmp.Compare(a.position, b.position)) < 0
 	}
+	byID := func(a, b *StepRef) bool { return a.ID.less(b.ID) }
 	return &Outputs{
 		feature: feature, origin: &origin{},
 		all: newIndex(bySubject), deciding: newIndex(bySubject), decidingReadOnly: newIndex(bySubject), risky: newIndex(bySubject),
-		steps:      newIndex(func(a, b *StepRef) bool { return a.ID.less(b.ID) }),
+		steps: newIndex(byID), dropped: newIndex(byID).tree,
 		foreground: newIndex(inOrder), background: newIndex(inOrder),
 		announcements: newIndex(func(a, b *StepRef) bool { return a.Serial < b.Serial }),
 	}
@@ -107,7 +108,9 @@ func (s *Outputs) index(e *SubjectOutput) {
 			s.unlist(moved)
 		}
 		if step.Announces() {
-			if ref.Serial = s.dropped[ref.ID]; ref.Serial == 0 {
+			if old, ok := s.dropped.Get(ref); ok {
+				ref.Serial = old.Serial
+			} else {
 				s.lastSerial++
 				ref.Serial = s.lastSerial
 			}
@@ -135,10 +138,7 @@ func (s *Outputs) unlist(ref *StepRef) {
 		list.delete(ref)
 	}
 	if ref.Serial != 0 {
-		if s.dropped == nil {
-			s.dropped = map[StepID]uint64{}
-		}
-		s.dropped[ref.ID] = ref.Serial
+		s.dropped.Set(ref)
 	}
 }
 
@@ -168,7 +168,7 @@ func (e *SubjectOutput) unsettled() bool {
 
 // Snapshot returns the outputs as they are now. Its cost does not depend on their number.
 func (s *Outputs) Snapshot() Snapshot {
-	s.dropped = nil
+	s.dropped.Clear()
 	return Snapshot{
 		origin: s.origin,
 		all:    s.all.snapshot(), deciding: s.deciding.snapshot(), decidingReadOnly: s.decidingReadOnly.snapshot(), risky: s.risky.snapshot(),

@@ -23,7 +23,7 @@ import (
 // View is one cluster at one revision, with all that is derived from it.
 type View struct {
 	*model.State
-	Presence //nolint:staticcheck // an [AgentStatus], under the field's released name
+	Presence // an [AgentStatus], under the field's released name
 	// Levels is the levels in force.
 	Levels *pb.Levels
 	// Tree builds the domains on first use.
@@ -57,7 +57,7 @@ type AgentStatus struct {
 type Plan struct {
 	Feature   pb.Feature
 	Needs     []pb.Kind
-	plan.Page //nolint:staticcheck // a [plan.Snapshot], under the field's released name
+	plan.Page // a [plan.Snapshot], under the field's released name
 	brake     brake
 }
 
