@@ -943,7 +943,9 @@ type ClusterPlacement struct {
 	Warnings     []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// True if no domain could hold the gang even when empty, so that waiting for
 	// other pods to end will not help.
-	TooSmall      bool `protobuf:"varint,9,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
+	TooSmall bool `protobuf:"varint,9,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
+	// The waiting gangs for which nodes of the nearest domains are reserved.
+	GangsAhead    []*GangAhead `protobuf:"bytes,10,rep,name=gangs_ahead,json=gangsAhead,proto3" json:"gangs_ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1041,6 +1043,84 @@ func (x *ClusterPlacement) GetTooSmall() bool {
 	return false
 }
 
+func (x *ClusterPlacement) GetGangsAhead() []*GangAhead {
+	if x != nil {
+		return x.GangsAhead
+	}
+	return nil
+}
+
+// GangAhead is a gang that has waited so long that nodes are reserved for it.
+type GangAhead struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// How many nodes are reserved for it.
+	Nodes uint32 `protobuf:"varint,3,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	// Why it does not fit yet.
+	WaitsBecause  string `protobuf:"bytes,4,opt,name=waits_because,json=waitsBecause,proto3" json:"waits_because,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GangAhead) Reset() {
+	*x = GangAhead{}
+	mi := &file_isoline_v1_placement_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GangAhead) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GangAhead) ProtoMessage() {}
+
+func (x *GangAhead) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_placement_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GangAhead.ProtoReflect.Descriptor instead.
+func (*GangAhead) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GangAhead) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *GangAhead) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GangAhead) GetNodes() uint32 {
+	if x != nil {
+		return x.Nodes
+	}
+	return 0
+}
+
+func (x *GangAhead) GetWaitsBecause() string {
+	if x != nil {
+		return x.WaitsBecause
+	}
+	return ""
+}
+
 // Shortfall says what one domain lacks.
 type Shortfall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1059,7 +1139,7 @@ type Shortfall struct {
 	// The same in one line.
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// True if the domain could not hold the pods even with no other pod in it and
-	// no taint on its nodes. The other fields then describe the empty domain.
+	// no taint on its nodes. The causes are then those of the empty domain.
 	TooSmall      bool `protobuf:"varint,8,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1067,7 +1147,7 @@ type Shortfall struct {
 
 func (x *Shortfall) Reset() {
 	*x = Shortfall{}
-	mi := &file_isoline_v1_placement_proto_msgTypes[11]
+	mi := &file_isoline_v1_placement_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1159,7 @@ func (x *Shortfall) String() string {
 func (*Shortfall) ProtoMessage() {}
 
 func (x *Shortfall) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_placement_proto_msgTypes[11]
+	mi := &file_isoline_v1_placement_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1172,7 @@ func (x *Shortfall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shortfall.ProtoReflect.Descriptor instead.
 func (*Shortfall) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{11}
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Shortfall) GetDomain() *DomainReference {
@@ -1169,7 +1249,7 @@ type CapacityRequest struct {
 
 func (x *CapacityRequest) Reset() {
 	*x = CapacityRequest{}
-	mi := &file_isoline_v1_placement_proto_msgTypes[12]
+	mi := &file_isoline_v1_placement_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1261,7 @@ func (x *CapacityRequest) String() string {
 func (*CapacityRequest) ProtoMessage() {}
 
 func (x *CapacityRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_placement_proto_msgTypes[12]
+	mi := &file_isoline_v1_placement_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1274,7 @@ func (x *CapacityRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CapacityRequest.ProtoReflect.Descriptor instead.
 func (*CapacityRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{12}
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CapacityRequest) GetManifest() string {
@@ -1244,7 +1324,7 @@ type CapacityResponse struct {
 
 func (x *CapacityResponse) Reset() {
 	*x = CapacityResponse{}
-	mi := &file_isoline_v1_placement_proto_msgTypes[13]
+	mi := &file_isoline_v1_placement_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1336,7 @@ func (x *CapacityResponse) String() string {
 func (*CapacityResponse) ProtoMessage() {}
 
 func (x *CapacityResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_placement_proto_msgTypes[13]
+	mi := &file_isoline_v1_placement_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1349,7 @@ func (x *CapacityResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CapacityResponse.ProtoReflect.Descriptor instead.
 func (*CapacityResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{13}
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CapacityResponse) GetGangs() uint32 {
@@ -1307,7 +1387,7 @@ type ClusterCapacity struct {
 
 func (x *ClusterCapacity) Reset() {
 	*x = ClusterCapacity{}
-	mi := &file_isoline_v1_placement_proto_msgTypes[14]
+	mi := &file_isoline_v1_placement_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1399,7 @@ func (x *ClusterCapacity) String() string {
 func (*ClusterCapacity) ProtoMessage() {}
 
 func (x *ClusterCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_placement_proto_msgTypes[14]
+	mi := &file_isoline_v1_placement_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1412,7 @@ func (x *ClusterCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterCapacity.ProtoReflect.Descriptor instead.
 func (*ClusterCapacity) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{14}
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClusterCapacity) GetBasis() *Basis {
@@ -1397,7 +1477,7 @@ type DomainCapacity struct {
 
 func (x *DomainCapacity) Reset() {
 	*x = DomainCapacity{}
-	mi := &file_isoline_v1_placement_proto_msgTypes[15]
+	mi := &file_isoline_v1_placement_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1489,7 @@ func (x *DomainCapacity) String() string {
 func (*DomainCapacity) ProtoMessage() {}
 
 func (x *DomainCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_placement_proto_msgTypes[15]
+	mi := &file_isoline_v1_placement_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1502,7 @@ func (x *DomainCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DomainCapacity.ProtoReflect.Descriptor instead.
 func (*DomainCapacity) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{15}
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DomainCapacity) GetDomain() *DomainReference {
@@ -1505,7 +1585,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04nameB\a\n" +
-	"\x05_rank\"\xfb\x02\n" +
+	"\x05_rank\"\xb3\x03\n" +
 	"\x10ClusterPlacement\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12-\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x13.isoline.v1.VerdictR\averdict\x12\x18\n" +
@@ -1517,7 +1597,15 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"shortfalls\x12#\n" +
 	"\rnot_evaluated\x18\a \x03(\tR\fnotEvaluated\x12\x1a\n" +
 	"\bwarnings\x18\b \x03(\tR\bwarnings\x12\x1b\n" +
-	"\ttoo_small\x18\t \x01(\bR\btooSmall\"\x9d\x02\n" +
+	"\ttoo_small\x18\t \x01(\bR\btooSmall\x126\n" +
+	"\vgangs_ahead\x18\n" +
+	" \x03(\v2\x15.isoline.v1.GangAheadR\n" +
+	"gangsAhead\"x\n" +
+	"\tGangAhead\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05nodes\x18\x03 \x01(\rR\x05nodes\x12#\n" +
+	"\rwaits_because\x18\x04 \x01(\tR\fwaitsBecause\"\x9d\x02\n" +
 	"\tShortfall\x123\n" +
 	"\x06domain\x18\x01 \x01(\v2\x1b.isoline.v1.DomainReferenceR\x06domain\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x12\n" +
@@ -1602,7 +1690,7 @@ func file_isoline_v1_placement_proto_rawDescGZIP() []byte {
 }
 
 var file_isoline_v1_placement_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_isoline_v1_placement_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_isoline_v1_placement_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_isoline_v1_placement_proto_goTypes = []any{
 	(CauseType)(0),                // 0: isoline.v1.CauseType
 	(Verdict)(0),                  // 1: isoline.v1.Verdict
@@ -1617,50 +1705,52 @@ var file_isoline_v1_placement_proto_goTypes = []any{
 	(*PlaceResponse)(nil),         // 10: isoline.v1.PlaceResponse
 	(*PlacedPod)(nil),             // 11: isoline.v1.PlacedPod
 	(*ClusterPlacement)(nil),      // 12: isoline.v1.ClusterPlacement
-	(*Shortfall)(nil),             // 13: isoline.v1.Shortfall
-	(*CapacityRequest)(nil),       // 14: isoline.v1.CapacityRequest
-	(*CapacityResponse)(nil),      // 15: isoline.v1.CapacityResponse
-	(*ClusterCapacity)(nil),       // 16: isoline.v1.ClusterCapacity
-	(*DomainCapacity)(nil),        // 17: isoline.v1.DomainCapacity
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*Basis)(nil),                 // 19: isoline.v1.Basis
-	(*DomainReference)(nil),       // 20: isoline.v1.DomainReference
+	(*GangAhead)(nil),             // 13: isoline.v1.GangAhead
+	(*Shortfall)(nil),             // 14: isoline.v1.Shortfall
+	(*CapacityRequest)(nil),       // 15: isoline.v1.CapacityRequest
+	(*CapacityResponse)(nil),      // 16: isoline.v1.CapacityResponse
+	(*ClusterCapacity)(nil),       // 17: isoline.v1.ClusterCapacity
+	(*DomainCapacity)(nil),        // 18: isoline.v1.DomainCapacity
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*Basis)(nil),                 // 20: isoline.v1.Basis
+	(*DomainReference)(nil),       // 21: isoline.v1.DomainReference
 }
 var file_isoline_v1_placement_proto_depIdxs = []int32{
-	18, // 0: isoline.v1.FitRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 0: isoline.v1.FitRequest.at:type_name -> google.protobuf.Timestamp
 	4,  // 1: isoline.v1.FitResponse.nodes:type_name -> isoline.v1.FittingNode
 	5,  // 2: isoline.v1.FitResponse.clusters:type_name -> isoline.v1.ClusterFit
-	19, // 3: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
+	20, // 3: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
 	8,  // 4: isoline.v1.ClusterFit.causes:type_name -> isoline.v1.CauseCount
 	6,  // 5: isoline.v1.ClusterFit.excluded:type_name -> isoline.v1.ExcludedNode
 	7,  // 6: isoline.v1.ExcludedNode.causes:type_name -> isoline.v1.Cause
 	0,  // 7: isoline.v1.Cause.type:type_name -> isoline.v1.CauseType
 	7,  // 8: isoline.v1.CauseCount.cause:type_name -> isoline.v1.Cause
-	18, // 9: isoline.v1.PlaceRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 9: isoline.v1.PlaceRequest.at:type_name -> google.protobuf.Timestamp
 	11, // 10: isoline.v1.PlaceResponse.pods:type_name -> isoline.v1.PlacedPod
 	12, // 11: isoline.v1.PlaceResponse.clusters:type_name -> isoline.v1.ClusterPlacement
-	19, // 12: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
+	20, // 12: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
 	1,  // 13: isoline.v1.ClusterPlacement.verdict:type_name -> isoline.v1.Verdict
-	20, // 14: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
-	13, // 15: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
-	20, // 16: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
-	8,  // 17: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
-	18, // 18: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
-	16, // 19: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
-	19, // 20: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
-	17, // 21: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
-	20, // 22: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
-	2,  // 23: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
-	9,  // 24: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
-	14, // 25: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
-	3,  // 26: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
-	10, // 27: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
-	15, // 28: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
-	26, // [26:29] is the sub-list for method output_type
-	23, // [23:26] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	21, // 14: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
+	14, // 15: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
+	13, // 16: isoline.v1.ClusterPlacement.gangs_ahead:type_name -> isoline.v1.GangAhead
+	21, // 17: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
+	8,  // 18: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
+	19, // 19: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
+	17, // 20: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
+	20, // 21: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
+	18, // 22: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
+	21, // 23: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
+	2,  // 24: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
+	9,  // 25: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
+	15, // 26: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
+	3,  // 27: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
+	10, // 28: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
+	16, // 29: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
+	27, // [27:30] is the sub-list for method output_type
+	24, // [24:27] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_placement_proto_init() }
@@ -1672,14 +1762,14 @@ func file_isoline_v1_placement_proto_init() {
 	file_isoline_v1_topology_proto_init()
 	file_isoline_v1_placement_proto_msgTypes[8].OneofWrappers = []any{}
 	file_isoline_v1_placement_proto_msgTypes[9].OneofWrappers = []any{}
-	file_isoline_v1_placement_proto_msgTypes[13].OneofWrappers = []any{}
+	file_isoline_v1_placement_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_placement_proto_rawDesc), len(file_isoline_v1_placement_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

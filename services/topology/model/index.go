@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -20,10 +21,10 @@ const (
 	// PodsByClaim lists bound, unfinished pods by each claim that they name, as namespace/name.
 	PodsByClaim
 	// PodsByRepelledLabel lists bound, unfinished pods by their terms of required
-	// anti-affinity. A term that can pick a pod is listed under one of that pod's
+	// anti-affinity. A term that can select a pod is listed under one of that pod's
 	// labels, as key=value, or else under [Any].
 	PodsByRepelledLabel
-	// NominatedPods lists, under [Any], the unbound pods that preemption is making room for.
+	// NominatedPods lists, under [Any], the unbound pods that preemption is making space for.
 	NominatedPods
 	// VolumesByClaim lists PersistentVolumes by the claim that they name, as namespace/name.
 	VolumesByClaim
@@ -33,6 +34,8 @@ const (
 	CapacitiesByClass
 	// AttachmentsByNode lists VolumeAttachments by node name.
 	AttachmentsByNode
+	// PinnedPods lists, under [Any], the pods that Isoline has pinned and the scheduler has yet to bind.
+	PinnedPods
 )
 
 // Any is the value under which an index lists facts that have no narrower one.
@@ -57,11 +60,8 @@ var indexes = [...]struct {
 		}
 		return claims
 	}},
-	PodsByRepelledLabel: {pb.Kind_KIND_POD, func(f *pb.Fact) (labels []string) {
-		for _, term := range runningSpec(f).GetPodAntiAffinity() {
-			labels = append(labels, neededLabels(term.Selector)...)
-		}
-		return labels
+	PodsByRepelledLabel: {pb.Kind_KIND_POD, func(f *pb.Fact) []string {
+		return RepelledLabels(runningSpec(f))
 	}},
 	NominatedPods: {pb.Kind_KIND_POD, func(f *pb.Fact) []string {
 		if pod := f.GetPod(); pod.GetNominatedNodeName() == "" || pod.NodeName != "" || fact.Finished(pod) {
@@ -87,14 +87,28 @@ var indexes = [...]struct {
 	AttachmentsByNode: {pb.Kind_KIND_VOLUME_ATTACHMENT, func(f *pb.Fact) []string {
 		return []string{f.GetVolumeAttachment().GetNodeName()}
 	}},
+	PinnedPods: {pb.Kind_KIND_POD, func(f *pb.Fact) []string {
+		if pod := f.GetPod(); pod.GetNodeName() != "" || fact.Finished(pod) || gate.PinnedNode(f) == "" {
+			return nil
+		}
+		return []string{Any}
+	}},
 }
 
-// runningSpec returns the spec of a pod that uses room on a node, or nil.
+// runningSpec returns the spec of a pod that uses capacity on a node, or nil.
 func runningSpec(f *pb.Fact) *pb.PodSpec {
 	if pod := f.GetPod(); pod.GetNodeName() != "" && !fact.Finished(pod) {
 		return pod.Spec
 	}
 	return nil
+}
+
+// RepelledLabels returns the values under which [PodsByRepelledLabel] lists a pod with this spec.
+func RepelledLabels(spec *pb.PodSpec) (labels []string) {
+	for _, term := range spec.GetPodAntiAffinity() {
+		labels = append(labels, neededLabels(term.Selector)...)
+	}
+	return labels
 }
 
 // neededLabels returns labels of which whatever matches s has at least one.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/tidwall/btree"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -24,6 +25,8 @@ type Node struct {
 	// reaching them there takes three cache misses.
 	Cordoned bool
 	Taints   []*pb.Taint
+	// NotReady is the status of the Ready condition if that is False or Unknown, and otherwise empty.
+	NotReady string
 	// Free is allocatable less the requests of bound, unfinished pods; the
 	// resource "pods" counts those pods. It is negative where the node is overcommitted.
 	Free map[string]int64
@@ -139,6 +142,11 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 
 	node := &Node{Name: name, Fact: f, Free: map[string]int64{}, edition: e.table.edition}
 	node.Cordoned, node.Taints = f.GetNode().GetUnschedulable(), f.GetNode().GetTaints()
+	for _, c := range f.GetNode().GetConditions() {
+		if c.Type == string(corev1.NodeReady) && c.Status != string(corev1.ConditionTrue) {
+			node.NotReady = c.Status
+		}
+	}
 	maps.Copy(node.Free, f.GetNode().GetAllocatable())
 	for pod := range pods {
 		node.charge(pod.GetPod(), +1)

@@ -33,13 +33,13 @@ func BenchmarkFit(b *testing.B) {
 		fmt.Fprintf(text, "volume data-%d host=h%d\n", i, i)
 	}
 	w := newWorld(text.String() + "role local gpu=1 cpu=1 claim=data-7777\nrole anywhere gpu=1 cpu=1")
-	c := w.cluster()
+	snapshot := w.snapshots()
 	for i, want := range []int{1, 15000} {
 		role := w.gang.Roles[i]
 		b.Run("nodes=15000/pods=60000/"+role.Name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if nodes, _ := placement.Fit(c, role.Members[0].Pod, false); len(nodes) != want || want == 1 && nodes[0] != "n7777" {
+				if nodes, _, _ := snapshot().Fit(b.Context(), role.Members[0].Pod, false); len(nodes) != want || want == 1 && nodes[0] != "n7777" {
 					b.Fatalf("%d nodes fit, want %d", len(nodes), want)
 				}
 			}
@@ -67,13 +67,13 @@ func BenchmarkPlace(b *testing.B) {
 	} {
 		b.Run("nodes=2500/pods=2304/"+bench.name, func(b *testing.B) {
 			w := newWorld(fleet(2500, 4, bench.busy).String() + bench.gang)
-			c := w.cluster()
+			snapshot := w.snapshots()
 			b.ReportAllocs()
 			var placed *placement.Placement
 			fastest := time.Hour
 			for b.Loop() {
 				start := time.Now()
-				if placed, _ = placement.Place(c, &w.gang); len(placed.Pins) != 2304 {
+				if placed, _ = snapshot().Place(b.Context(), &w.gang, placement.PlaceOptions{}); len(placed.Pins) != 2304 {
 					b.Fatal(placed.Report.Summary)
 				}
 				fastest = min(fastest, time.Since(start))
@@ -81,7 +81,7 @@ func BenchmarkPlace(b *testing.B) {
 			b.ReportMetric(fastest.Seconds()*1000, "fastest-ms") // holds on a busy machine too
 			counts := map[string]int{}
 			for _, pin := range placed.Pins {
-				if counts[pin.Node]++; counts[pin.Node] > bench.perNode || c.State.Node(pin.Node).Free["gpu"] != 8 {
+				if counts[pin.Node]++; counts[pin.Node] > bench.perNode || snapshot().State().Node(pin.Node).Free["gpu"] != 8 {
 					b.Fatalf("node %s is overfilled", pin.Node)
 				}
 			}

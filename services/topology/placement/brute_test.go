@@ -22,10 +22,7 @@ func TestPlaceAgreesWithBruteForce(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		text := randomScenario(rng)
 		w := newWorld(text)
-		got, err := placement.Place(w.cluster(), &w.gang)
-		if err != nil {
-			t.Fatal(err)
-		}
+		got := w.place(t)
 		fail := func(format string, args ...any) {
 			t.Helper()
 			t.Fatalf("seed %d: %s\n%s\n%s", seed, fmt.Sprintf(format, args...), text, render(got))
@@ -50,11 +47,11 @@ func TestPlaceAgreesWithBruteForce(t *testing.T) {
 		}
 
 		rng.Shuffle(len(w.facts), func(i, j int) { w.facts[i], w.facts[j] = w.facts[j], w.facts[i] })
-		again, _ := placement.Place(w.cluster(), &w.gang)
+		again := w.place(t)
 		if !slices.Equal(again.Pins, got.Pins) || !proto.Equal(again.Report, got.Report) {
 			fail("with the facts in another order:\n%s", render(again))
 		}
-		if capacity, _ := placement.Capacity(w.cluster(), &w.gang); (capacity.Gangs > 0) != got.Fits() && len(o.open) > 0 {
+		if capacity, _ := w.snapshot().Capacity(t.Context(), &w.gang); (capacity.Gangs > 0) != got.Fits() && len(o.open) > 0 {
 			fail("capacity is %d", capacity.Gangs)
 		}
 	}

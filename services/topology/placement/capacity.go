@@ -1,93 +1,160 @@
 package placement
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Capacity counts the copies of a gang that fit at once, in the cluster and
-// wholly inside each domain. Copies have the same labels, so they repel and
-// spread against each other; they share the claims that are bound, and each gets
-// new ones for the rest. The report has no basis.
-func Capacity(c Cluster, g *Gang) (*pb.ClusterCapacity, error) {
-	g = withTiers(g, c.Tree)
-	q, err := newQuestion(c, g)
+// Capacity counts the copies of a gang that fit at once, in the cluster and wholly inside
+// each domain. Copies have the same labels, so they repel and spread against each other.
+// They share the claims that are bound, and each gets new ones for the rest. The report has
+// no basis.
+func (s *Snapshot) Capacity(ctx context.Context, gang *workload.Gang) (*pb.ClusterCapacity, error) {
+	g, err := s.rank(gang)
 	if err != nil {
 		return nil, err
 	}
-	defer q.release()
-	report := &pb.ClusterCapacity{NotEvaluated: q.notEvaluated, Warnings: q.warnings, Summary: q.unknown}
-	if q.unknown != "" || len(q.members) == 0 {
-		return report, nil
-	}
-
-	root := q.groups(false)
-	counts, bound := make([]int, len(q.spots)), min(root.across(q.root), q.inSum(root, q.root))
-	countable := q.countable(root)
-	if countable {
-		for _, p := range q.spots {
-			counts[p.index] = root.across(p)
+	report, err := s.countCopies(ctx, g)
+	if err == nil && report.Gangs == 0 && g.unknown == "" && len(g.pods) > 0 {
+		refusal := &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_CANNOT_FIT}
+		if report.AtLeast {
+			refusal.Verdict, refusal.Summary = pb.Verdict_VERDICT_GAVE_UP, gaveUpSummary
 		}
-	}
-	// Where hierarchies overlap, the sum over them is only a bound.
-	if !countable || slices.ContainsFunc(q.spots, func(p *spot) bool { return p.also != nil }) {
-		stacked := make([]int, len(q.spots))
-		certain := q.stack(root, q.root, stacked)
-		if counts[0] = stacked[0]; !countable {
-			counts = stacked
-		}
-		report.AtLeast = counts[0] < bound && (counts[0] > 0 || !certain)
-	}
-	report.Gangs = uint32(counts[0])
-	for _, p := range q.spots {
-		if p.domain != nil {
-			report.Domains = append(report.Domains, &pb.DomainCapacity{
-				Domain: p.reference(), Parent: p.parent.reference().GetName(), Gangs: uint32(counts[p.index]),
-			})
-		}
-	}
-	if report.Gangs == 0 {
-		refusal := &pb.ClusterPlacement{}
-		q.refuse(refusal, root, !report.AtLeast)
+		err = s.explain(ctx, g, nil, refusal)
 		report.Summary = refusal.Summary
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
 	}
 	return report, nil
 }
 
-// countable reports whether a group's bounds are exact: its pods are all alike,
-// depend on no other node, and are cut into equal slices or none.
-func (q *question) countable(g *group) bool {
-	if len(g.needs) > 1 || len(g.visits) > 0 || len(q.ties.all) > 0 || len(g.families)+len(g.runs) > 1 {
-		return false
+func (s *Snapshot) countCopies(ctx context.Context, g *rankedGang) (*pb.ClusterCapacity, error) {
+	gs, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, complete: true})
+	if err != nil {
+		return nil, err
 	}
-	if len(g.families) == 1 {
-		return q.countable(g.families[0][0])
+	defer gs.close()
+	answer, settled := gs.newAnswer()
+	report := &pb.ClusterCapacity{NotEvaluated: answer.Report.NotEvaluated, Warnings: answer.Report.Warnings, Summary: g.unknown}
+	if settled {
+		return report, nil
 	}
-	d := q.demands[g.pods[0]]
-	return g.runs[0].uniform && len(d.uses)+len(d.pending)+len(d.disks)+len(d.attachments) == 0
+
+	tree := gs.search.tree
+	root, _ := gs.groups(preferences{})
+	counts, bound := make([]int, len(tree.all)), min(root.copiesUnder(tree.root), gs.search.copiesBySum(root, tree.root))
+	// The sum over hierarchies that overlap is only a bound, and so is one over a label's parts.
+	exact := gs.question.countable(root) && !slices.ContainsFunc(g.levels, func(l level) bool { return l.kind == byLabel && l != root.level })
+	if exact {
+		for _, p := range tree.all {
+			counts[p.index] = root.copiesUnder(p)
+		}
+	}
+	if !exact || slices.ContainsFunc(tree.all, func(p *treeNode) bool { return p.domain != nil && p.domain.overlaps && p.domain.label == nil }) {
+		stacker := &stacker{search: gs.search, root: root, counts: make([]int, len(tree.all)), certain: true}
+		stacker.stack(tree.root)
+		if !exact {
+			counts = stacker.counts
+		}
+		counts[0] = stacker.counts[0]
+		report.AtLeast = counts[0] < bound && (counts[0] > 0 || !stacker.certain)
+	}
+	report.Gangs, report.Domains = uint32(counts[0]), domainCapacities(nil, tree.root, root.level, counts)
+	return report, nil
 }
 
-// stack places copies of a group until no more fit, in the narrowest spots
-// first. It reports whether every search ran to its end.
-func (q *question) stack(g *group, p *spot, counts []int) (certain bool) {
-	certain = true
-	for _, child := range p.children {
-		certain = q.stack(g, child, counts) && certain
-		counts[p.index] += counts[child.index]
-	}
-	for p.within(g.level) && g.inside(p) > 0 {
-		if !q.try(g, p) {
-			return !q.gaveUp
-		}
-		counts[p.index]++
-		q.moves, q.undo = q.moves[:0], q.undo[:0]
-		for _, sh := range q.shapes {
-			sh.left = sh.count
-		}
-		if q.work > questionWork {
-			q.work = workLimit + 1
+// domainCapacities appends the domains under p, each followed by its descendants.
+func domainCapacities(list []*pb.DomainCapacity, p *treeNode, l level, counts []int) []*pb.DomainCapacity {
+	for _, child := range p.childrenFor(l) {
+		if child.domain != nil {
+			list = append(list, &pb.DomainCapacity{Domain: child.reference(), Parent: p.reference().GetName(), Gangs: uint32(counts[child.index])})
+			if child.domain.label == nil { // a domain of the tree may lie under several values, and is not repeated
+				list = domainCapacities(list, child, l, counts)
+			}
 		}
 	}
-	return certain
+	return list
+}
+
+// countable reports whether a group's bounds are exact: its pods are all alike, depend on no
+// other node, and are cut into equal slices or none.
+func (q *question) countable(g *group) bool {
+	if len(g.counts) > 1 || len(g.mustReach) > 0 || len(g.inner)+len(g.own) > 1 {
+		return false
+	}
+	if len(g.inner) == 1 {
+		return q.countable(g.inner[0][0])
+	}
+	return g.own[0].interchangeable && q.pods[g.pods[0]].countable()
+}
+
+// stacker places copies of a gang until no more fit, in the narrowest domains first.
+type stacker struct {
+	search *search
+	root   *group
+	// counts is by tree node.
+	counts []int
+	// certain stays true while every search runs to its end.
+	certain bool
+}
+
+func (t *stacker) stack(p *treeNode) {
+	s, g := t.search, t.root
+	for _, child := range p.childrenFor(g.level) {
+		t.stack(child)
+		t.counts[p.index] += t.counts[child.index]
+	}
+	if !p.within(g.level) {
+		return
+	}
+	if len(g.inner) == 0 && slices.ContainsFunc(s.question.classes, func(c *podClass) bool { return len(c.balancers) > 0 }) {
+		t.deal(p)
+	}
+	for g.copiesIn(p) > 0 {
+		if !s.try(g, p, s.patience()) {
+			t.certain = t.certain && !s.attempt.gaveUp
+			return
+		}
+		t.keep(p)
+	}
+}
+
+// deal places copies of a gang that spreads. A search would read every node under p for each
+// copy, and so reach its limit of work sooner the larger the cluster is.
+func (t *stacker) deal(p *treeNode) {
+	s, g := t.search, t.root
+	if g.copiesIn(p) == 0 || !s.prepare(p) {
+		return
+	}
+	rotations := map[*podClass]*rotation{}
+	for _, own := range g.own {
+		rotations[own.class] = s.newRotation(own.class, len(own.pods), p)
+	}
+	for work := s.work; ; s.work = work { // the nodes' capacity bounds this, so it need not count
+		start := len(s.question.assignments)
+		s.attempt = attempt{top: p}
+		placed := !slices.ContainsFunc(g.pods, func(pod int) bool { return !s.deal(rotations[s.question.pods[pod].class], pod) })
+		if placed && s.ordered {
+			placed, _ = bindable(s.question.assignments[start:])
+		}
+		if !placed || s.ctx.Err() != nil {
+			s.tree.rewind(start)
+			return
+		}
+		t.keep(p)
+	}
+}
+
+// keep counts the copy that was just placed, and makes way for the next.
+func (t *stacker) keep(p *treeNode) {
+	t.counts[p.index]++
+	for _, class := range t.search.question.classes {
+		class.Left = class.count
+	}
 }

@@ -1,48 +1,60 @@
 package placement
 
 import (
+	"cmp"
+	"context"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Fit returns the nodes on which a pod can run, by name, and why it cannot on the
-// others. Only the nodes that the label index leaves are read, unless explain is set.
-// The report has no basis.
-func Fit(c Cluster, pod Pod, explain bool) (nodes []string, report *pb.ClusterFit) {
-	b, d := oneBoard(c, &pod, false)
-	defer b.release()
-	all := c.State.AllNodes()
-	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality()), NotEvaluated: b.notEvaluated, Warnings: b.warnings}
+// Fit returns the nodes on which kube-scheduler would let a pod run, by name, and why it
+// would not on the others. Only the nodes that the label index leaves are read, unless
+// explain is set. The report has no basis.
+func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nodes []string, report *pb.ClusterFit, err error) {
+	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All})
+	if err != nil {
+		return nil, nil, err
+	}
+	defer q.close()
+	requirements, all := q.pods[0], s.State().AllNodes()
+	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality()), NotEvaluated: q.cycle.NotEvaluated, Warnings: q.cycle.Warnings}
 
-	counts, candidates := tally{}, all
+	counts, candidates := causeCounts{}, all
 	if !explain {
-		candidates = d.candidates()
-		for _, l := range slices.Concat(d.limits, d.own) {
-			if out := all.GetCardinality() - l.nodes.GetCardinality(); out > 0 {
-				counts[l.cause] = int(out)
+		candidates = requirements.candidates()
+		for _, r := range slices.Concat(requirements.class.restrictions, requirements.restrictions) {
+			if excluded := all.GetCardinality() - r.Nodes.GetCardinality(); excluded > 0 {
+				counts[r.Cause] = int(excluded)
 			}
 		}
 	}
-	worded := map[cause]*pb.Cause{}
+	worded := map[framework.Cause]*pb.Cause{}
+	nodes = make([]string, 0, candidates.GetCardinality())
 	for id := range roaring.Values(candidates) {
-		s := b.slot(id)
-		causes := b.causes(d, s)
+		if id%256 == 0 && ctx.Err() != nil {
+			return nil, nil, ctx.Err()
+		}
+		node := s.pods.Node(id)
+		causes := q.causesOn(requirements, node)
 		if len(causes) == 0 {
-			nodes = append(nodes, s.Name)
+			nodes = append(nodes, node.Name)
 			continue
 		}
-		for _, cause := range causes {
-			counts[cause]++
-		}
+		counts.add(causes)
 		if explain {
-			excluded := &pb.ExcludedNode{Name: s.Name}
-			for _, cause := range slices.SortedFunc(slices.Values(causes), cause.compare) {
+			excluded := &pb.ExcludedNode{Name: node.Name}
+			for _, cause := range slices.SortedFunc(slices.Values(causes), framework.Cause.Compare) {
 				if worded[cause] == nil {
-					worded[cause] = cause.proto(c.State)
+					worded[cause] = cause.Proto(s.State())
 				}
 				excluded.Causes = append(excluded.Causes, worded[cause])
 			}
@@ -51,82 +63,81 @@ func Fit(c Cluster, pod Pod, explain bool) (nodes []string, report *pb.ClusterFi
 	}
 	slices.Sort(nodes)
 	slices.SortFunc(report.Excluded, func(a, b *pb.ExcludedNode) int { return strings.Compare(a.Name, b.Name) })
-	report.FitCount, report.Causes = uint32(len(nodes)), counts.proto(c.State)
-	return nodes, report
+	report.FitCount, report.Causes = uint32(len(nodes)), counts.proto(s.State())
+	return nodes, report, nil
 }
 
-// Room is a node with the number of copies of a pod that fit on it.
-type Room struct {
+// causeCounts counts nodes by cause.
+type causeCounts map[framework.Cause]int
+
+func (c causeCounts) add(causes framework.Causes) {
+	for _, cause := range causes {
+		c[cause]++
+	}
+}
+
+// proto puts the causes with the most nodes first.
+func (c causeCounts) proto(state *model.State) (list []*pb.CauseCount) {
+	for _, cause := range slices.SortedFunc(maps.Keys(c), func(a, b framework.Cause) int { return cmp.Or(c[b]-c[a], a.Compare(b)) }) {
+		list = append(list, &pb.CauseCount{Cause: cause.Proto(state), Nodes: uint32(c[cause])})
+	}
+	return list
+}
+
+// NodeCopies is a node with the number of copies of a pod that fit on it.
+type NodeCopies struct {
 	Node   string
 	Copies int
 }
 
-// Copies returns the nodes on which a pod can run, by name, and how many like it
-// each could take, up to [MaxPods]. Each node is judged by itself: where the
-// copies share volumes, repel or spread across nodes, [Capacity] has the total.
-func Copies(c Cluster, pod Pod) []Room {
-	b, d := oneBoard(c, &pod, true)
-	defer b.release()
-	var rooms []Room
-	for id := range roaring.Values(d.candidates()) {
-		if s := b.slot(id); d.copies(s) > 0 && checkNode(d.base, s.Node, nil) && checkTies(d, s, nil) {
-			if n := min(d.copies(s), b.most(d, s)); n > 0 {
-				rooms = append(rooms, Room{s.Name, n})
-			}
+// Copies returns the nodes on which a pod can run and start, by name, and how many like it
+// each could take, up to [workload.MaxPods]. Each node is judged by itself: where the copies
+// share volumes, repel each other or spread, [Snapshot.Capacity] has the total.
+func (s *Snapshot) Copies(pod workload.Pod) (list []NodeCopies, err error) {
+	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All, strict: true})
+	if err != nil {
+		return nil, err
+	}
+	defer q.close()
+	requirements := q.pods[0]
+	for id := range roaring.Values(requirements.candidates()) {
+		s.work++
+		node := s.pods.Node(id)
+		if n := requirements.class.bound(node); n > 0 && requirements.accepts(node) {
+			list = append(list, NodeCopies{node.Name, q.copiesOn(requirements, node, n)})
 		}
 	}
-	slices.SortFunc(rooms, func(a, b Room) int { return strings.Compare(a.Node, b.Node) })
-	return rooms
+	slices.SortFunc(list, func(a, b NodeCopies) int { return strings.Compare(a.Node, b.Node) })
+	return list, nil
 }
 
-func oneBoard(c Cluster, pod *Pod, gang bool) (*board, *demand) {
-	b, _ := newBoard(c, []*Pod{pod}, gang) // one pod is within every limit
-	return b, b.demands[0]
+// ResourceCounter returns a function that says for how many more pods with a spec's requests a
+// node has the resources, up to a limit. It follows later changes to the snapshot.
+func (s *Snapshot) ResourceCounter(spec *pb.PodSpec) func(node *model.Node, limit int) int {
+	class := &podClass{requests: requestsOf(spec)}
+	s.pods.BeginQuestion()
+	return func(node *model.Node, limit int) int {
+		class.locateResources(s.pods)
+		return class.copies(s.pods.Node(node.ID), limit)
+	}
 }
 
-func (d *demand) candidates() *roaring.Bitmap {
-	if d.within == nil {
-		return d.allowed
+// copiesOn lowers a class's bound by the pod's own constraints, which it finds out by trying.
+func (q *question) copiesOn(pod *podRequirements, node *framework.NodeInfo, bound int) int {
+	const maxTries = 256
+	own := pod.checks[len(pod.class.dynamic):]
+	if len(own) == 0 {
+		return bound
 	}
-	return roaring.And(d.within, d.allowed)
-}
-
-// most returns at most how many more pods with one demand a node can ever take,
-// for reasons other than resources. It finds out by trying.
-func (b *board) most(d *demand, s *slot) int {
-	limit := MaxPods
-	for _, t := range d.ties {
-		switch tie := t.tie.(type) {
-		case *repulsion:
-			if !tie.check(t.role, s, nil) {
-				return 0
-			}
-			if _, ok := s.Fact.Labels[tie.key]; ok && t.role.carries && t.role.picked {
-				limit = 1
-			}
-		case *attraction:
-			if !tie.check(t.role, s, nil) {
-				return 0
-			}
-		case *spread:
-			if t.role.carries && !tie.nodes.Contains(s.ID) {
-				return 0
-			}
-		}
-	}
-	if !d.holds() {
-		return limit
-	}
-	const mostTries = 256
-	tries, n := min(limit, d.copies(s), mostTries), 0
-	for ; n < tries && b.checkHoldings(d, s, nil); n++ {
-		b.add(d, s)
+	tries, n := min(bound, maxTries), 0
+	for ; n < tries && !slices.ContainsFunc(own, func(c framework.Constraint) bool { return !c.Check(node, nil) }); n++ {
+		q.assign(pod, node)
 	}
 	for range n {
-		b.remove()
+		q.unassign()
 	}
 	if n < tries {
 		return n
 	}
-	return limit
+	return bound
 }

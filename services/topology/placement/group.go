@@ -2,254 +2,269 @@ package placement
 
 import (
 	"cmp"
-	"maps"
+	"iter"
 	"math"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // group is pods that must share a domain of a level: the gang, a role or a slice.
 type group struct {
-	level Level
+	// id is the same in every search for one gang with the same levels.
+	id    int
+	level level
 	// role names the role that it is, or is a slice of.
-	role  string
-	slice bool
-	// families holds the groups inside it; the groups of one family could swap places.
-	families [][]*group
-	// runs holds the pods that are in no inner group, by shape.
-	runs []*run
+	role string
+	// inner holds the groups inside it.
+	inner []equivalentGroups
+	// own holds the pods that are in no inner group.
+	own []*podsOfClass
 
 	// The rest covers inner groups too.
-	pods  []int // indexes into board.demands
-	needs []need
-	// visits has, for each survivor and each pod with limits of its own, nodes of
-	// which the group's domain must hold one.
-	visits []*roaring.Bitmap
+	pods   []int // indexes into question.pods
+	counts []classCount
+	// mustReach has a set of nodes for each survivor, and for each pod with restrictions
+	// of its own. The group's domain must hold a node of each.
+	mustReach []*roaring.Bitmap
 }
 
-type need struct {
-	*shape
-	pods int
+// equivalentGroups could swap places, pod for pod.
+type equivalentGroups []*group
+
+type classCount struct {
+	class *podClass
+	pods  int
 }
 
-// run is pods of one shape, by rank.
-type run struct {
-	*shape
-	pods []int
-	// uniform is true if all have one demand.
-	uniform bool
-}
-
-// entry is a member with its index among the pods being placed, or -1 for a survivor.
-type entry struct {
-	*Member
-	pod int
+// podsOfClass is some pods of one class, by rank.
+type podsOfClass struct {
+	class *podClass
+	pods  []int
+	// interchangeable is true if all have the same requirements.
+	interchangeable bool
 }
 
 // grouper turns a gang's levels into nested groups.
 type grouper struct {
-	*search
-	// levels gives those to enforce, widest first.
-	levels func(Levels) []Level
+	question *question
+	// enforce gives the levels to enforce, widest first.
+	enforce func(workload.Levels) []level
+	// all has every group by id.
+	all []*group
 }
 
-func (r grouper) gang(g *Gang, entries [][]entry) *group {
+func (r *grouper) newGroup(l level, role string) *group {
+	g := &group{id: len(r.all), level: l, role: role}
+	r.all = append(r.all, g)
+	return g
+}
+
+// gang returns the outermost group. The gang's own levels are given, widest first.
+func (r *grouper) gang(gang *rankedGang, levels []level) *group {
 	type key struct {
 		group         string
 		role, replica int
 	}
-	root, parts := &group{}, map[key]*group{}
-	for i := range g.Roles {
-		role := &g.Roles[i]
-		for replica := range chunks(entries[i], func(e entry) int { return e.Replica }) {
+	root := r.newGroup(level{}, "")
+	whole, parts := r.nest(root, levels, ""), map[key]*group{}
+	for i := range gang.Roles {
+		role := &gang.Roles[i]
+		for replica := range chunks(gang.byRank[i], func(m rankedMember) int { return m.Replica }) {
 			k := key{role.Group, i, replica[0].Replica}
 			if role.Group != "" {
 				k.role = 0
 			}
 			if parts[k] == nil {
-				parts[k] = r.nest(root, role.Levels, group{role: cmp.Or(role.Group, role.Name)})
+				parts[k] = r.nest(whole, r.enforce(role.Levels), cmp.Or(role.Group, role.Name))
 			}
 			r.fill(parts[k], role.Name, role.Slices, replica)
 		}
 	}
 	r.finish(root)
-	if len(root.runs) == 0 && len(root.families) == 1 && len(root.families[0]) == 1 && !g.Required.IsSet() &&
-		len(root.visits) == len(root.families[0][0].visits) {
-		return root.families[0][0]
+	// A group with no level adds nothing to its one inner group.
+	if len(root.own) == 0 && len(root.inner) == 1 && len(root.inner[0]) == 1 && len(root.mustReach) == len(root.inner[0][0].mustReach) {
+		return root.inner[0][0]
 	}
-	root.level = g.Required
 	return root
 }
 
-// chunks yields the longest stretches of entries that have one key.
-func chunks(entries []entry, key func(entry) int) func(func([]entry) bool) {
-	return func(yield func([]entry) bool) {
-		for len(entries) > 0 {
-			first, n := key(entries[0]), 1
-			for n < len(entries) && key(entries[n]) == first {
+// chunks yields the longest stretches of members that have one key.
+func chunks(members []rankedMember, key func(rankedMember) int) iter.Seq[[]rankedMember] {
+	return func(yield func([]rankedMember) bool) {
+		for len(members) > 0 {
+			first, n := key(members[0]), 1
+			for n < len(members) && key(members[n]) == first {
 				n++
 			}
-			if !yield(entries[:n]) {
+			if !yield(members[:n]) {
 				return
 			}
-			entries = entries[n:]
+			members = members[n:]
 		}
 	}
 }
 
-// nest adds a group inside parent for each level to enforce, and returns the innermost.
-func (r grouper) nest(parent *group, levels Levels, like group) *group {
-	for _, level := range r.levels(levels) {
-		child := like
-		child.level = level
-		parent.families = append(parent.families, []*group{&child})
-		parent = &child
+// nest adds a group inside parent for each level, and returns the innermost.
+func (r *grouper) nest(parent *group, levels []level, role string) *group {
+	for _, l := range levels {
+		child := r.newGroup(l, role)
+		parent.inner = append(parent.inner, equivalentGroups{child})
+		parent = child
 	}
 	return parent
 }
 
-func (r grouper) fill(g *group, role string, cuts []Slice, entries []entry) {
+func (r *grouper) fill(g *group, role string, cuts []workload.Slice, members []rankedMember) {
 	if len(cuts) > 0 {
-		for slice := range chunks(entries, func(e entry) int { return e.Rank / cuts[0].Size }) {
-			r.fill(r.nest(g, cuts[0].Levels, group{role: role, slice: true}), role, cuts[1:], slice)
+		for slice := range chunks(members, func(m rankedMember) int { return m.Rank / cuts[0].Size }) {
+			r.fill(r.nest(g, r.enforce(cuts[0].Levels), role), role, cuts[1:], slice)
 		}
 		return
 	}
-	var last *run
-	for i, e := range entries {
-		if e.pod < 0 {
-			if node := named(r.state, e.Node); !node.IsEmpty() {
-				g.visits = append(g.visits, node)
+	var last *podsOfClass
+	for i, m := range members {
+		if m.pod < 0 {
+			if node := filters.NodesNamed(r.question.snapshot.State(), m.Node); !node.IsEmpty() {
+				g.mustReach = append(g.mustReach, node)
 			}
 			continue
 		}
-		d := r.demands[e.pod]
-		if last == nil || last.shape != d.shape {
-			if at := slices.IndexFunc(g.runs, func(r *run) bool { return r.shape == d.shape }); at >= 0 {
-				last = g.runs[at]
+		pod := r.question.pods[m.pod]
+		if last == nil || last.class != pod.class {
+			if at := slices.IndexFunc(g.own, func(own *podsOfClass) bool { return own.class == pod.class }); at >= 0 {
+				last = g.own[at]
 			} else {
-				last = &run{shape: d.shape, uniform: true, pods: make([]int, 0, min(len(entries)-i, d.count))}
-				g.runs = append(g.runs, last)
+				last = &podsOfClass{class: pod.class, interchangeable: true, pods: make([]int, 0, min(len(members)-i, pod.class.count))}
+				g.own = append(g.own, last)
 			}
 		}
-		last.pods = append(last.pods, e.pod)
-		last.uniform = last.uniform && d == r.demands[last.pods[0]]
-		if d.within != nil && (len(g.visits) == 0 || g.visits[len(g.visits)-1] != d.within) {
-			g.visits = append(g.visits, d.within)
+		last.pods = append(last.pods, m.pod)
+		last.interchangeable = last.interchangeable && pod == r.question.pods[last.pods[0]]
+		if pod.within != nil && (len(g.mustReach) == 0 || g.mustReach[len(g.mustReach)-1] != pod.within) {
+			g.mustReach = append(g.mustReach, pod.within)
 		}
 	}
 }
 
 // finish sums up a group, and sorts what is in it, the hardest to place first.
-func (r grouper) finish(g *group) {
-	slices.SortStableFunc(g.runs, func(a, b *run) int { return r.harder(a.pods[0], b.pods[0]) })
-	counts := map[*shape]int{}
-	for _, run := range g.runs {
-		counts[run.shape] += len(run.pods)
-		g.pods = append(g.pods, run.pods...)
+func (r *grouper) finish(g *group) {
+	slices.SortStableFunc(g.own, r.harder)
+	counts := make([]int, len(r.question.classes))
+	for _, own := range g.own {
+		counts[own.class.Index] += len(own.pods)
+		g.pods = append(g.pods, own.pods...)
 	}
-	children := slices.Concat(g.families...)
-	g.families = nil
+	children := slices.Concat(g.inner...)
+	g.inner = nil
 	for _, child := range children {
 		r.finish(child)
-		g.visits = append(g.visits, child.visits...)
+		g.mustReach = append(g.mustReach, child.mustReach...)
 		if len(child.pods) == 0 {
 			continue
 		}
-		for _, n := range child.needs {
-			counts[n.shape] += n.pods
+		for _, c := range child.counts {
+			counts[c.class.Index] += c.pods
 		}
-		if last := len(g.families) - 1; last >= 0 && r.twins(g.families[last][0], child) {
-			g.families[last] = append(g.families[last], child)
+		if last := len(g.inner) - 1; last >= 0 && r.equivalent(g.inner[last][0], child) {
+			g.inner[last] = append(g.inner[last], child)
 		} else {
-			g.families = append(g.families, []*group{child})
+			g.inner = append(g.inner, equivalentGroups{child})
 		}
 	}
-	slices.SortStableFunc(g.families, func(a, b []*group) int {
-		return cmp.Or(first(len(a[0].visits) > 0, len(b[0].visits) > 0), len(b[0].pods)-len(a[0].pods))
+	slices.SortStableFunc(g.inner, func(a, b equivalentGroups) int {
+		return cmp.Or(trueFirst(len(a[0].mustReach) > 0, len(b[0].mustReach) > 0), len(b[0].pods)-len(a[0].pods))
 	})
-	for _, family := range g.families {
-		for _, child := range family {
-			g.pods = append(g.pods, child.pods...)
+	for _, child := range slices.Concat(g.inner...) {
+		g.pods = append(g.pods, child.pods...)
+	}
+	for i, n := range counts {
+		if n > 0 {
+			g.counts = append(g.counts, classCount{r.question.classes[i], n})
 		}
 	}
-	for _, sh := range slices.SortedFunc(maps.Keys(counts), func(a, b *shape) int {
-		return slices.Index(r.shapes, a) - slices.Index(r.shapes, b)
-	}) {
-		g.needs = append(g.needs, need{sh, counts[sh]})
-	}
 }
 
-// first orders true before false.
-func first(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	default:
-		return 1
-	}
+// harder puts pods that wait for others last, and otherwise those with the least capacity first.
+func (r *grouper) harder(x, y *podsOfClass) int {
+	a, b := r.question.pods[x.pods[0]], r.question.pods[y.pods[0]]
+	return cmp.Or(trueFirst(!a.class.waits(), !b.class.waits()), trueFirst(a.within != nil, b.within != nil),
+		a.class.capacity[0]-b.class.capacity[0])
 }
 
-// harder puts pods that follow others last, and otherwise those with least room first.
-func (r grouper) harder(i, j int) int {
-	a, b := r.demands[i], r.demands[j]
-	return cmp.Or(first(!a.follows(), !b.follows()), first(a.within != nil, b.within != nil), a.room[0]-b.room[0])
+func (r *grouper) equivalent(a, b *group) bool {
+	return a.level == b.level && a.role == b.role && slices.Equal(a.mustReach, b.mustReach) &&
+		slices.EqualFunc(a.pods, b.pods, func(i, j int) bool { return r.question.pods[i] == r.question.pods[j] }) &&
+		slices.EqualFunc(a.inner, b.inner, func(x, y equivalentGroups) bool { return len(x) == len(y) && r.equivalent(x[0], y[0]) })
 }
 
-// follows reports whether pods of a shape need to be near others.
-func (sh *shape) follows() bool {
-	return slices.ContainsFunc(sh.ties, func(t tied) bool {
-		_, ok := t.tie.(*attraction)
-		return ok && t.role.carries
-	})
-}
-
-// twins reports whether two groups could swap places, pod for pod.
-func (r grouper) twins(a, b *group) bool {
-	return a.level == b.level && a.role == b.role && slices.Equal(a.visits, b.visits) &&
-		slices.EqualFunc(a.pods, b.pods, func(i, j int) bool { return r.demands[i] == r.demands[j] }) &&
-		slices.EqualFunc(a.families, b.families, func(x, y []*group) bool { return len(x) == len(y) && r.twins(x[0], y[0]) })
-}
-
-// inside returns at most how many copies of a group fit in a spot, its own level aside.
-func (g *group) inside(p *spot) int {
+// copiesIn returns at most how many copies of a group fit in p, its own level aside.
+func (g *group) copiesIn(p *treeNode) int {
 	copies := math.MaxInt
-	for _, n := range g.needs {
-		room := n.room[p.index]
-		if room < n.pods {
+	for _, c := range g.counts {
+		capacity := c.class.capacity[p.index]
+		if capacity < c.pods {
 			return 0
 		}
-		copies = min(copies, room/n.pods)
+		copies = min(copies, capacity/c.pods)
 	}
-	for _, nodes := range g.visits {
-		if !p.meets(nodes) {
+	for _, nodes := range g.mustReach {
+		if !p.intersects(nodes) {
 			return 0
 		}
 	}
-	for _, family := range g.families {
-		if copies = min(copies, family[0].across(p)/len(family)); copies == 0 {
-			break
+	for _, inner := range g.inner {
+		if copies > 0 {
+			copies = min(copies, inner[0].copiesUnder(p)/len(inner))
 		}
 	}
 	return copies
 }
 
-// across returns at most how many copies of a group fit under a spot, each within its level.
-func (g *group) across(p *spot) (copies int) {
+// copiesUnder returns at most how many copies of a group fit under p, each within its level.
+func (g *group) copiesUnder(p *treeNode) (copies int) {
 	if p.within(g.level) {
-		return g.inside(p)
+		return g.copiesIn(p)
 	}
 	most := math.MaxInt
-	for _, n := range g.needs {
-		most = min(most, n.room[p.index]/n.pods)
+	for _, c := range g.counts {
+		most = min(most, c.class.capacity[p.index]/c.pods)
 	}
-	for _, child := range p.children {
+	for _, child := range p.childrenFor(g.level) {
 		if copies < most {
-			copies += g.across(child)
+			copies += g.copiesUnder(child)
 		}
 	}
 	return min(copies, most)
+}
+
+// requested sums the group's requests by resource. Sums of bytes can overflow an integer,
+// so they are approximate.
+func (g *group) requested(resources int) []float64 {
+	sums := make([]float64, resources)
+	for _, c := range g.counts {
+		for _, r := range c.class.requests {
+			sums[r.resource] += float64(r.amount) * float64(c.pods)
+		}
+	}
+	return sums
+}
+
+// usable returns at most how much of each resource the group's pods could use on a node.
+func (g *group) usable(leaf *treeNode, amounts []float64) []float64 {
+	clear(amounts)
+	for _, c := range g.counts {
+		if capacity := min(c.class.capacity[leaf.index], c.pods); capacity > 0 {
+			for _, r := range c.class.requests {
+				amounts[r.resource] += float64(r.amount) * float64(capacity)
+			}
+		}
+	}
+	for i := range amounts {
+		amounts[i] = min(amounts[i], float64(max(leaf.node.Available[i], 0)))
+	}
+	return amounts
 }

@@ -11,61 +11,61 @@ import (
 type choice struct {
 	pod   int
 	first int
-	*reach
+	*nodeSet
 }
 
-// reach is shared by the pods that have the same limits.
-type reach struct {
+// nodeSet is shared by the pods that have the same restrictions.
+type nodeSet struct {
 	nodes []int
 	// full counts the leading nodes that the matching has filled.
 	full int
 	seen int
 }
 
-// match gives each pod of a run that has limits of its own a node within them,
-// with no node over its room, by augmenting paths. It returns those pods first,
+// match gives each pod that has node restrictions of its own a node within them,
+// with no node over its capacity, by augmenting paths. It returns those pods first,
 // then the rest, or nil if there is no such matching.
-func (s *search) match(r *run, order []*spot) []*choice {
+func (s *search) match(r *podsOfClass, order []*treeNode) []*choice {
 	position := make(map[uint32]int, len(order))
-	everywhere := &reach{}
+	everywhere := &nodeSet{}
 	for i, p := range order {
-		if _, repeated := position[p.slot.ID]; !repeated {
-			position[p.slot.ID] = i
+		if _, repeated := position[p.node.ID]; !repeated {
+			position[p.node.ID] = i
 			everywhere.nodes = append(everywhere.nodes, i)
 		}
 	}
-	m := matching{holders: make([][]*choice, len(order)), room: func(i int) int { return r.room[order[i].index] }}
-	reaches := map[*roaring.Bitmap]*reach{}
-	var limited, free []*choice
+	m := matching{assigned: make([][]*choice, len(order)), capacity: func(i int) int { return r.class.capacity[order[i].index] }}
+	sets := map[*roaring.Bitmap]*nodeSet{}
+	var restricted, free []*choice
 	for _, pod := range r.pods {
-		within := s.demands[pod].within
+		within := s.question.pods[pod].within
 		if within == nil {
-			free = append(free, &choice{pod: pod, reach: everywhere})
+			free = append(free, &choice{pod: pod, nodeSet: everywhere})
 			continue
 		}
-		if reaches[within] == nil {
-			reaches[within] = &reach{}
+		if sets[within] == nil {
+			sets[within] = &nodeSet{}
 			for id := range roaring.Values(within) {
 				if i, ok := position[id]; ok {
-					reaches[within].nodes = append(reaches[within].nodes, i)
+					sets[within].nodes = append(sets[within].nodes, i)
 				}
 			}
-			slices.Sort(reaches[within].nodes)
+			slices.Sort(sets[within].nodes)
 		}
-		c := &choice{pod: pod, reach: reaches[within]}
+		c := &choice{pod: pod, nodeSet: sets[within]}
 		if m.round++; !m.augment(c) {
 			return nil
 		}
-		limited = append(limited, c)
+		restricted = append(restricted, c)
 	}
 	s.work += len(r.pods)
-	return append(limited, free...)
+	return append(restricted, free...)
 }
 
 type matching struct {
-	holders [][]*choice // by position
-	room    func(position int) int
-	round   int
+	assigned [][]*choice // by position
+	capacity func(position int) int
+	round    int
 }
 
 // augment finds c a node, moving other pods if it must. A node that is full stays full.
@@ -75,15 +75,15 @@ func (m *matching) augment(c *choice) bool {
 	}
 	c.seen = m.round
 	for ; c.full < len(c.nodes); c.full++ {
-		if node := c.nodes[c.full]; len(m.holders[node]) < m.room(node) {
-			c.first, m.holders[node] = c.full, append(m.holders[node], c)
+		if node := c.nodes[c.full]; len(m.assigned[node]) < m.capacity(node) {
+			c.first, m.assigned[node] = c.full, append(m.assigned[node], c)
 			return true
 		}
 	}
 	for i, node := range c.nodes {
-		for j, holder := range m.holders[node] {
-			if m.augment(holder) {
-				c.first, m.holders[node][j] = i, c
+		for j, other := range m.assigned[node] {
+			if m.augment(other) {
+				c.first, m.assigned[node][j] = i, c
 				return true
 			}
 		}

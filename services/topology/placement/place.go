@@ -2,227 +2,223 @@ package placement
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
+
+const gaveUpSummary = "the search gave up, though there may be a way"
 
 // Placement is the answer for one gang in one cluster.
 type Placement struct {
-	// Report has the verdict, and no basis. Pods should not be released on an
-	// answer that lists something as not evaluated.
+	// Report has the verdict, and no basis. Pods should not be released on an answer that
+	// lists something as not evaluated.
 	Report *pb.ClusterPlacement
-	// Pins has a node for each member that is not a survivor, by role and rank. It
-	// is empty unless the gang fits.
+	// Pins has a node for each member that is not a survivor, by role and rank. It is empty
+	// unless the gang fits.
 	Pins []Pin
 
-	// tier and room are those of the chosen domain.
-	tier, room int
+	// tier and spare are those of the narrowest domain that holds the gang.
+	tier, spare int
+	// refusal is set unless the gang fits.
+	refusal *refusal
 }
 
 // Pin is a member with the node chosen for it.
 type Pin struct {
 	Role   string
-	Member *Member
+	Member *workload.Member
 	Node   string
 }
 
 // Fits reports whether every member has a node.
 func (p *Placement) Fits() bool { return p.Report.Verdict == pb.Verdict_VERDICT_FITS }
 
-// Better reports whether p, which fits, is to be chosen over q from another
-// cluster: it meets the gang's preferences, lies in a lower tier, or is tighter.
+// Better reports whether p, which fits, is to be chosen over q from another cluster: it
+// meets the gang's preferences, lies in a lower tier, or leaves less to spare.
 func (p *Placement) Better(q *Placement) bool {
-	return cmp.Or(first(!p.Report.PreferenceMissed, !q.Report.PreferenceMissed), cmp.Compare(p.tier, q.tier), p.room-q.room) < 0
+	return cmp.Or(trueFirst(!p.Report.PreferenceMissed, !q.Report.PreferenceMissed), cmp.Compare(p.tier, q.tier), p.spare-q.spare) < 0
 }
 
-// Place chooses a node for every member of a gang that has none, or for none of
-// them. It takes the domain with the least room among those of the lowest tier
-// that hold the gang. The levels that roles and slices prefer are first tried as
-// if required. It returns an error only for a gang that is malformed or too large.
-func Place(c Cluster, g *Gang) (*Placement, error) {
-	g = withTiers(g, c.Tree)
-	q, err := newQuestion(c, g)
+// PlaceOptions adjusts one question. The zero value asks for the full answer.
+type PlaceOptions struct {
+	// Within, if set, is the only nodes that the gang may get.
+	Within *roaring.Bitmap
+	// Unexplained leaves out why a gang is refused, which makes a refusal much cheaper.
+	Unexplained bool
+	// AnyNodes takes the first nodes that meet the required levels, without seeking the best.
+	AnyNodes bool
+}
+
+// Place chooses a node for every member of a gang that has none, or for none of them. It
+// seeks the fewest domains at each level, the widest level first. The levels that roles and
+// slices prefer are first tried as if required.
+//
+// It returns an error if the gang is malformed or too large, or the context ends.
+func (s *Snapshot) Place(ctx context.Context, gang *workload.Gang, options PlaceOptions) (*Placement, error) {
+	g, err := s.rank(gang)
 	if err != nil {
 		return nil, err
 	}
-	defer q.release()
-	result := &Placement{Report: &pb.ClusterPlacement{NotEvaluated: q.notEvaluated, Warnings: q.warnings}}
-	report := result.Report
-	if q.unknown != "" {
-		report.Verdict, report.Summary = pb.Verdict_VERDICT_UNKNOWN_LEVEL, q.unknown
-		return result, nil
+	var answer *Placement
+	if options.Unexplained && !options.AnyNodes {
+		answer, err = s.refuseByCount(ctx, g, options)
 	}
-	if len(q.members) == 0 {
+	if answer == nil && err == nil {
+		answer, err = s.place(ctx, g, options)
+	}
+	if err == nil && answer.refusal != nil && g.unknown == "" && !options.Unexplained {
+		err = s.explain(ctx, g, options.Within, answer.Report)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return answer, nil
+}
+
+// newAnswer returns a refusal with no reason yet, unless the gang needs no search.
+func (gs *gangSearch) newAnswer() (answer *Placement, settled bool) {
+	cycle := gs.question.cycle
+	report := &pb.ClusterPlacement{
+		Verdict: pb.Verdict_VERDICT_CANNOT_FIT, Summary: "no domain has capacity for it",
+		NotEvaluated: cycle.NotEvaluated, Warnings: slices.Concat(cycle.Warnings, gs.gang.warnings),
+	}
+	answer = &Placement{Report: report}
+	switch {
+	case gs.gang.unknown != "":
+		report.Verdict, report.Summary = pb.Verdict_VERDICT_UNKNOWN_LEVEL, gs.gang.unknown
+		answer.refusal = &refusal{events: []framework.Event{domainsChanged}}
+	case len(gs.gang.pods) == 0:
 		report.Verdict, report.Summary = pb.Verdict_VERDICT_FITS, "no pod needs a node"
-		return result, nil
+	default:
+		return answer, false
 	}
-
-	var root *group
-	var top *spot
-	var certain bool
-	if q.prefers {
-		root = q.groups(true)
-		top, _ = q.place(root)
-		report.PreferenceMissed = top == nil
-	}
-	if top == nil {
-		root = q.groups(false)
-		top, certain = q.place(root)
-	}
-	if top == nil {
-		report.PreferenceMissed = false
-		q.refuse(report, root, certain)
-		return result, nil
-	}
-
-	q.arrange(root)
-	result.Pins = make([]Pin, len(q.members))
-	for i, m := range q.members {
-		result.Pins[i] = Pin{g.Roles[m.role].Name, m.Member, q.at[i].slot.Name}
-	}
-	result.tier, result.room = top.tier(), top.roomFor(q.shapes)
-	report.Verdict, report.Domain = pb.Verdict_VERDICT_FITS, top.reference()
-	report.PreferenceMissed = report.PreferenceMissed || q.known(g.Preferred) && !top.within(g.Preferred)
-	report.Summary = fmt.Sprintf("%s in %s", plural(len(q.members), "pod"), top)
-	if top.slot != nil {
-		report.Summary = fmt.Sprintf("%s on %s", plural(len(q.members), "pod"), top)
-	}
-	if report.PreferenceMissed {
-		report.Summary += ", wider than preferred"
-	}
-	return result, nil
+	return answer, true
 }
 
-// question is a gang laid out against a cluster.
-type question struct {
-	*search
-	gang *Gang
-	tree *domains.Tree
-	// members is those that need a node, in the order of board.demands.
-	members []member
-	// entries is, by role, all members by replica and rank.
-	entries [][]entry
-	// prefers is true if a role or slice has a preferred level.
-	prefers bool
-	// unknown says which required level the cluster lacks, if any.
-	unknown string
-}
-
-type member struct {
-	*Member
-	role int
-}
-
-func newQuestion(c Cluster, g *Gang) (*question, error) {
-	if err := g.Check(); err != nil {
-		return nil, err
-	}
-	size := 0
-	for _, role := range g.Roles {
-		size += len(role.Members)
-	}
-	q := &question{gang: g, tree: c.Tree, entries: make([][]entry, len(g.Roles)), members: make([]member, 0, size)}
-	pods := make([]*Pod, 0, size)
-	var survivors []*Member
-	for i := range g.Roles {
-		entries := make([]entry, len(g.Roles[i].Members))
-		for j := range entries {
-			entries[j] = entry{&g.Roles[i].Members[j], -1}
-		}
-		slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(a.Replica-b.Replica, a.Rank-b.Rank) })
-		for j, e := range entries {
-			if e.Node != "" {
-				survivors = append(survivors, e.Member)
-				continue
-			}
-			entries[j].pod = len(pods)
-			pods, q.members = append(pods, &e.Pod), append(q.members, member{e.Member, i})
-		}
-		q.entries[i] = entries
-	}
-
-	c.Assumed = slices.Clip(c.Assumed)
-	for _, m := range survivors {
-		c.Assumed = append(c.Assumed, Assumed{m.Pod, m.Node})
-	}
-	b, err := newBoard(c, pods, true)
+// refuseByCount returns nil unless counting shows that some of the gang's pods have too
+// little capacity. It applies only the filters that read nothing but the node.
+func (s *Snapshot) refuseByCount(ctx context.Context, g *rankedGang, options PlaceOptions) (*Placement, error) {
+	gs, err := s.newGangSearch(ctx, g, searchOptions{filters: filtersThatAre[framework.NodeLocal](), within: options.Within})
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range survivors {
-		if node := c.State.Node(m.Node); node != nil {
-			b.storage.anchor(&m.Pod, node.ID)
-		}
+	defer gs.close()
+	answer, settled := gs.newAnswer()
+	if settled {
+		return answer, nil
 	}
-	b.moves = make([]move, 0, len(pods))
-	q.search = &search{layout: newLayout(b, c.Tree), at: make([]*spot, len(pods))}
-
-	q.review(g.Levels)
-	for _, role := range g.Roles {
-		q.prefers = q.review(role.Levels) || q.prefers
-		for _, slice := range role.Slices {
-			q.prefers = q.review(slice.Levels) || q.prefers
-		}
+	root, _ := gs.groups(preferences{})
+	if lacking, found := gs.search.shortage(root); found {
+		answer.refusal = &refusal{demands: []demand{lacking}}
+		return answer, nil
 	}
-	return q, nil
+	return nil, nil
 }
 
-// review notes levels that the cluster lacks, and reports whether there is a preference to try.
-func (q *question) review(l Levels) bool {
-	if l.Required.IsSet() && !q.known(l.Required) && q.unknown == "" {
-		q.unknown = fmt.Sprintf("the required level %s is not one of the cluster's; %s", l.Required, q.knownLevels())
-	}
-	if l.Preferred.IsSet() && !q.known(l.Preferred) {
-		note(&q.warnings, fmt.Sprintf("the preferred level %s is not one of the cluster's; %s", l.Preferred, q.knownLevels()))
-	}
-	return q.known(l.Preferred) && l.Preferred != l.Required
-}
-
-func (q *question) known(l Level) bool {
-	if !l.IsSet() || l == nodeLevel {
-		return l.IsSet()
-	}
-	for d := range q.tree.All() {
-		if covers(l, d) {
-			return true
+// shortage looks in a group, and then in its inner ones, for a class of which no domain of
+// the group's level holds enough.
+func (s *search) shortage(g *group) (demand, bool) {
+	candidates := s.tree.root.domainsOf(g.level, nil)
+	for _, c := range g.counts {
+		if !slices.ContainsFunc(candidates, func(p *treeNode) bool { return c.class.capacity[p.index] >= c.pods }) {
+			return demand{level: g.level, requests: c.class.requests, pods: c.pods}, true
 		}
 	}
-	return false
-}
-
-func (q *question) knownLevels() string {
-	var levels []string
-	for d := range q.tree.All() {
-		if l := cmp.Or(d.Level, fmt.Sprint(tierPrefix, d.Tier)); !slices.Contains(levels, l) {
-			levels = append(levels, l)
+	for _, inner := range g.inner {
+		if d, found := s.shortage(inner[0]); found {
+			return d, true
 		}
 	}
-	if len(levels) == 0 {
-		return "it has none, so set --levels"
-	}
-	return "it has " + strings.Join(levels, ", ")
+	return demand{}, false
 }
 
-// groups nests the gang by its required levels, and by its preferred ones too if asked.
-func (q *question) groups(preferred bool) *group {
-	cache := map[Levels][]Level{}
-	return grouper{q.search, func(l Levels) []Level {
-		levels, ok := cache[l]
-		if !ok {
-			if l.Required.IsSet() {
-				levels = append(levels, l.Required)
-			}
-			if preferred && l.Preferred != l.Required && q.known(l.Preferred) {
-				levels = append(levels, l.Preferred)
-			}
-			cache[l] = levels
+func (s *Snapshot) place(ctx context.Context, g *rankedGang, options PlaceOptions) (*Placement, error) {
+	gs, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, within: options.Within})
+	if err != nil {
+		return nil, err
+	}
+	defer gs.close()
+	answer, settled := gs.newAnswer()
+	if settled {
+		return answer, nil
+	}
+
+	tries := g.preferencesToTry()
+	if options.AnyNodes {
+		tries = []preferences{{}}
+	}
+	var root *group
+	var certain bool
+	for _, with := range tries {
+		root, _ = gs.groups(with)
+		narrowing := newNarrowing(gs.search, root)
+		var top *treeNode
+		if top, certain = gs.search.place(root); top == nil {
+			continue
 		}
-		return levels
-	}}.gang(q.gang, q.entries)
+		if !options.AnyNodes {
+			narrowing.improve(top)
+		}
+		gs.search.arrange(root)
+		gs.accept(answer, root, narrowing)
+		answer.Report.PreferenceMissed = answer.Report.PreferenceMissed || g.innerPreference && !with.inner
+		if answer.Report.PreferenceMissed {
+			answer.Report.Summary += ", wider than preferred"
+		}
+		return answer, nil
+	}
+	if !certain {
+		answer.Report.Verdict, answer.Report.Summary = pb.Verdict_VERDICT_GAVE_UP, gaveUpSummary
+	}
+	answer.refusal = gs.refusal(root)
+	return answer, nil
+}
+
+// accept fills in the answer for a gang whose pods all have a place.
+func (gs *gangSearch) accept(answer *Placement, root *group, n *narrowing) {
+	g, s, at := gs.gang, gs.question.snapshot, gs.search.at
+	answer.Pins = make([]Pin, len(g.pending))
+	ids := make([]uint32, len(at))
+	for i, m := range g.pending {
+		answer.Pins[i], ids[i] = Pin{m.role, m.Member, at[i].node.Name}, at[i].node.ID
+	}
+	nodes := roaring.BitmapOf(ids...)
+	nodes.Or(g.survivorNodes)
+	holdsAll := func(domain *roaring.Bitmap) bool { return domain.AndCardinality(nodes) == nodes.GetCardinality() }
+
+	// The narrowest domain is the one of the lowest tier, or a label's value if that has fewer nodes.
+	narrowest := gs.search.tree.root
+	for place := gs.search.tree.first[ids[0]]; place != nil; place = place.next {
+		p := place
+		for !holdsAll(p.nodeIDs()) {
+			p = p.parent
+		}
+		if p.tier() < narrowest.tier() || p.tier() == labelTier && p.nodeIDs().GetCardinality() < narrowest.nodeIDs().GetCardinality() {
+			narrowest = p
+		}
+	}
+	answer.tier = narrowest.tier()
+	for i := range root.counts {
+		answer.spare += int(n.supplyOf(narrowest)[i])
+	}
+
+	report, preposition := answer.Report, "in"
+	if narrowest.node != nil {
+		preposition = "on"
+	}
+	report.Verdict, report.Domain = pb.Verdict_VERDICT_FITS, narrowest.reference()
+	report.Summary = fmt.Sprintf("%s %s %s", plural(len(g.pods), "pod"), preposition, narrowest)
+	if preferred := g.resolved[g.Preferred]; preferred.known() {
+		report.PreferenceMissed = !slices.ContainsFunc(s.domainsAround(preferred, at[0].node.Node), holdsAll)
+	}
 }
 
 func plural(n int, noun string) string {

@@ -1,13 +1,17 @@
 package placement_test
 
 import (
+	"flag"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/isoline-project/isoline/services/topology/placement"
 )
+
+var update = flag.Bool("update", false, "rewrite the answers in testdata; do not combine with -run of a subtest")
 
 // A scenario is a comment that names it, lines that describe a world, a line that
 // says what to ask ("---- place", "fit", "copies" or "capacity"), and the answer.
@@ -18,15 +22,23 @@ func TestScenarios(t *testing.T) {
 		t.Fatalf("no scenarios: %v", err)
 	}
 	for _, file := range files {
+		var rewritten []string
 		for scenario := range strings.SplitSeq(strings.TrimSpace(string(readFile(t, file))), "\n\n") {
 			title, _, _ := strings.Cut(strings.TrimPrefix(scenario, "# "), "\n")
 			t.Run(title, func(t *testing.T) {
 				setting, rest, _ := strings.Cut(scenario, "\n---- ")
 				question, want, _ := strings.Cut(rest, "\n")
-				if got := strings.TrimSpace(ask(t, newWorld(setting), question)); got != want {
+				got := strings.TrimSpace(ask(t, newWorld(setting), question))
+				rewritten = append(rewritten, setting+"\n---- "+question+"\n"+got+"\n")
+				if got != want && !*update {
 					t.Errorf("%s\ngot:\n%s\nwant:\n%s", file, got, want)
 				}
 			})
+		}
+		if *update {
+			if err := os.WriteFile(file, []byte(strings.Join(rewritten, "\n")), 0o644); err != nil {
+				t.Fatal(err)
+			}
 		}
 	}
 }
@@ -36,13 +48,16 @@ func ask(t *testing.T, w *world, question string) string {
 	var b strings.Builder
 	switch pod := w.gang.Roles[0].Members[0].Pod; question {
 	case "place":
-		placed, err := placement.Place(w.cluster(), &w.gang)
+		placed, err := w.snapshot().Place(t.Context(), &w.gang, placement.PlaceOptions{})
 		if err != nil {
 			return err.Error()
 		}
 		return render(placed)
 	case "fit":
-		nodes, report := placement.Fit(w.cluster(), pod, true)
+		nodes, report, err := w.snapshot().Fit(t.Context(), pod, true)
+		if err != nil {
+			t.Fatal(err)
+		}
 		fmt.Fprintln(&b, "fits:", nodes)
 		for _, node := range report.Excluded {
 			for _, cause := range node.Causes {
@@ -51,15 +66,19 @@ func ask(t *testing.T, w *world, question string) string {
 		}
 		remarks(&b, report.NotEvaluated, report.Warnings)
 	case "copies":
-		fmt.Fprint(&b, placement.Copies(w.cluster(), pod))
+		copies, err := w.snapshot().Copies(pod)
+		if err != nil {
+			t.Fatal(err)
+		}
+		fmt.Fprint(&b, copies)
 	case "capacity":
-		report, err := placement.Capacity(w.cluster(), &w.gang)
+		report, err := w.snapshot().Capacity(t.Context(), &w.gang)
 		if err != nil {
 			t.Fatal(err)
 		}
 		fmt.Fprintf(&b, "%d, at least: %t\n", report.Gangs, report.AtLeast)
 		for _, d := range report.Domains {
-			fmt.Fprintf(&b, "%s %d\n", d.Domain.Name, d.Gangs)
+			fmt.Fprintf(&b, "%s %d\n", d.Domain.Path, d.Gangs)
 		}
 		b.WriteString(report.Summary)
 	default:
@@ -89,7 +108,7 @@ func render(p *placement.Placement) string {
 	}
 	b.WriteString("\n")
 	for _, s := range p.Report.Shortfalls {
-		if s.Message != p.Report.Summary {
+		if !strings.HasPrefix(p.Report.Summary, s.Message) {
 			fmt.Fprintln(&b, s.Message)
 		}
 	}

@@ -2,174 +2,272 @@ package placement
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
+
+	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
 )
 
-// Work is counted in nodes considered, never in time, so that giving up is repeatable.
+// Work is counted in looks at a node, never in time, so that giving up is repeatable.
 const (
-	// A domain is given up after this much work that places no more pods than before.
-	patience = 300_000
-	// Once a question has cost questionWork, the remaining domains get less.
-	questionWork  = 4_000_000
+	// A domain is given up after fullPatience work that places no more pods than before.
+	fullPatience = 300_000
+	// Once a question has cost questionWork, the remaining domains get shortPatience.
+	questionWork  = 10_000_000
 	shortPatience = 2_000
 	// workLimit ends the question.
 	workLimit = 30_000_000
+	// contextInterval is how much work may pass before the caller's context is looked at.
+	contextInterval = 10_000
 )
 
-// search places groups by backtracking. Its first choices pack tightly and its
-// bounds are exact for pods of one shape, so most gangs need no second choice.
-// Given enough work it tries every choice that could differ.
+// strategy is a way to place the pods of a group that are in no inner group.
+type strategy uint8
+
+const (
+	// packing fills one node after another, and backtracks. Given enough work it tries every
+	// choice that could differ, so only it can show that a gang does not fit.
+	packing strategy = iota
+	// rotating gives each node one pod in turn.
+	rotating
+	// rebalancing moves and swaps pods of several classes until no node is overfull.
+	rebalancing
+)
+
+// search places groups. Its first choices pack tightly and its bounds are exact for pods of
+// one class, so most gangs need no second choice.
 //
-// Each step takes a function for all that follows it. If that fails, the step
-// tries its next choice; when it has none it leaves the board as it found it.
+// Each step takes a function for all that follows it. If that fails, the step tries its next
+// choice; when it has none it leaves the assignments as it found them.
 type search struct {
-	*layout
-	// at is each pod's spot.
-	at []*spot
-	// top is the domain being tried.
-	top *spot
-	// simple is true if nodes differ only in their room; nested if groups have inner groups.
-	simple, nested bool
+	ctx      context.Context
+	question *question
+	tree     *capacityTree
+	interPod []framework.InterPodConstraint
+	// ordered is true if some pod may have to wait for another to bind.
+	ordered bool
+	// at is each pod's place.
+	at []*treeNode
 
-	// deepest is the most moves that the board has had in this domain, and
-	// advanced the work that had been done by then.
-	work, deepest, advanced int
-	gaveUp                  bool
+	work, nextContextCheck int
+	// exhausted is set for good once the work limit is passed or the context has ended.
+	exhausted bool
+
+	attempt attempt
 }
 
-// retry is asked before each second choice.
-func (s *search) retry() bool {
-	wasted := s.work - s.advanced
-	s.gaveUp = s.gaveUp || wasted > patience || wasted > shortPatience && s.work > questionWork
-	return !s.gaveUp
+// attempt is the state of one strategy in one domain.
+type attempt struct {
+	top      *treeNode
+	strategy strategy
+	patience int
+	// nodesAlike is true if nodes differ only in their capacity; nested if there are inner groups.
+	nodesAlike, nested bool
+	// deepest is the most assignments that there have been, and advanced the work done by then.
+	deepest, advanced int
+	gaveUp            bool
 }
 
-// place puts a group in the tightest spot of the lowest tier that holds it. If
-// it finds none, certain says whether there is none.
-func (s *search) place(g *group) (top *spot, certain bool) {
-	var candidates []*spot
-	for _, p := range s.spots {
-		if g.inside(p) > 0 && p.within(g.level) {
-			candidates = append(candidates, p)
-		}
+func newSearch(ctx context.Context, tree *capacityTree) *search {
+	q := tree.question
+	q.assignments = make([]assignment, 0, len(q.pods))
+	return &search{
+		ctx: ctx, question: q, tree: tree, at: make([]*treeNode, len(q.pods)),
+		interPod: implementing[framework.InterPodConstraint](q.constraints), ordered: slices.ContainsFunc(q.classes, (*podClass).waits),
 	}
-	slices.SortFunc(candidates, func(a, b *spot) int {
-		if c := cmp.Compare(a.tier(), b.tier()); c != 0 {
-			return c
-		}
-		for p, q := a, b; p != q && p != nil && q != nil; p, q = p.parent, q.parent {
-			if c := p.roomFor(s.shapes) - q.roomFor(s.shapes); c != 0 {
-				return c
+}
+
+// spend counts work, and reports whether the question may go on.
+func (s *search) spend(work int) bool {
+	s.work += work
+	if s.work >= s.nextContextCheck {
+		s.nextContextCheck = s.work + contextInterval
+		s.exhausted = s.exhausted || s.work > workLimit || s.ctx.Err() != nil
+	}
+	return !s.exhausted
+}
+
+// mayRetry is asked before each second choice.
+func (s *search) mayRetry() bool {
+	a := &s.attempt
+	a.gaveUp = a.gaveUp || s.exhausted || s.work-a.advanced > a.patience
+	return !a.gaveUp
+}
+
+// patience is how much fruitless work the next domain gets.
+func (s *search) patience() int {
+	if s.work > questionWork {
+		return shortPatience
+	}
+	return fullPatience
+}
+
+// place puts a group in the domain with the least capacity, among those of the lowest tier
+// that hold it. If it finds none, certain says whether there is none.
+func (s *search) place(g *group) (top *treeNode, certain bool) {
+	var candidates []*treeNode
+	var gather func(p *treeNode)
+	gather = func(p *treeNode) {
+		if !slices.ContainsFunc(g.counts, func(c classCount) bool { return c.class.capacity[p.index] < c.pods }) {
+			if p.within(g.level) && g.copiesIn(p) > 0 {
+				candidates = append(candidates, p)
+			}
+			for _, child := range p.childrenFor(g.level) {
+				gather(child)
 			}
 		}
-		return a.index - b.index
-	})
+	}
+	gather(s.tree.root)
+
+	// The best candidate nearly always holds the gang, so the rest are sorted only if it does not.
 	certain = true
-	for _, p := range candidates {
-		if s.try(g, p) {
+	for i := range candidates {
+		if i == 0 {
+			best := slices.Index(candidates, slices.MinFunc(candidates, s.tighter))
+			candidates[0], candidates[best] = candidates[best], candidates[0]
+		} else if i == 1 {
+			slices.SortFunc(candidates[1:], s.tighter)
+		}
+		p := candidates[i]
+		if s.try(g, p, s.patience()) {
 			return p, true
 		}
-		if s.gaveUp && (p.parent == nil || !p.parent.within(g.level)) {
-			certain = false // no wider spot will settle it
+		if s.attempt.gaveUp && (p.parent == nil || !p.parent.within(g.level)) {
+			certain = false // no wider domain will settle it
 		}
 	}
 	return nil, certain
 }
 
-// try places a group inside one spot.
-func (s *search) try(g *group, top *spot) bool {
-	s.top, s.deepest, s.advanced, s.gaveUp = top, len(s.moves), s.work, s.work > workLimit
-	s.nested = len(g.families) > 0
-	s.simple = len(g.visits) == 0 && len(s.ties.all) == 0 &&
-		!slices.ContainsFunc(g.pods, func(pod int) bool { return s.demands[pod].holds() })
-	if s.gaveUp || !s.prepare(top) || s.inSum(g, top) == 0 {
+// tighter orders places by tier, then by their capacity, and then by that of their ancestors.
+func (s *search) tighter(a, b *treeNode) int {
+	if c := cmp.Compare(a.tier(), b.tier()); c != 0 {
+		return c
+	}
+	for p, q := a, b; p != q && p != nil && q != nil; p, q = p.parent, q.parent {
+		if c := p.capacityFor(s.question.classes) - q.capacityFor(s.question.classes); c != 0 {
+			return c
+		}
+	}
+	return a.index - b.index
+}
+
+// try places a group inside one domain. If it fails, attempt.gaveUp says whether it may yet fit.
+func (s *search) try(g *group, top *treeNode, patience int) bool {
+	s.attempt = attempt{gaveUp: !s.spend(1)}
+	if s.attempt.gaveUp || !s.prepare(top) || s.copiesBySum(g, top) == 0 {
 		return false
 	}
-	start := len(s.moves)
-	follows := slices.ContainsFunc(s.shapes, (*shape).follows)
+	if s.run(g, top, packing, min(patience, shortPatience)) {
+		return true
+	}
+	if !s.attempt.gaveUp {
+		return false
+	}
+	if len(s.interPod) > 0 && s.run(g, top, rotating, min(patience, shortPatience)) ||
+		len(g.counts) > 1 && s.run(g, top, rebalancing, patience) {
+		return true
+	}
+	s.attempt.gaveUp = true
+	return patience > shortPatience && s.run(g, top, packing, patience)
+}
+
+func (s *search) run(g *group, top *treeNode, how strategy, patience int) bool {
+	q := s.question
+	start := len(q.assignments)
+	s.attempt = attempt{
+		top: top, strategy: how, patience: patience, deepest: start, advanced: s.work, nested: len(g.inner) > 0,
+		nodesAlike: len(g.mustReach) == 0 && !slices.ContainsFunc(g.pods, func(pod int) bool { return len(q.pods[pod].checks) > 0 }),
+	}
 	return s.fill(g, top, 0, func() bool {
-		if follows {
-			s.work += len(g.pods)
+		if !s.ordered {
+			return true
 		}
-		return !follows || bindable(s.moves[start:])
+		ok, work := bindable(q.assignments[start:])
+		return s.spend(work) && ok
 	})
 }
 
-func (s *search) prepare(top *spot) bool {
+// prepare readies the constraints between pods, and reports whether they can be met under top.
+func (s *search) prepare(top *treeNode) bool {
 	possible := true
-	for _, t := range s.ties.all {
-		possible = t.prepare(top) && possible
+	for _, c := range s.interPod {
+		possible = c.Prepare(s.tree.scope(top)) && possible
+		s.work += min(top.capacityFor(s.question.classes), len(s.tree.all)) / 4
 	}
 	return possible
 }
 
-// inSum returns at most how many copies of a group the resources under a spot
-// hold, if they were all on one node. It catches shapes that fit, but not at once.
-func (s *search) inSum(g *group, top *spot) int {
-	if len(g.needs) < 2 {
+// copiesBySum returns at most how many copies of a group the resources under top hold, if
+// they were all on one node. It catches classes that each fit, but not at once.
+func (s *search) copiesBySum(g *group, top *treeNode) int {
+	if len(g.counts) < 2 {
 		return math.MaxInt
 	}
-	// Sums of bytes can overflow an integer, so these are approximate and err high.
-	need, free := make([]float64, len(s.resources)), make([]float64, len(s.resources))
-	for _, n := range g.needs {
-		for _, r := range n.requests {
-			need[r.resource] += float64(r.amount) * float64(n.pods)
-		}
-	}
-	for node := range top.nodes() {
-		for i, amount := range node.slot.free {
-			free[i] += float64(max(amount, 0))
+	resources := len(s.question.snapshot.pods.Resources())
+	requested, available := g.requested(resources), make([]float64, resources)
+	for leaf := range top.leaves(s.question.classes) {
+		s.work++
+		for i, amount := range leaf.node.Available {
+			available[i] += float64(max(amount, 0))
 		}
 	}
 	copies := float64(math.MaxInt32)
-	for i := range need {
-		if need[i] > 0 {
-			copies = min(copies, free[i]/need[i]*(1+1e-9))
+	for i := range requested {
+		if requested[i] > 0 {
+			copies = min(copies, available[i]/requested[i]*(1+roundingMargin))
 		}
 	}
 	return int(copies)
 }
 
-// fill places a group's inner groups and then its own pods inside a spot, from the given step on.
-func (s *search) fill(g *group, p *spot, step int, next func() bool) bool {
+// roundingMargin makes bounds on sums of resources err toward fitting.
+const roundingMargin = 1e-9
+
+// fill places a group's inner groups and then its own pods under p, from the given step on.
+func (s *search) fill(g *group, p *treeNode, step int, next func() bool) bool {
 	rest := func() bool { return s.fill(g, p, step+1, next) }
-	switch run := step - len(g.families); {
-	case run < 0:
-		return s.family(g.families[step], p, rest)
-	case run < len(g.runs):
-		return s.seat(g.runs[run], p, rest)
-	default:
+	switch own := step - len(g.inner); {
+	case own < 0:
+		return s.placeEquivalent(g.inner[step], p, rest)
+	case own == len(g.own):
 		return next()
+	case s.attempt.strategy == rotating:
+		return s.rotate(g.own[own], p, rest)
+	case s.attempt.strategy == rebalancing && len(g.own)-own > 1 && !slices.ContainsFunc(g.own[own:], func(o *podsOfClass) bool { return !o.interchangeable }):
+		return s.rebalance(g.own[own:], p, next)
+	default:
+		return s.packPods(g.own[own], p, rest)
 	}
 }
 
-// family gives each of some twins a domain of their level under a spot. Twins
-// take domains in one order, since swapping them would change nothing.
-func (s *search) family(twins []*group, p *spot, next func() bool) bool {
-	model := twins[0]
-	order := pack(nil, p, len(twins), model.across, func(q *spot) bool { return q.within(model.level) })
+// placeEquivalent gives each group a domain of their level under p. They take domains in
+// one order, since swapping them would change nothing.
+func (s *search) placeEquivalent(groups equivalentGroups, p *treeNode, next func() bool) bool {
+	sample := groups[0]
+	order := pack(nil, p, sample.level, len(groups), sample.copiesUnder)
 	s.work += len(order)
-	beyond := roomBeyond(order, model.inside)
+	after := capacityAfter(order, sample.copiesIn)
 
-	var from func(twin, start int) bool
-	from = func(twin, start int) bool {
-		if twin == len(twins) {
+	var from func(group, start int) bool
+	from = func(group, start int) bool {
+		if group == len(groups) {
 			return next()
 		}
 		for i := start; i < len(order); i++ {
 			s.work++
-			room := model.inside(order[i])
-			if room+beyond[i] < len(twins)-twin {
+			copies := sample.copiesIn(order[i])
+			if copies+after[i] < len(groups)-group {
 				break
 			}
-			if room == 0 {
+			if copies == 0 {
 				continue
 			}
-			if s.fill(twins[twin], order[i], 0, func() bool { return from(twin+1, i) }) {
+			if s.fill(groups[group], order[i], 0, func() bool { return from(group+1, i) }) {
 				return true
 			}
-			if !s.retry() {
+			if !s.mayRetry() {
 				break
 			}
 		}
@@ -178,171 +276,77 @@ func (s *search) family(twins []*group, p *spot, next func() bool) bool {
 	return from(0, 0)
 }
 
-// roomBeyond returns, for each spot of an order, the room in those after it.
-func roomBeyond(order []*spot, room func(*spot) int) []int {
-	beyond := make([]int, len(order))
+// capacityAfter returns, for each place in an order, the capacity of those after it.
+func capacityAfter(order []*treeNode, capacity func(*treeNode) int) []int {
+	after := make([]int, len(order))
 	for i := len(order) - 1; i > 0; i-- {
-		beyond[i-1] = beyond[i] + room(order[i])
+		after[i-1] = after[i] + capacity(order[i])
 	}
-	return beyond
+	return after
 }
 
-// nodeOrder lists the nodes under a spot that have room for a run, best first.
-func (s *search) nodeOrder(r *run, p *spot) []*spot {
-	order := make([]*spot, 0, min(r.room[p.index], len(s.spots)))
-	order = pack(order, p, len(r.pods), func(q *spot) int { return r.room[q.index] }, func(q *spot) bool { return q.slot != nil })
+// nodeOrder lists the nodes under p that have capacity for some pods, best first.
+func (s *search) nodeOrder(class *podClass, pods int, p *treeNode) []*treeNode {
+	order := make([]*treeNode, 0, min(class.capacity[p.index], len(s.tree.all)))
+	order = pack(order, p, level{kind: oneNode}, pods, func(q *treeNode) int { return class.capacity[q.index] })
 	s.work += len(order)
 	return order
 }
 
-// seat gives each pod of a run a node under a spot.
-func (s *search) seat(r *run, p *spot, next func() bool) bool {
-	order := s.nodeOrder(r, p)
-	if !r.uniform {
-		return s.seatEach(r, order, next)
-	}
-	d := s.demands[r.pods[0]]
-	// A node that refuses the first of these pods would refuse the others too.
-	if d.within != nil || len(d.ties) > 0 {
-		order = slices.DeleteFunc(order, func(q *spot) bool { return !s.admits(d, q) })
-	}
-	// One node must hold them all if they share a claim that only one node can mount.
-	if slices.ContainsFunc(d.uses, func(c *claim) bool { return c.oneNode }) {
-		order = slices.DeleteFunc(order, func(q *spot) bool { return r.room[q.index] < len(r.pods) })
-	}
-	beyond := roomBeyond(order, func(q *spot) int { return r.room[q.index] })
-
-	// Interchangeable pods take nodes in one order.
-	return s.backtrack(len(r.pods), next, func(pod int, chosen []int, again bool) int {
-		i := 0
-		if again {
-			i = s.nextUnlike(order, chosen[pod])
-		} else if pod > 0 {
-			i = chosen[pod-1]
-		}
-		for ; i < len(order) && r.room[order[i].index]+beyond[i] >= len(r.pods)-pod; i++ {
-			if s.offer(r.pods[pod], order[i]) {
-				return i
-			}
-		}
-		return -1
-	})
-}
-
-// seatEach places pods that differ in their volumes, each on its matched node first.
-func (s *search) seatEach(r *run, order []*spot, next func() bool) bool {
-	choices := s.match(r, order)
-	return choices != nil && s.backtrack(len(choices), next, func(pod int, chosen []int, again bool) int {
-		c, i := choices[pod], 0
-		if again {
-			i = chosen[pod] + 1
-		}
-		for ; i < len(c.nodes); i++ {
-			if s.offer(c.pod, order[c.nodes[(c.first+i)%len(c.nodes)]]) {
-				return i
-			}
-		}
-		return -1
-	})
-}
-
-// backtrack makes n moves and then calls next, until that succeeds. Choose makes
-// one move and returns its choice, or returns -1. If again is set, the choice in
-// chosen[pod] has just failed.
-func (s *search) backtrack(n int, next func() bool, choose func(pod int, chosen []int, again bool) int) bool {
-	start, chosen := len(s.moves), make([]int, n)
-	for pod, again := 0, false; ; {
-		if pod == n {
-			if next() {
-				return true
-			}
-		} else if chosen[pod] = choose(pod, chosen, again); chosen[pod] >= 0 {
-			pod, again = pod+1, false
-			continue
-		}
-		if pod == 0 || !s.retry() {
-			s.rewind(start)
-			return false
-		}
-		pod, again = pod-1, true
-		s.rewind(start + pod)
-	}
-}
-
-// offer puts a pod on a node, unless it fails a check or takes room that the
-// pods still to come cannot do without.
-func (s *search) offer(pod int, p *spot) bool {
-	if s.work++; s.work > workLimit {
-		s.gaveUp = true
+// tryNode puts a pod on a node, unless it fails a check or takes capacity that the pods
+// still to come cannot do without.
+func (s *search) tryNode(pod int, p *treeNode) bool {
+	q, a := s.question, &s.attempt
+	if !s.spend(1) {
+		a.gaveUp = true
 		return false
 	}
-	d := s.demands[pod]
-	if !s.admits(d, p) {
+	if !s.tree.accepts(q.pods[pod], p) {
 		return false
 	}
-	s.put(d, p.slot)
-	s.work += len(s.shapes) - 1
-	for _, sh := range s.shapes {
-		if sh.room[s.top.index] < sh.left {
-			s.rewind(len(s.moves) - 1)
+	s.tree.assign(q.pods[pod], p.node)
+	s.work += len(q.classes) - 1
+	for _, class := range q.classes {
+		if class.capacity[a.top.index] < class.Left {
+			s.tree.rewind(len(q.assignments) - 1)
 			return false
 		}
 	}
-	if s.at[pod] = p; len(s.moves) > s.deepest {
-		s.deepest, s.advanced = len(s.moves), s.work
+	s.at[pod] = p
+	if len(q.assignments) > a.deepest {
+		a.deepest, a.advanced = len(q.assignments), s.work
 	}
 	return true
 }
 
-// nextUnlike returns the position of the first node after order[i] that could
-// succeed where that one has failed.
-func (s *search) nextUnlike(order []*spot, i int) int {
-	a := order[i]
-	for i++; s.simple && i < len(order); i++ {
-		b := order[i]
-		apart := s.nested && (a.parent != b.parent || a.slot.spot.also != nil || b.slot.spot.also != nil)
-		differ := func(sh *shape) bool { return sh.room[a.index] != sh.room[b.index] }
-		if apart || !slices.Equal(a.slot.free, b.slot.free) || slices.ContainsFunc(s.shapes, differ) {
-			break
-		}
-	}
-	return i
-}
-
-// arrange reorders interchangeable pods and groups so that ranks follow the tree.
+// arrange reorders interchangeable pods and equivalent groups so that ranks follow the tree.
 func (s *search) arrange(g *group) {
-	sortUnits := func(count int, unit func(int) []int) {
-		width := len(unit(0))
-		spots, order := make([]*spot, 0, count*width), make([]int, count)
-		for i := range order {
-			order[i] = i
-			for _, pod := range unit(i) {
-				spots = append(spots, s.at[pod])
-			}
-		}
-		slices.SortFunc(order, func(a, b int) int { return cmp.Or(spots[a*width].index-spots[b*width].index, a-b) })
-		for i, from := range order {
-			for j, pod := range unit(i) {
-				s.at[pod] = spots[from*width+j]
-			}
-		}
-	}
-	for _, r := range g.runs {
-		if r.uniform {
-			indexes := make([]int, len(r.pods))
-			for i, pod := range r.pods {
+	for _, own := range g.own {
+		if own.interchangeable {
+			indexes := make([]int, len(own.pods))
+			for i, pod := range own.pods {
 				indexes[i] = s.at[pod].index
 			}
 			slices.Sort(indexes)
-			for i, pod := range r.pods {
-				s.at[pod] = s.spots[indexes[i]]
+			for i, pod := range own.pods {
+				s.at[pod] = s.tree.all[indexes[i]]
 			}
 		}
 	}
-	for _, family := range g.families {
-		for _, twin := range family {
-			s.arrange(twin)
+	for _, groups := range g.inner {
+		places := make([][]*treeNode, len(groups))
+		for i, inner := range groups {
+			s.arrange(inner)
+			places[i] = make([]*treeNode, len(inner.pods))
+			for j, pod := range inner.pods {
+				places[i][j] = s.at[pod]
+			}
 		}
-		sortUnits(len(family), func(i int) []int { return family[i].pods })
+		slices.SortStableFunc(places, func(a, b []*treeNode) int { return a[0].index - b[0].index })
+		for i, inner := range groups {
+			for j, pod := range inner.pods {
+				s.at[pod] = places[i][j]
+			}
+		}
 	}
 }

@@ -22,7 +22,8 @@ func TestFitAgreesWithRecordedVerdicts(t *testing.T) {
 		if err := facts.Read(dir, bytes.NewReader(readFile(t, filepath.Join(dir, "cluster.yaml")))); err != nil {
 			t.Fatal(err)
 		}
-		c := build(facts.Facts())
+		snapshots := (&world{facts: facts.Facts()}).snapshots()
+		reused := snapshots()
 		for line := range bytes.Lines(readFile(t, filepath.Join(dir, "verdicts.jsonl"))) {
 			total++
 			var verdict struct {
@@ -40,15 +41,15 @@ func TestFitAgreesWithRecordedVerdicts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			quick, _ := placement.Fit(c, pod, false)
-			full, report := placement.Fit(c, pod, true)
+			quick, _, _ := snapshots().Fit(t.Context(), pod, false)
+			full, report, _ := reused.Fit(t.Context(), pod, true)
 			if !slices.Equal(quick, verdict.Nodes) || !slices.Equal(full, verdict.Nodes) {
 				t.Errorf("%s: %s fits %v, and %v when explained; want %v", dir, pod.Name, quick, full, verdict.Nodes)
 			}
 			if len(report.Excluded)+len(full) != int(report.NodeCount) {
 				t.Errorf("%s: %s: some nodes neither fit nor have a cause", dir, pod.Name)
 			}
-			placed, err := placement.Place(c, m.Gang)
+			placed, err := reused.Place(t.Context(), m.Gang, placement.PlaceOptions{})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -3,75 +3,33 @@ package placement_test
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/domains"
-	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/view"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 const hostname = "kubernetes.io/hostname"
 
-var (
-	levels = []string{"block", "rack"}
-	now    = time.Unix(1000, 0)
-)
+var now = time.Unix(1000, 0)
 
-// build makes a cluster whose domains come from the labels block and rack, and from
-// mesh, which is a second hierarchy.
-func build(facts []*pb.Fact) placement.Cluster {
-	b := model.NewBuilder("test")
-	definitions := map[string]*domains.Definition{}
-	for _, f := range facts {
-		b.Apply(fact.Put(f))
-		if f.GetNode() == nil {
-			continue
-		}
-		var parent *domains.Definition
-		for i, level := range levels {
-			value, ok := f.Labels[level]
-			if !ok {
-				continue
-			}
-			name := value
-			if parent != nil {
-				name = parent.Name + "." + value
-			}
-			if definitions[name] == nil {
-				definitions[name] = &domains.Definition{Name: name, Value: value, Spec: &pb.HyperNodeSpec{Tier: int64(len(levels) - i), TierName: level}}
-				addMember(parent, pb.MemberType_MEMBER_TYPE_HYPER_NODE, name)
-			}
-			parent = definitions[name]
-		}
-		addMember(parent, pb.MemberType_MEMBER_TYPE_NODE, f.Key.Name)
-		if mesh := f.Labels["mesh"]; mesh != "" {
-			if definitions[mesh] == nil {
-				definitions[mesh] = &domains.Definition{Name: mesh, Value: mesh, Spec: &pb.HyperNodeSpec{Tier: 1, TierName: "mesh"}}
-			}
-			addMember(definitions[mesh], pb.MemberType_MEMBER_TYPE_NODE, f.Key.Name)
-		}
+// derive makes a view as the service does. Its domains come from the labels block and rack,
+// and from mesh, which is a second hierarchy.
+func derive(facts []*pb.Fact) *view.View {
+	config := &pb.VolcanoConfig{ListsSources: true, Hierarchies: []*pb.Hierarchy{{Name: "network", Levels: []string{"block", "rack"}}}}
+	if slices.ContainsFunc(facts, func(f *pb.Fact) bool { return f.Labels["mesh"] != "" }) {
+		config.Hierarchies = append(config.Hierarchies, &pb.Hierarchy{Name: "mesh", Levels: []string{"mesh"}})
 	}
-	state, _ := b.Publish(model.Position{})
-	var list []domains.Definition
-	for _, name := range slices.Sorted(maps.Keys(definitions)) {
-		list = append(list, *definitions[name])
-	}
-	return placement.Cluster{State: state, Tree: domains.Build(state, list), Assumed: placement.Held(state, now)}
-}
-
-func addMember(d *domains.Definition, kind pb.MemberType, name string) {
-	if d != nil {
-		d.Spec.Members = append(d.Spec.Members, &pb.Member{Type: kind, Selector: &pb.Member_Name{Name: name}})
-	}
+	configMap := &pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_VOLCANO_CONFIG, Name: "config"}, Body: &pb.Fact_VolcanoConfig{VolcanoConfig: config}}
+	return view.Of("test", append(slices.Clip(facts), configMap), now)
 }
 
 // line is one line of a scenario: a verb, a name, and options as key=value.
@@ -126,9 +84,9 @@ func (l line) names() []string {
 
 // world is a cluster and a gang, as the lines of a scenario describe them.
 type world struct {
-	facts []*pb.Fact
-	gang  workload.Gang
-	avoid []string
+	facts    []*pb.Fact
+	gang     workload.Gang
+	reserved []*placement.ReservedNodes
 }
 
 func newWorld(text string) *world {
@@ -141,10 +99,23 @@ func newWorld(text string) *world {
 	return w
 }
 
-func (w *world) cluster() placement.Cluster {
-	c := build(w.facts)
-	c.Avoid = w.avoid
-	return c
+// snapshots returns a function that makes a new snapshot of the world, as each query does.
+func (w *world) snapshots() func() *placement.Snapshot {
+	v := derive(w.facts)
+	return func() *placement.Snapshot {
+		return placement.NewSnapshot(v.State, placement.SnapshotOptions{Tree: v.Tree, Now: now, Reserved: w.reserved})
+	}
+}
+
+func (w *world) snapshot() *placement.Snapshot { return w.snapshots()() }
+
+func (w *world) place(t testing.TB) *placement.Placement {
+	t.Helper()
+	answer, err := w.snapshot().Place(t.Context(), &w.gang, placement.PlaceOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return answer
 }
 
 func (w *world) put(kind pb.Kind, namespace, name string) *pb.Fact {
@@ -172,8 +143,10 @@ func (w *world) add(l line) {
 			w.put(pb.Kind_KIND_NODE_READINESS_RULE, "", name).Body = &pb.Fact_NodeReadinessRule{
 				NodeReadinessRule: &pb.NodeReadinessRule{Spec: &pb.ReadinessRuleSpec{Taint: l.taint()}},
 			}
-		case "avoid":
-			w.avoid = append(w.avoid, name)
+		case "reserved":
+			w.reserved = append(w.reserved, &placement.ReservedNodes{
+				Namespace: "default", Name: name, Priority: int32(l.number("priority", 0)), WaitsBecause: "it is large", Nodes: strings.Split(l.options["nodes"], ","),
+			})
 		case "gang":
 			w.gang.Levels = l.levels("require", "prefer")
 		case "role":
@@ -188,13 +161,16 @@ func (l line) taint() *pb.Taint { return &pb.Taint{Key: l.options["taint"], Effe
 
 func (w *world) addNode(l line, name string) {
 	f := w.put(pb.Kind_KIND_NODE, "", name)
-	f.Labels = l.labels("block", "rack", "mesh", "zone", "pool")
+	f.Labels = l.labels("block", "rack", "mesh", "zone", "pool", "clique")
 	f.Labels[hostname] = cmp.Or(l.options["host"], name)
 	node := &pb.Node{Allocatable: map[string]int64{
-		"pods": int64(l.number("pods", 110)), "gpu": int64(l.number("gpu", 8)), "cpu": int64(l.number("cpu", 64)), "memory": 1 << 40,
+		"pods": int64(l.number("pods", 110)), "gpu": int64(l.number("gpu", 8)), "cpu": int64(l.number("cpu", 64)), "memory": int64(l.number("memory", 1<<40)),
 	}}
 	if l.options["taint"] != "" {
 		node.Taints = []*pb.Taint{l.taint()}
+	}
+	if status := l.options["ready"]; status != "" {
+		node.Conditions = []*pb.NodeCondition{{Type: "Ready", Status: status}}
 	}
 	f.Body = &pb.Fact_Node{Node: node}
 	if l.options["attach"] != "" {
@@ -248,7 +224,7 @@ func (w *world) addClass(l line, name string) {
 	}
 }
 
-// addHold pins the pod that it names, or else reserves room for one.
+// addHold pins the pod that it names, or else reserves capacity for one.
 func (w *world) addHold(l line, name string) {
 	pin := &pb.Pin{Node: l.options["node"], Namespace: "default", Name: name}
 	hold := &pb.Hold{Pins: []*pb.Pin{pin}, ExpireTime: timestamppb.New(now.Add(time.Duration(l.number("expires", 60)) * time.Second))}
@@ -304,7 +280,7 @@ func (w *world) addRole(l line) {
 	w.gang.Roles = append(w.gang.Roles, role)
 }
 
-// spec reads ties as APP/KEY, as in anti=db/rack.
+// spec reads terms as APP/KEY, as in anti=db/rack.
 func (l line) spec(suffix string) *pb.PodSpec {
 	spec := &pb.PodSpec{
 		Requests:     map[string]int64{"gpu": int64(l.number("gpu", 0)), "cpu": int64(l.number("cpu", 0)), "memory": int64(l.number("memory", 0))},
@@ -320,8 +296,13 @@ func (l line) spec(suffix string) *pb.PodSpec {
 	if selector, key := picks("near"); key != "" {
 		spec.PodAffinity = []*pb.PodAffinityTerm{{Selector: selector, TopologyKey: key}}
 	}
-	if selector, key := picks("spread"); key != "" {
-		spec.Spread = []*pb.SpreadConstraint{{Selector: selector, TopologyKey: key, MaxSkew: int32(l.number("skew", 1))}}
+	for _, option := range []string{"spread", "spread2"} {
+		if selector, key := picks(option); key != "" {
+			spec.Spread = append(spec.Spread, &pb.SpreadConstraint{
+				Selector: selector, TopologyKey: key, MaxSkew: int32(l.number("skew", 1)),
+				MinDomains: int32(l.number("min-domains", 0)), IgnoreNodeAffinity: l.options["ignore-affinity"] != "",
+			})
+		}
 	}
 	if port := l.number("port", 0); port > 0 {
 		spec.HostPorts = []*pb.HostPort{{Protocol: "TCP", Port: int32(port)}}

@@ -4,18 +4,20 @@ package room
 
 import (
 	"cmp"
-	"maps"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Needs lists the kinds that must be complete for a cluster's room to be known.
+// Needs lists the kinds that must be complete for a cluster's capacity to be known.
 var Needs = []pb.Kind{pb.Kind_KIND_NODE, pb.Kind_KIND_POD}
 
 // Shape is what one replica asks of a node.
@@ -33,112 +35,98 @@ func ShapeOf(spec *pb.PodSpec) Shape {
 	return Shape{ShapeID(id), cmp.Or(spec, &pb.PodSpec{})}
 }
 
-// Pool is the room in one cluster. It is for one goroutine.
+// Pool is the free capacity of one cluster. It is for one goroutine.
 type Pool struct {
-	// survey returns the nodes that have room for a spec before anything is taken, by name.
-	survey func(*pb.PodSpec) []spot
-	shapes map[ShapeID]*fit
-	// left is what is free on the nodes that have been taken from.
-	left map[*model.Node]map[string]int64
+	snapshot *placement.Snapshot
+	// candidates returns the nodes that a spec can use, by name, with a bound for each.
+	candidates func(*pb.PodSpec) []candidate
+	shapes     map[ShapeID]*shapeCapacity
+	// taken is the nodes that have been taken from.
+	taken sets.Set[*model.Node]
 }
 
-type spot struct {
+type candidate struct {
 	node   *model.Node
-	copies int64
+	copies int
 }
 
-// fit is one shape's survey.
-type fit struct {
-	spec   *pb.PodSpec
-	copies map[*model.Node]int64
+// shapeCapacity is the capacity for one shape when it was first asked about.
+type shapeCapacity struct {
+	copies map[*model.Node]int
 	total  int64
-	// queue leaves out the nodes that have been found full.
-	queue []spot
+	// remaining leaves out the nodes that have been found full.
+	remaining []candidate
+	// copiesNow lowers a node's number to what its resources still hold.
+	copiesNow func(node *model.Node, limit int) int
 }
 
-// OnNodes returns the room on a cluster's nodes, less what is held for gangs at that time.
+// OnNodes returns the capacity on a cluster's nodes, less what is held for gangs at that time.
 func OnNodes(state *model.State, now time.Time) *Pool {
-	cluster := placement.Cluster{State: state, Assumed: placement.Held(state, now)}
-	return newPool(func(spec *pb.PodSpec) (spots []spot) {
-		for _, r := range placement.Copies(cluster, workload.Pod{Spec: spec}) {
-			spots = append(spots, spot{state.Node(r.Node), int64(r.Copies)})
+	snapshot := placement.NewSnapshot(state, placement.SnapshotOptions{Now: now})
+	return newPool(snapshot, func(spec *pb.PodSpec) (list []candidate) {
+		copies, _ := snapshot.Copies(workload.Pod{Spec: spec}) // a pod past the limits fits nowhere
+		for _, c := range copies {
+			list = append(list, candidate{state.Node(c.Node), c.Copies})
 		}
-		return spots
+		return list
 	})
 }
 
-// InSummary returns the room in a cluster of which only the sums are known, as if it were one node.
+// InSummary returns the capacity of a cluster of which only the sums are known, as if it were one node.
 func InSummary(free map[string]int64) *Pool {
-	whole := &model.Node{Free: maps.Collect(maps.All(free))}
-	return newPool(func(spec *pb.PodSpec) []spot { return []spot{{whole, copiesIn(free, spec)}} })
+	key, builder := &pb.Key{Kind: pb.Kind_KIND_NODE, Name: "summary"}, model.NewBuilder("")
+	builder.Apply(fact.Put(&pb.Fact{Key: key, Body: &pb.Fact_Node{Node: &pb.Node{Allocatable: free}}}))
+	state, _ := builder.Publish(model.Position{})
+	snapshot, node := placement.NewSnapshot(state, placement.SnapshotOptions{}), state.Node(key.Name)
+	return newPool(snapshot, func(spec *pb.PodSpec) []candidate {
+		return []candidate{{node, snapshot.ResourceCounter(spec)(node, math.MaxInt)}}
+	})
 }
 
-func newPool(survey func(*pb.PodSpec) []spot) *Pool {
-	return &Pool{survey, map[ShapeID]*fit{}, map[*model.Node]map[string]int64{}}
+func newPool(snapshot *placement.Snapshot, candidates func(*pb.PodSpec) []candidate) *Pool {
+	return &Pool{snapshot, candidates, map[ShapeID]*shapeCapacity{}, sets.New[*model.Node]()}
 }
 
 // Count returns how many replicas fit.
 func (p *Pool) Count(shape Shape) int64 {
-	f := p.fit(shape)
-	n := f.total
-	for node, left := range p.left {
-		n -= f.lost(node, left)
+	c := p.capacityFor(shape)
+	n := c.total
+	for node := range p.taken {
+		if copies := c.copies[node]; copies > 0 {
+			n -= int64(copies - c.copiesNow(node, copies))
+		}
 	}
 	return n
 }
 
-// Take spends the room of n replicas, on the first nodes by name that have it.
-// It returns how many fitted.
+// Take spends the capacity for n replicas, on the first nodes by name that have it. It returns
+// how many fitted.
 func (p *Pool) Take(shape Shape, n int64) (taken int64) {
-	f := p.fit(shape)
-	for ; len(f.queue) > 0; f.queue = f.queue[1:] {
-		s := f.queue[0]
-		if p.left[s.node] == nil {
-			p.left[s.node] = maps.Clone(s.node.Free)
+	c := p.capacityFor(shape)
+	for ; len(c.remaining) > 0; c.remaining = c.remaining[1:] {
+		next := c.remaining[0]
+		if here := min(int(n-taken), c.copiesNow(next.node, next.copies)); here > 0 {
+			p.snapshot.AssumeCopies(shape.spec, next.node.Name, here)
+			p.taken.Insert(next.node)
+			taken += int64(here)
 		}
-		left := p.left[s.node]
-		here := min(n-taken, s.copies-f.lost(s.node, left))
-		left["pods"] -= here
-		for resource, amount := range shape.spec.Requests {
-			if resource != "pods" {
-				left[resource] -= here * amount
-			}
-		}
-		if taken += here; taken == n {
+		if taken == n {
 			break
 		}
 	}
 	return taken
 }
 
-func (p *Pool) fit(shape Shape) *fit {
-	f := p.shapes[shape.ID]
-	if f == nil {
-		f = &fit{spec: shape.spec, queue: p.survey(shape.spec)}
-		f.copies = make(map[*model.Node]int64, len(f.queue))
-		for _, s := range f.queue {
-			f.copies[s.node] = s.copies
-			f.total += s.copies
+func (p *Pool) capacityFor(shape Shape) *shapeCapacity {
+	c := p.shapes[shape.ID]
+	if c == nil {
+		c = &shapeCapacity{remaining: p.candidates(shape.spec), copiesNow: p.snapshot.ResourceCounter(shape.spec)}
+		c.copies = make(map[*model.Node]int, len(c.remaining))
+		for _, each := range c.remaining {
+			c.copies[each.node] = each.copies
+			c.total += int64(each.copies)
 		}
-		p.shapes[shape.ID] = f
+		p.shapes[shape.ID] = c
 	}
-	return f
-}
-
-// lost returns how many of a node's copies no longer fit in what is left of it.
-func (f *fit) lost(node *model.Node, left map[string]int64) int64 {
-	if f.copies[node] == 0 {
-		return 0
-	}
-	return min(f.copies[node], copiesIn(node.Free, f.spec)-copiesIn(left, f.spec))
-}
-
-func copiesIn(free map[string]int64, spec *pb.PodSpec) int64 {
-	n := free["pods"]
-	for resource, amount := range spec.Requests {
-		if amount > 0 && resource != "pods" {
-			n = min(n, free[resource]/amount)
-		}
-	}
-	return max(n, 0)
+	return c
 }

@@ -1,10 +1,9 @@
-package placement
+package filters
 
 import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
@@ -69,9 +68,9 @@ func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roa
 			return nil
 		case !fields:
 		case f.Operator == "In":
-			nodes = roaring.And(nodes, named(state, f.Values[0]))
+			nodes = roaring.And(nodes, NodesNamed(state, f.Values[0]))
 		case f.Operator == "NotIn":
-			nodes = roaring.AndNot(nodes, named(state, f.Values[0]))
+			nodes = roaring.AndNot(nodes, NodesNamed(state, f.Values[0]))
 		default:
 			return nil
 		}
@@ -82,8 +81,8 @@ func selectTerm(state *model.State, term *pb.NodeSelectorTerm, fields bool) *roa
 // namesOneValue reports whether a requirement has the form of nearly every local volume's.
 func namesOneValue(e *pb.Requirement) bool { return e.Operator == "In" && len(e.Values) == 1 }
 
-// named returns those of the nodes that exist.
-func named(state *model.State, names ...string) *roaring.Bitmap {
+// NodesNamed returns those of the nodes that exist.
+func NodesNamed(state *model.State, names ...string) *roaring.Bitmap {
 	nodes := roaring.New()
 	for _, name := range names {
 		if node := state.Node(name); node != nil {
@@ -91,35 +90,4 @@ func named(state *model.State, names ...string) *roaring.Bitmap {
 		}
 	}
 	return nodes
-}
-
-// labelSelector takes an invalid selector to match nothing.
-func labelSelector(s *pb.LabelSelector) labels.Selector {
-	selector, err := model.Selector(s)
-	if err != nil {
-		return labels.Nothing()
-	}
-	return selector
-}
-
-var cordonTaint = &pb.Taint{Key: corev1.TaintNodeUnschedulable, Effect: string(corev1.TaintEffectNoSchedule)}
-
-// repels reports whether a taint keeps off a pod with these tolerations.
-func repels(taint *pb.Taint, tolerations []*pb.Toleration) bool {
-	if taint.Effect != string(corev1.TaintEffectNoSchedule) && taint.Effect != string(corev1.TaintEffectNoExecute) {
-		return false
-	}
-	return !slices.ContainsFunc(tolerations, func(t *pb.Toleration) bool {
-		if t.Effect != "" && t.Effect != taint.Effect || t.Key != "" && t.Key != taint.Key {
-			return false
-		}
-		return t.Operator == "Exists" || (t.Operator == "" || t.Operator == "Equal") && t.Value == taint.Value
-	})
-}
-
-func taintText(t *pb.Taint) string {
-	if t.Value == "" {
-		return t.Key + ":" + t.Effect
-	}
-	return t.Key + "=" + t.Value + ":" + t.Effect
 }

@@ -1,0 +1,177 @@
+package framework
+
+import (
+	"slices"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/services/topology/model"
+)
+
+// NodeInfo is a node with the resources that are left on it.
+type NodeInfo struct {
+	*model.Node
+	// Available is indexed as [Snapshot.Resource] says. It is negative where the node is
+	// overcommitted. A search may change it, and then calls [Snapshot.Invalidate].
+	Available []int64
+}
+
+// PodsResource is the index of the resource that counts pods.
+const PodsResource = 0
+
+// nodeCache keeps the nodes that have been asked about. It has a page for each range of
+// ids, so that a question about a few nodes does not pay for all.
+type nodeCache struct {
+	resources []string
+	pages     []*nodePage
+	// edition rises when a node is added or removed, or changes its labels.
+	edition int
+}
+
+type nodePage struct {
+	nodes   [pageSize]NodeInfo
+	amounts []int64
+}
+
+const (
+	pageSize = 64
+	// maxCachedResources is how many resources a snapshot tracks from one question to the next.
+	maxCachedResources = 16
+)
+
+// BeginQuestion must come before a question's calls of Resource.
+func (s *Snapshot) BeginQuestion() {
+	if len(s.resources) == 0 || len(s.resources) > maxCachedResources {
+		s.resources, s.pages = []string{PodsResource: "pods"}, nil
+	}
+	s.questions++
+}
+
+// Resource returns a resource's index. Asking for a new one ends the life of every NodeInfo.
+func (s *Snapshot) Resource(name string) int {
+	if i := slices.Index(s.resources, name); i >= 0 {
+		return i
+	}
+	s.resources, s.pages = append(s.resources, name), nil
+	return len(s.resources) - 1
+}
+
+// Resources returns the names of the resources, by index.
+func (s *Snapshot) Resources() []string { return s.resources }
+
+// NodeIDLimit returns a number above every node's id.
+func (s *Snapshot) NodeIDLimit() int {
+	if all := s.State.AllNodes(); !all.IsEmpty() {
+		return int(all.Maximum()) + 1
+	}
+	return 0
+}
+
+// Node returns a node by its id.
+func (s *Snapshot) Node(id uint32) *NodeInfo {
+	if page := int(id / pageSize); page < len(s.pages) && s.pages[page] != nil {
+		if n := &s.pages[page].nodes[id%pageSize]; n.Node != nil {
+			return n
+		}
+	}
+	return s.load(id)
+}
+
+func (s *Snapshot) load(id uint32) *NodeInfo {
+	if int(id/pageSize) >= len(s.pages) {
+		s.pages = append(s.pages, make([]*nodePage, s.NodeIDLimit()/pageSize+1-len(s.pages))...)
+	}
+	width, page := len(s.resources), s.pages[id/pageSize]
+	if page == nil {
+		page = &nodePage{amounts: make([]int64, pageSize*width)}
+		s.pages[id/pageSize] = page
+	}
+	n := &page.nodes[id%pageSize]
+	n.Node, n.Available = s.State.NodeByID(id), page.amounts[int(id%pageSize)*width:][:width]
+
+	free := n.Free
+	if s.options.Empty {
+		free = n.Fact.GetNode().GetAllocatable()
+	}
+	for i, name := range s.resources {
+		n.Available[i] = free[name]
+	}
+	charge := func(requests map[string]int64, pods int64) {
+		n.Available[PodsResource] -= pods
+		for i, name := range s.resources[1:] {
+			n.Available[i+1] -= pods * requests[name]
+		}
+	}
+	if len(s.assumedOn) > 0 {
+		for _, pod := range s.assumedOn[n.Name] {
+			charge(pod.Spec.GetRequests(), 1+pod.extra)
+		}
+	}
+	if s.options.Gone != nil || len(s.removed) > 0 {
+		for f := range s.State.Lookup(model.PodsByNode, n.Name) {
+			if !fact.Finished(f.GetPod()) && !s.counts(f) {
+				charge(f.GetPod().GetSpec().GetRequests(), -1)
+			}
+		}
+	}
+	return n
+}
+
+// Invalidate has a node read again when it is next asked for.
+func (s *Snapshot) Invalidate(id uint32) {
+	if page := int(id / pageSize); page < len(s.pages) && s.pages[page] != nil {
+		s.pages[page].nodes[id%pageSize].Node = nil
+	}
+}
+
+// NodeOf returns the node that a pod is on, or nil if there is no such node. Only its id,
+// name and labels are sure to be up to date.
+func (s *Snapshot) NodeOf(pod *PodInfo) *model.Node {
+	if pod.nodeEdition != s.edition {
+		pod.node, pod.nodeEdition = s.State.Node(pod.NodeName), s.edition
+	}
+	return pod.node
+}
+
+// Topology numbers the values that one label has on nodes. The numbers depend on the
+// order in which nodes are asked about, so they must never decide an answer.
+type Topology struct {
+	key     string
+	byNode  []int32 // one more than the domain; 0 until asked
+	byValue map[string]int32
+}
+
+// NoDomain is the domain of a node that lacks the label.
+const NoDomain = 0
+
+// Topology returns the domains of a topology key.
+func (s *Snapshot) Topology(key string) *Topology {
+	const maxCached = 64
+	if s.topologies[key] == nil {
+		if s.topologies == nil || len(s.topologies) == maxCached {
+			s.topologies = map[string]*Topology{}
+		}
+		s.topologies[key] = &Topology{key: key, byNode: make([]int32, s.NodeIDLimit()), byValue: map[string]int32{}}
+	}
+	return s.topologies[key]
+}
+
+// Domain returns the number of a node's domain, from 1, or [NoDomain].
+func (t *Topology) Domain(node *model.Node) int32 {
+	if t.byNode[node.ID] == 0 {
+		t.byNode[node.ID] = t.number(node) + 1
+	}
+	return t.byNode[node.ID] - 1
+}
+
+func (t *Topology) number(node *model.Node) int32 {
+	value, ok := node.Fact.Labels[t.key]
+	if !ok {
+		return NoDomain
+	}
+	domain := t.byValue[value]
+	if domain == NoDomain {
+		domain = int32(len(t.byValue)) + 1
+		t.byValue[value] = domain
+	}
+	return domain
+}

@@ -1,0 +1,262 @@
+package placement
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+)
+
+// narrowingWork bounds the effort of improving one placement.
+const narrowingWork = 200_000
+
+// narrowing improves a placement toward the objective: the fewest domains at each tier, the
+// widest tier first, and then the fewest nodes.
+//
+// It is a branch and bound over sets of domains. At each tier it looks for a smaller set that
+// has enough supply, and asks the search to place the gang there. Then, within each set of the
+// best size, it does the same at the tier below. Among equal sets it tries those with the least
+// to spare first, which leaves large domains for large gangs.
+type narrowing struct {
+	search *search
+	root   *group
+	// tiers goes from the widest to that of nodes. Costs have an entry for each.
+	tiers []int
+	// supply has, for each tree node, a measure for each entry of demand: its capacity for each
+	// class, and then its usable amount of each resource. They date from before the search.
+	supply, demand []float64
+	// survivors marks the tree nodes that hold a survivor, and so belong to every set.
+	survivors []bool
+	// countable is true if enough supply means that the gang fits.
+	countable bool
+
+	best []int
+	// bestAt is the pods' places. If promised is set, it is a better set that has not been searched yet.
+	bestAt, promised []*treeNode
+	promisedScope    *treeNode
+	// floor is a cost that no placement can beat at any tier.
+	floor []int
+
+	scope *treeNode
+	// open is the nodes that are not blocked, once any are.
+	open      []*treeNode
+	workLimit int
+}
+
+// newNarrowing must come before any pod is assigned.
+func newNarrowing(s *search, root *group) *narrowing {
+	tree := s.tree
+	n := &narrowing{
+		search: s, root: root, tiers: append(slices.Clone(s.question.snapshot.treeLevels().tiers), nodeTier),
+		survivors: make([]bool, len(tree.all)),
+		countable: len(root.inner) == 0 && len(root.own) == 1 && root.own[0].interchangeable && s.question.pods[root.pods[0]].countable(),
+	}
+	for _, c := range root.counts {
+		n.demand = append(n.demand, float64(c.pods))
+	}
+	var amounts []float64
+	if len(root.counts) > 1 {
+		amounts = make([]float64, len(s.question.snapshot.pods.Resources()))
+		for _, amount := range root.requested(len(amounts)) {
+			n.demand = append(n.demand, amount*(1-roundingMargin))
+		}
+	}
+	n.supply = make([]float64, len(tree.all)*len(n.demand))
+	for _, p := range tree.all {
+		n.survivors[p.index] = p.used > 0
+		for i, c := range root.counts {
+			n.supplyOf(p)[i] = float64(c.class.capacity[p.index])
+		}
+		if p.node == nil || amounts == nil {
+			continue
+		}
+		root.usable(p, amounts)
+		for above := p; above != p.countedIn; above = above.parent {
+			sums := n.supplyOf(above)[len(root.counts):]
+			for i, amount := range amounts {
+				sums[i] += amount
+			}
+		}
+	}
+	return n
+}
+
+func (n *narrowing) supplyOf(p *treeNode) []float64 {
+	return n.supply[p.index*len(n.demand):][:len(n.demand)]
+}
+
+// improve starts from the placement that the search has made under top, and leaves the best
+// that it finds in search.at.
+func (n *narrowing) improve(top *treeNode) {
+	s := n.search
+	n.best, n.workLimit = n.costUnder(top), s.work+narrowingWork
+	if slices.Max(n.best) <= 1 {
+		return
+	}
+	n.floor = n.lowerBounds()
+	if n.atFloor(0) {
+		return
+	}
+	n.bestAt = slices.Clone(s.at)
+	scopes := slices.DeleteFunc(s.tree.root.domainsOf(n.root.level, nil), func(p *treeNode) bool {
+		return !n.enough(n.supplyOf(p)) || slices.ContainsFunc(n.root.mustReach, func(nodes *roaring.Bitmap) bool { return !p.intersects(nodes) })
+	})
+	slices.SortStableFunc(scopes, func(a, b *treeNode) int { return cmp.Compare(n.supplyOf(a)[0], n.supplyOf(b)[0]) })
+	for _, n.scope = range scopes {
+		n.descend([]*treeNode{n.scope}, 0)
+	}
+	if n.promised != nil {
+		n.scope = n.promisedScope
+		if n.searchIn(n.promised) {
+			return
+		}
+	}
+	s.at = n.bestAt
+}
+
+// unitsUnder appends the widest places under p whose tier is no higher than the given one.
+// A node that no domain of that tier holds counts as a domain by itself.
+func unitsUnder(units []*treeNode, p *treeNode, tier int, keep func(*treeNode) bool) []*treeNode {
+	if p.tier() <= tier {
+		return append(units, p)
+	}
+	for _, child := range p.children {
+		if keep(child) && (child.domain == nil || !child.domain.overlaps) {
+			units = unitsUnder(units, child, tier, keep)
+		}
+	}
+	return units
+}
+
+// costUnder counts the domains that the gang uses now, by tier.
+func (n *narrowing) costUnder(top *treeNode) []int {
+	cost := make([]int, len(n.tiers))
+	var units []*treeNode
+	for i, tier := range n.tiers {
+		units = unitsUnder(units[:0], top, tier, func(p *treeNode) bool { return p.used > 0 })
+		cost[i] = len(units)
+	}
+	return cost
+}
+
+// lowerBounds divides the demand by the largest supply of one domain, at each tier.
+func (n *narrowing) lowerBounds() []int {
+	floor, largest := make([]int, len(n.tiers)), make([]float64, len(n.demand))
+	for i, tier := range n.tiers {
+		clear(largest)
+		for _, p := range n.search.tree.all {
+			if p.tier() <= tier {
+				for d, amount := range n.supplyOf(p) {
+					largest[d] = max(largest[d], amount)
+				}
+			}
+		}
+		for d, amount := range n.demand {
+			if amount > 0 {
+				floor[i] = max(floor[i], int(math.Ceil(amount/largest[d])))
+			}
+		}
+	}
+	return floor
+}
+
+// atFloor reports whether nothing can be gained from one tier down.
+func (n *narrowing) atFloor(depth int) bool {
+	for i := depth; i < len(n.tiers); i++ {
+		if n.best[i] > n.floor[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func (n *narrowing) enough(supply []float64) bool {
+	for d, amount := range n.demand {
+		if supply[d] < amount {
+			return false
+		}
+	}
+	return true
+}
+
+func (n *narrowing) spend(work int) bool { return n.search.spend(work) && n.search.work < n.workLimit }
+
+// descend looks for a better placement within parents, which are as few as the best placement
+// has at the tier above.
+func (n *narrowing) descend(parents []*treeNode, depth int) {
+	if n.atFloor(depth) || !n.spend(1) {
+		return
+	}
+	var units []*treeNode
+	for _, p := range parents {
+		units = unitsUnder(units, p, n.tiers[depth], func(p *treeNode) bool {
+			return n.survivors[p.index] || slices.Max(n.supplyOf(p)[:len(n.root.counts)]) > 0
+		})
+	}
+	n.spend(len(units))
+	sets := n.newDomainSets(units)
+	improves := func(set []*treeNode) bool { return n.improveWith(set, depth) }
+
+	// The smallest set with enough supply often holds the gang, which saves going there one by one.
+	if fewest := sets.fewest(); fewest > n.best[depth] {
+		return
+	} else if fewest < n.best[depth]-1 {
+		sets.find(fewest, func(set []*treeNode) bool {
+			improves(set)
+			return true
+		})
+	}
+	for sets.find(n.best[depth]-1, improves) {
+	}
+	sets.find(n.best[depth], func(set []*treeNode) bool {
+		n.descend(set, depth+1)
+		return n.atFloor(depth + 1)
+	})
+}
+
+// improveWith reports whether a set of domains gives a better placement, and keeps it if so.
+func (n *narrowing) improveWith(set []*treeNode, depth int) bool {
+	if n.countable {
+		n.best[depth] = len(set)
+		for i := depth + 1; i < len(n.tiers); i++ {
+			n.best[i] = math.MaxInt32
+		}
+		n.promised, n.promisedScope = slices.Clone(set), n.scope
+		return true
+	}
+	if !n.searchIn(set) {
+		return false
+	}
+	cost := n.costUnder(n.scope)
+	if slices.Compare(cost, n.best) >= 0 {
+		return false
+	}
+	n.best = cost
+	copy(n.bestAt, n.search.at)
+	return true
+}
+
+// searchIn places the gang on the nodes of some domains alone.
+func (n *narrowing) searchIn(set []*treeNode) bool {
+	s, tree := n.search, n.search.tree
+	tree.rewind(0)
+	if tree.blocked == nil {
+		tree.blocked = make([]bool, len(tree.first))
+		n.open = slices.DeleteFunc(slices.Clone(tree.first), func(p *treeNode) bool { return p == nil })
+	}
+	setBlocked := func(blocked bool) {
+		for _, p := range n.open {
+			tree.blocked[p.node.ID] = blocked
+			tree.refresh(tree.first[p.node.ID])
+		}
+		s.work += len(n.open)
+	}
+	setBlocked(true)
+	n.open = n.open[:0]
+	for _, p := range set {
+		n.open = unitsUnder(n.open, p, nodeTier, func(*treeNode) bool { return true })
+	}
+	setBlocked(false)
+	return n.root.copiesIn(n.scope) > 0 && s.try(n.root, n.scope, shortPatience)
+}
