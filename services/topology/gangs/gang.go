@@ -17,7 +17,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// gang is what one state says of one gang. It does not change once it is filed.
+// gang is what one state says of one gang. It does not change once it is stored.
 type gang struct {
 	workload.Identity
 	key fact.Key
@@ -30,22 +30,28 @@ type gang struct {
 
 	size     int
 	priority int32
-	// started is true once a pod is out. From then on the gang waits for no missing pod.
+	// started is true once a pod has been released. From then on the gang waits for no missing pod.
 	started bool
-	// reservation names the one whose room the gang may take.
+	// reservation names the one whose capacity the gang may take.
 	reservation                      string
 	deleteStranded, allowUnevaluated bool
 
-	// fault is what a person must mend, and missing what the gang waits for before it
-	// can ask for room. Either may be empty.
-	fault, missing string
-	// layout is set if a member is gated and there is no fault. Each member that is
+	// invalidReason is what a person must fix, and missing what the gang waits for before
+	// it can join the queue. Either may be empty.
+	invalidReason, missing string
+	// layout is set if a member is gated and the gang is valid. Each member that is
 	// bound or has a pin is a survivor in it.
 	layout *workload.Gang
-	// doubt is why the pins of the gated members are being withdrawn, if they are.
-	doubt string
-	// refusal is the API server's latest word on a failing write to a member.
-	refusal string
+	// withdrawReason is why the pins of the gated members are being withdrawn, if they are.
+	withdrawReason string
+	// writeError is the API server's latest answer to a failing write to a member.
+	writeError string
+	// queueTime is the record of when its other gates were removed, if there is one.
+	queueTime *pb.QueueTime
+	// queueTimeUpdate brings that record up to date. It is nil if there is no need.
+	queueTimeUpdate *pb.Delta
+	// starving is true once it has been in the queue for longer than the patience.
+	starving bool
 	// wake is when time alone changes any of this, or the zero time.
 	wake time.Time
 }
@@ -54,7 +60,7 @@ type gang struct {
 type member struct {
 	*pb.Fact
 	gated bool
-	// node is where the pod is bound, pinned or has room held; empty if nowhere.
+	// node is where the pod is bound, pinned or has capacity held; empty if nowhere.
 	node string
 	// rank is the one that it was given with its node, or -1.
 	rank int
@@ -65,13 +71,16 @@ type member struct {
 
 func (m *member) bound() bool { return m.GetPod().NodeName != "" }
 
-// held reports whether a member has room, and waits to be released to it.
+// held reports whether a member has capacity, and waits to be released to it.
 func (m *member) held() bool { return m.gated && m.pin != nil }
 
-// unplaced reports whether all that a member waits for is room.
+// unplaced reports whether all that a member waits for is capacity.
 func (m *member) unplaced() bool {
 	return m.gated && m.pin == nil && len(m.GetPod().SchedulingGates) == 1
 }
+
+// hasOtherGate reports whether a member waits at another gate as well as Isoline's.
+func (m *member) hasOtherGate() bool { return m.gated && len(m.GetPod().SchedulingGates) > 1 }
 
 func (g *gang) has(test func(*member) bool) bool { return slices.ContainsFunc(g.members, test) }
 
@@ -98,23 +107,23 @@ func isStranded(m *member) bool { return m.stranded }
 // alone reports whether the gang is a pod on its own, and not the pods that another pod owns.
 func (g *gang) alone() bool { return g.Kind == workload.KindPod && g.UID == g.members[0].Uid }
 
-// queued reports whether the gang asks for room.
+// queued reports whether the gang waits for nothing but capacity.
 func (g *gang) queued() bool {
-	return g.fault == "" && g.missing == "" && g.doubt == "" && g.has((*member).unplaced)
+	return g.invalidReason == "" && g.missing == "" && g.withdrawReason == "" && g.has((*member).unplaced)
 }
 
-// waitingSince returns when the oldest gated member was made. There must be one.
-func (g *gang) waitingSince() time.Time { return g.first(isGated).CreateTime.AsTime() }
+// gatedSince returns when the oldest gated member was created. There must be one.
+func (g *gang) gatedSince() time.Time { return g.first(isGated).CreateTime.AsTime() }
 
 // read gathers a gang from the names of its listed pods. It has no members unless a
-// live pod is enrolled.
+// live pod is managed.
 func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
-	g := &gang{key: key, hold: state.Get(key).GetHold()}
+	g := &gang{key: key, hold: state.Get(key).GetHold(), queueTime: state.Get(queueTimeKey(key)).GetQueueTime()}
 	var pods []*pb.Fact
 	for name := range names {
 		pods = append(pods, state.Get(podKey(key.Namespace, name)))
 	}
-	if !slices.ContainsFunc(pods, enrolled) {
+	if !slices.ContainsFunc(pods, managed) {
 		return g
 	}
 	g.Identity = workload.Identify(pods[0])
@@ -129,21 +138,21 @@ func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
 		return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
 	})
 
-	g.seat(state, pods)
+	g.addMembers(state, pods)
 	g.findOwners(state)
 	g.readOptions(state.Settings().GetGangs())
 	g.readSize()
-	if g.fault == "" && g.has(isGated) {
+	if g.invalidReason == "" && g.has(isGated) {
 		var err error
-		if g.layout, err = g.lay(); err != nil {
-			g.fault = err.Error()
+		if g.layout, err = g.arrange(); err != nil {
+			g.invalidReason = err.Error()
 		}
 	}
 	return g
 }
 
-// seat makes members of pods, each with its pin.
-func (g *gang) seat(state *model.State, pods []*pb.Fact) {
+// addMembers makes members of pods, each with its pin.
+func (g *gang) addMembers(state *model.State, pods []*pb.Fact) {
 	pins := make(map[string]*pb.Pin, len(g.hold.GetPins()))
 	for _, pin := range g.hold.GetPins() {
 		pins[pin.Uid] = pin
@@ -167,7 +176,7 @@ func (g *gang) seat(state *model.State, pods []*pb.Fact) {
 		m.node = cmp.Or(pod.GetPod().NodeName, m.node)
 		g.members, g.priority = append(g.members, m), max(g.priority, pod.GetPod().GetSpec().GetPriority())
 	}
-	// The first pods of a release may end before the last are out.
+	// The first pods of a release may end before the last are released.
 	if !g.started && g.has((*member).held) {
 		g.started = slices.ContainsFunc(g.hold.Pins, func(pin *pb.Pin) bool {
 			pod := state.Get(podKey(pin.Namespace, pin.Name))
@@ -196,12 +205,12 @@ func (g *gang) findOwners(state *model.State) {
 }
 
 func (g *gang) fail(format string, args ...any) {
-	g.fault = cmp.Or(g.fault, fmt.Sprintf(format, args...))
+	g.invalidReason = cmp.Or(g.invalidReason, fmt.Sprintf(format, args...))
 }
 
-// stated returns the value that the members give a key, or else their owners. Gated
+// annotation returns the value that the members give a key, or else their owners. Gated
 // members alone decide if there are any, since the others may be of an older template.
-func (g *gang) stated(key string) (value string) {
+func (g *gang) annotation(key string) (value string) {
 	anyGated := g.has(isGated)
 	for _, m := range g.members {
 		if own := m.Annotations[key]; own != "" && m.gated == anyGated {
@@ -219,7 +228,7 @@ func (g *gang) stated(key string) (value string) {
 
 // choice reads an annotation that has one of two values.
 func (g *gang) choice(key, yes, no string, byDefault bool) bool {
-	value := g.stated(key)
+	value := g.annotation(key)
 	if value == "" {
 		return byDefault
 	}
@@ -234,7 +243,7 @@ func (g *gang) readOptions(settings *pb.GangSettings) {
 		g.Name = fact.Text(g.Name[:maxNameBytes])
 		g.fail("its name is longer than the limit of %d bytes", maxNameBytes)
 	}
-	g.reservation = g.stated(reservationKey)
+	g.reservation = g.annotation(reservationKey)
 	g.allowUnevaluated = g.choice(unevaluatedKey, "true", "false", false)
 	g.deleteStranded = g.choice(strandedKey, "delete", "keep", settings.GetDeleteStranded())
 }
@@ -242,7 +251,7 @@ func (g *gang) readOptions(settings *pb.GangSettings) {
 // readSize finds how many pods the gang should have, and what it still waits for.
 func (g *gang) readSize() {
 	for _, key := range g.SizeKeys() {
-		if text := g.stated(key); text != "" && g.size == 0 {
+		if text := g.annotation(key); text != "" && g.size == 0 {
 			size, err := strconv.Atoi(text)
 			if err != nil || size < 1 {
 				g.fail("annotation %s: %.64q is not a positive whole number", key, text)
@@ -275,13 +284,13 @@ func (g *gang) readSize() {
 	if g.missing != "" {
 		return
 	}
-	blocked := g.first(func(m *member) bool { return m.gated && len(m.GetPod().SchedulingGates) > 1 })
+	blocked := g.first((*member).hasOtherGate)
 	switch {
 	case !g.started && len(g.members) < g.size:
 		if g.missing = fmt.Sprintf("has %d of its %d pods", len(g.members), g.size); ordered {
 			g.missing += "; a StatefulSet makes the rest only with podManagementPolicy: Parallel"
 		}
-	case blocked != nil && (!g.started || !g.has((*member).unplaced)):
+	case g.waitsAtOtherGate():
 		others := slices.DeleteFunc(slices.Clone(blocked.GetPod().SchedulingGates), func(name string) bool { return name == gate.Name })
 		g.missing = fmt.Sprintf("pod %s waits at the gate %s", blocked.Key.Name, others[0])
 	}

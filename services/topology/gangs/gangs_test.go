@@ -157,8 +157,8 @@ func TestSmallGangsPassALargeOneOnlyForAWhile(t *testing.T) {
 	w.addJob("later", 1)
 	w.expect("late-", "a2 a3")
 	w.expect("later", "-")
-	w.expectGang("large", waiting, "free in b is kept for it")
-	w.expectGang("later", waiting, "kept for a gang ahead of it")
+	w.expectGang("large", waiting, "free in b is reserved for it")
+	w.expectGang("later", waiting, "the gang ahead, ns/large, waits because rack b now has capacity for 1 of 3 pods")
 	if reply, err := w.reserve(w.main, w.now, "r", 1, time.Hour); err != nil || reply.Reservation != nil {
 		t.Errorf("a reservation got closed room: %v, %v", reply, err)
 	}
@@ -240,7 +240,7 @@ func TestOneRackIsRepairedAndTheOtherReported(t *testing.T) {
 	w.addNodes("b3", "c1", "c2")
 	add("x0", "y0")
 	w.expect("", "- a2 b3 b2")
-	w.expectGang("g", waiting, "a has room for 0 of 1 pod")
+	w.expectGang("g", waiting, "rack a is too small: even when empty, it has capacity for 0 of 1 pod")
 }
 
 func TestReplacementsTakeTheRanksAndSlicesThatWereLost(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/plan"
-	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // outdated reports whether the hold lists a member under a pin that no longer counts.
@@ -22,37 +21,6 @@ func (g *gang) outdated() bool {
 		}
 	}
 	return slices.ContainsFunc(g.hold.GetPins(), func(pin *pb.Pin) bool { return unpinned.Has(pin.Uid) })
-}
-
-// recheck says why the held members must not be released to their nodes, or returns "".
-func (p *pass) recheck(g *gang) string {
-	switch {
-	case !g.has((*member).held):
-		return ""
-	case g.fault != "":
-		return g.fault
-	case g.outdated():
-		return "some of its pins are withdrawn already"
-	case !g.started && g.missing != "":
-		return g.missing
-	case !g.started && g.has((*member).unplaced):
-		return "it has new pods"
-	}
-	byName := g.byName()
-	answer, err := p.search(p.cluster(p.held()), excerpt(g.layout, func(_ *workload.Role, m *workload.Member) bool {
-		if byName[m.Name].held() {
-			m.OnlyNode, m.Node = m.Node, ""
-			return true
-		}
-		return m.Node != ""
-	}))
-	switch {
-	case err != nil:
-		return err.Error()
-	case answer.Fits() || answer.Report.Verdict == pb.Verdict_VERDICT_GAVE_UP:
-		return ""
-	}
-	return "the room that was held for it is gone"
 }
 
 // unrecorded reports whether a pod is pinned with no entry in the hold, as when the
@@ -67,7 +35,7 @@ func (m *member) newPin(node, role string, rank int) *pb.Pin {
 }
 
 // record returns the decision, if any, that brings the hold up to date and adds pins
-// to it. A pin whose pod is bound or gone keeps no room, and is left until then.
+// to it. A pin whose pod is bound or gone keeps no capacity, and is left until then.
 func (g *gang) record(added []*pb.Pin) []plan.Decision {
 	var pins []*pb.Pin
 	for _, m := range g.members {
@@ -80,7 +48,7 @@ func (g *gang) record(added []*pb.Pin) []plan.Decision {
 	switch pins = append(pins, added...); {
 	case len(pins) == 0 && g.hold != nil:
 		return []plan.Decision{{Delta: fact.Remove(g.key)}}
-	case g.doubt != "":
+	case g.withdrawReason != "":
 		return nil // the hold stays whole until its last pin is withdrawn
 	case len(added) > 0 || g.outdated() || g.has((*member).unrecorded):
 		return []plan.Decision{{Delta: fact.Put(&pb.Fact{Key: g.key.Proto(), Body: &pb.Fact_Hold{Hold: &pb.Hold{Pins: pins}}})}}

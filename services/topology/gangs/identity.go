@@ -45,8 +45,8 @@ func holdKey(id workload.Identity) fact.Key {
 
 func isReservation(hold fact.Key) bool { return !strings.Contains(hold.Name, separator) }
 
-// enrolled reports whether a pod waits for Isoline, or was placed by it.
-func enrolled(pod *pb.Fact) bool { return gate.Closed(pod) || gate.PinnedNode(pod) != "" }
+// managed reports whether a pod waits for Isoline, or was placed by it.
+func managed(pod *pb.Fact) bool { return gate.Closed(pod) || gate.PinnedNode(pod) != "" }
 
 // live reports whether a pod runs, or may yet.
 func live(pod *pb.Fact) bool {

@@ -10,8 +10,8 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// lay arranges the members by role and rank, with their nodes.
-func (g *gang) lay() (*workload.Gang, error) {
+// arrange sorts the members by role and rank, with their nodes.
+func (g *gang) arrange() (*workload.Gang, error) {
 	pods := make([]*pb.Fact, len(g.members))
 	for i, m := range g.members {
 		pods[i] = m.Fact
@@ -38,7 +38,7 @@ func (g *gang) byName() map[string]*member {
 	return byName
 }
 
-// keepRanks mends the ranks of pods that state none, and were so ranked by age. Each
+// keepRanks fixes the ranks of pods that state none, which were ranked by age. Each
 // keeps the rank that it was placed with, and newcomers fill the gaps.
 func keepRanks(role []workload.Member, byName map[string]*member) {
 	if !slices.ContainsFunc(role, func(m workload.Member) bool { return byName[m.Name].rank >= 0 && byName[m.Name].rank != m.Rank }) {
@@ -79,13 +79,13 @@ func excerpt(layout *workload.Gang, pick func(*workload.Role, *workload.Member) 
 	return out
 }
 
-// question returns the survivors with the members that need room.
-func (g *gang) question() *workload.Gang {
+// toPlace returns the survivors with the members that need capacity.
+func (g *gang) toPlace() *workload.Gang {
 	byName := g.byName()
 	return excerpt(g.layout, func(_ *workload.Role, m *workload.Member) bool { return m.Node != "" || byName[m.Name].unplaced() })
 }
 
-// part is members of a started gang that get room together, whatever becomes of the rest.
+// part is members of a started gang that get capacity together, whatever becomes of the rest.
 type part struct {
 	role           string
 	replica, slice int

@@ -19,18 +19,18 @@ const (
 const (
 	// assemblyGrace is how long a gang may be incomplete before an Event says so.
 	assemblyGrace = 30 * time.Second
-	// noticeInterval is the least time between two Events of one reason about one gang.
-	noticeInterval = time.Minute
+	// eventInterval is the least time between two Events of one reason about one gang.
+	eventInterval = time.Minute
 )
 
-// entry is a gang with its turn in the queue, as it was filed. It never changes.
+// entry is a gang with the outcome of its last attempt. It never changes.
 type entry struct {
 	*gang
-	// turn is nil unless the gang is queued and a review has come to it.
-	turn *turn
-	// notice is the Event that says why the gang waits, and noticed when it was chosen.
-	notice  *pb.Event
-	noticed time.Time
+	// attempt is nil unless the gang is queued and a scheduling cycle has come to it.
+	attempt *attempt
+	// event is the Event that says why the gang waits, and eventTime when it was chosen.
+	event     *pb.Event
+	eventTime time.Time
 }
 
 // status returns the entry's state, with one line about it.
@@ -42,14 +42,14 @@ func (e *entry) status() (pb.GangState, string) {
 		return pb.GangState_GANG_STATE_INVALID, e.invalid()
 	case e.missing != "" && e.has(isGated):
 		return pb.GangState_GANG_STATE_INCOMPLETE, e.missing
-	case e.doubt != "":
-		return pb.GangState_GANG_STATE_WAITING, "its pins are being withdrawn: " + e.doubt
-	case e.turn != nil:
-		return pb.GangState_GANG_STATE_WAITING, e.turn.message
+	case e.withdrawReason != "":
+		return pb.GangState_GANG_STATE_WAITING, "its pins are being withdrawn: " + e.withdrawReason
+	case e.attempt != nil:
+		return pb.GangState_GANG_STATE_WAITING, e.attempt.message
 	case e.queued():
 		return pb.GangState_GANG_STATE_WAITING, "waits for its turn"
-	case e.refusal != "":
-		return pb.GangState_GANG_STATE_RELEASING, "a write is failing: " + e.refusal
+	case e.writeError != "":
+		return pb.GangState_GANG_STATE_RELEASING, "a write is failing: " + e.writeError
 	}
 	bound := e.count((*member).bound)
 	state := pb.GangState_GANG_STATE_PLACED
@@ -61,71 +61,74 @@ func (e *entry) status() (pb.GangState, string) {
 
 // invalid returns what keeps gated members from ever being placed as they are, or "".
 func (e *entry) invalid() string {
-	if e.turn != nil {
-		return e.turn.fault
+	if e.attempt != nil {
+		return e.attempt.invalidReason
 	}
 	if e.has(isGated) {
-		return e.fault
+		return e.invalidReason
 	}
 	return ""
 }
 
-// renotice chooses the entry's notice, given the entry that it replaces. It returns
+// chooseEvent chooses the entry's event, given the entry that it replaces. It returns
 // when to choose again, or the zero time.
-func (e *entry) renotice(old *entry, now time.Time) time.Time {
+func (e *entry) chooseEvent(old *entry, now time.Time) time.Time {
 	var reason, note string
 	switch {
 	case !e.has(isGated) || e.invalid() != "":
 		return time.Time{}
 	case e.missing != "":
-		if due := e.waitingSince().Add(assemblyGrace); now.Before(due) {
+		if due := e.gatedSince().Add(assemblyGrace); now.Before(due) {
 			return due
 		}
 		reason, note = "GangIncomplete", e.missing
-	case e.turn != nil && e.turn.refused:
-		reason, note = "GangWaiting", e.turn.message
-	case e.turn == nil && e.queued() && old != nil: // until a review says otherwise
-		e.notice, e.noticed = old.notice, old.noticed
+	case e.attempt != nil && e.attempt.refused:
+		reason, note = "GangWaiting", e.attempt.message
+	case e.attempt == nil && e.queued() && old != nil: // until its next attempt
+		e.event, e.eventTime = old.event, old.eventTime
 		return time.Time{}
 	default:
 		return time.Time{}
 	}
 
-	if old != nil && old.notice.GetReason() == reason {
-		e.notice, e.noticed = old.notice, old.noticed
-		if old.notice.Note == note {
+	if old != nil && old.event.GetReason() == reason {
+		e.event, e.eventTime = old.event, old.eventTime
+		if old.event.Note == note {
 			return time.Time{}
-		} else if due := old.noticed.Add(noticeInterval); now.Before(due) {
+		} else if due := old.eventTime.Add(eventInterval); now.Before(due) {
 			return due
 		}
 	}
-	e.notice, e.noticed = &pb.Event{Warning: true, Reason: reason, Action: "Place", Note: note}, now
+	e.event, e.eventTime = &pb.Event{Warning: true, Reason: reason, Action: "Place", Note: note}, now
 	return time.Time{}
 }
 
-// output returns all that an entry asks for. Its turn's pins are asked to be held
-// only if the turn is current.
+// output returns all that an entry asks for. The offered pins are asked to be held only
+// if they were checked against the current state.
 func (e *entry) output(current bool) (out plan.Output) {
 	var offered []*pb.Pin
-	if e.turn != nil {
+	if e.attempt != nil {
 		byName := e.byName()
-		for _, pin := range e.turn.pins {
+		for _, pin := range e.attempt.pins {
 			step := pinStep(byName[pin.Name], pin)
-			step.WaitsFor = "a writer with --write gangs to hold the room"
+			step.WaitsFor = "a writer with --write gangs to hold the capacity"
 			out.Steps = append(out.Steps, step)
 		}
 		if current {
-			offered = e.turn.pins
+			offered = e.attempt.pins
 		}
 	}
 	out.Decisions = e.record(offered)
-	if len(offered) > 0 && e.turn.takesOver {
-		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(reservationKeyOf(e.Namespace, e.reservation))})
+	if len(offered) > 0 && e.attempt.takesOver != nil {
+		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(fact.KeyOf(e.attempt.takesOver))})
+	}
+	if e.queueTimeUpdate != nil {
+		out.Decisions = append(out.Decisions, plan.Decision{Delta: e.queueTimeUpdate, ReadOnly: true})
 	}
 
 	for _, m := range e.members {
 		switch {
-		case m.held() && e.doubt != "":
+		case m.held() && e.withdrawReason != "":
 			write := &pb.GangWrite{Write: &pb.GangWrite_Withdrawals{Withdrawals: m.pin.Withdrawals + 1}}
 			out.Steps = append(out.Steps, step(m, partWithdraw, "withdraw the pin to node "+m.node, write))
 		case m.held():
@@ -135,13 +138,13 @@ func (e *entry) output(current bool) (out plan.Output) {
 		}
 	}
 
-	if fault := e.invalid(); fault != "" {
-		out.Warn("GangInvalid", e.first(isGated).Fact, "%s %s: %s", e.Kind, e.Name, fault)
+	if reason := e.invalid(); reason != "" {
+		out.Warn("GangInvalid", e.first(isGated).Fact, "%s %s: %s", e.Kind, e.Name, reason)
 	}
-	if e.notice != nil {
-		out.Announce(e.first(isGated).Fact, e.notice)
+	if e.event != nil {
+		out.Announce(e.first(isGated).Fact, e.event)
 		if len(e.owners) == 1 && e.UID != "" {
-			out.Announce(e.owners[0], e.notice)
+			out.Announce(e.owners[0], e.event)
 		}
 	}
 	return out

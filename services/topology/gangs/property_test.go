@@ -15,17 +15,23 @@ import (
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
+	"github.com/isoline-project/isoline/services/topology/view"
 )
 
 // Two replicas lag, restart and race each other. Each kind's watch lags by itself, and
 // writes land late, twice or never. No node is ever promised beyond its size, and at
 // rest a replica that has seen none of this agrees with the ones that have.
-func TestRoomIsNeverPromisedTwice(t *testing.T) {
+func TestCapacityIsNeverPromisedTwice(t *testing.T) {
 	nodes := []string{"a1", "a2", "b1", "b2"}
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, nodes...)
 		w.sync()
 		replicas := []*replica{w.main, newReplica()}
+		// Cycles pause after every gang, or never, and go on in states that have changed meanwhile.
+		defer gangs.SetStepWork(rapid.SampledFrom([]int{1, 1_000_000}).Draw(t, "step"))()
+		for _, r := range replicas {
+			r.background = rapid.Bool().Draw(t, "background")
+		}
 		w.follow(replicas[1], len(w.log))
 		var (
 			sent    []*pb.Intent
@@ -46,7 +52,10 @@ func TestRoomIsNeverPromisedTwice(t *testing.T) {
 			recipes[name] = []option{
 				ofJob(name), gpus(nodeGPUs >> number(1)), priority(int32(number(1))),
 				says("isoline.dev/required-level", []string{"", "rack"}[number(1)]),
-				says("isoline.dev/reservation", []string{"", "r0"}[number(1)]),
+				says("isoline.dev/reservation", []string{"", "r0"}[number(1)]), labelled([]string{"x", "y"}[number(1)]),
+			}
+			if number(3) == 3 {
+				recipes[name] = append(recipes[name], func(f *pb.Fact) { f.GetPod().Spec.PodAntiAffinity = picking("x", "rack") })
 			}
 			w.addJob(name, 1+number(2), recipes[name]...)
 		}
@@ -57,6 +66,7 @@ func TestRoomIsNeverPromisedTwice(t *testing.T) {
 				w.watch(kind, 20>>number(5))
 			}
 			r := anyReplica()
+			r.work()
 			if w.follow(r, len(w.log)); number(3) < 3 && w.decide(r) {
 				w.follow(r, len(w.log))
 			}
@@ -77,7 +87,7 @@ func TestRoomIsNeverPromisedTwice(t *testing.T) {
 			},
 			func() { // a restart
 				r := anyReplica()
-				*r = *newReplica()
+				*r = replica{deriver: view.NewDeriver("test"), background: r.background}
 				w.follow(r, len(w.log))
 			},
 			func() { // on a clock that may be behind
@@ -125,7 +135,7 @@ func TestRoomIsNeverPromisedTwice(t *testing.T) {
 }
 
 // checkPromises counts each pod on every node that it is pinned to, could yet be
-// pinned to by a write under way, or has room held on. Reservations count while they
+// pinned to by a write under way, or has capacity held on. Reservations count while they
 // are recorded, since some clock may not have seen them expire.
 func (w *world) checkPromises(sent []*pb.Intent) {
 	type promise struct{ node, to string }

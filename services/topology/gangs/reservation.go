@@ -2,6 +2,7 @@ package gangs
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -36,7 +36,7 @@ func reservationKeyOf(namespace, name string) fact.Key {
 	return fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name}
 }
 
-// Request is one holder's word on one reservation.
+// Request is what one holder asks about one reservation.
 type Request struct {
 	Namespace, Name, Holder string
 	Now                     time.Time
@@ -60,10 +60,11 @@ func (r Request) InForce(state *model.State) bool {
 	return f != nil
 }
 
-// Reserve finds room for a workload, or renews the reservation that has its digest. It
-// returns the records to store, as a decision in view of c.State.
-func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) {
-	old, err := r.current(c.State)
+// ReserveIn finds capacity for a gang, or renews the reservation that has its digest. It
+// returns the records to store, as a decision that rests on the snapshot's state.
+func (r Request) ReserveIn(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) {
+	state := snapshot.State()
+	old, err := r.current(state)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -75,7 +76,7 @@ func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte
 		renewed := proto.CloneOf(old)
 		renewed.GetHold().ExpireTime = expiry
 		return []*pb.Delta{fact.Put(renewed)}, &pb.ReserveResponse{
-			Reservation: reservationOf(c.State.Cluster, renewed, true),
+			Reservation: reservationOf(state.Cluster, renewed, true),
 			Placement:   &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_FITS, Summary: "renewed on the same nodes"},
 		}, nil
 	}
@@ -83,7 +84,7 @@ func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte
 	// What this clock takes as expired goes in the same decision, so that no slower clock can renew it.
 	var records []*pb.Delta
 	count, pods := 0, 0
-	for f := range c.State.All(pb.Kind_KIND_HOLD) {
+	for f := range state.All(pb.Kind_KIND_HOLD) {
 		if placement.Expired(f.GetHold(), r.Now) {
 			records = append(records, fact.Remove(fact.KeyOf(f)))
 		} else if isReservation(fact.KeyOf(f)) {
@@ -97,7 +98,7 @@ func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte
 		return nil, nil, fmt.Errorf("%w: a cluster may have %d reservations, of %d pods in all", ErrTooMany, MaxReservations, MaxReservedPods)
 	}
 
-	answer, err := placement.Place(c, gang)
+	answer, err := snapshot.Place(ctx, gang, placement.PlaceOptions{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -108,7 +109,7 @@ func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte
 	hold := holdFor(answer.Pins)
 	hold.Holder, hold.ManifestDigest, hold.ExpireTime = r.Holder, digest, expiry
 	f := &pb.Fact{Key: reservationKeyOf(r.Namespace, r.Name).Proto(), CreateTime: timestamppb.New(r.Now), Body: &pb.Fact_Hold{Hold: hold}}
-	reply.Reservation = reservationOf(c.State.Cluster, f, true)
+	reply.Reservation = reservationOf(state.Cluster, f, true)
 	return append(records, fact.Put(f)), reply, nil
 }
 
@@ -136,40 +137,20 @@ func holdFor(pins []placement.Pin) *pb.Hold {
 	return hold
 }
 
-// refreshReservation has a reservation removed once it has expired. That is recorded
-// together with any offer of its room.
-func (p *pass) refreshReservation(key fact.Key) {
+// refreshReservation has a reservation removed once it has expired. The queue counts its
+// capacity as used until then.
+func (u *update) refreshReservation(key fact.Key) {
 	var (
 		out  plan.Output
 		wake time.Time
 	)
-	if hold := p.State.Get(key).GetHold(); placement.Expired(hold, p.Now) {
-		out.Decisions, p.outdated = []plan.Decision{{Delta: fact.Remove(key), ReadOnly: true}}, true
+	if hold := u.in.State.Get(key).GetHold(); placement.Expired(hold, u.in.Now) {
+		out.Decisions = []plan.Decision{{Delta: fact.Remove(key), ReadOnly: true}}
 	} else if hold.GetExpireTime() != nil {
 		wake = hold.ExpireTime.AsTime()
 	}
-	p.alarms.set(key, wake)
-	p.out.Set(key.String(), out)
-}
-
-// reservedFor returns the nodes of the reservation that a gang names, if that is in
-// force, and the pods of all other holds.
-func (p *pass) reservedFor(g *gang) (others []placement.Assumed, nodes sets.Set[string]) {
-	key := reservationKeyOf(g.Namespace, g.reservation)
-	own := p.State.Get(key)
-	if own == nil || !isReservation(key) || placement.Expired(own.GetHold(), p.Now) {
-		return nil, nil
-	}
-	for f := range p.State.All(pb.Kind_KIND_HOLD) {
-		if f != own && !placement.Expired(f.GetHold(), p.Now) {
-			others = append(others, placement.HeldBy(p.State, f.GetHold())...)
-		}
-	}
-	nodes = sets.New[string]()
-	for _, pin := range own.GetHold().GetPins() {
-		nodes.Insert(pin.Node)
-	}
-	return others, nodes
+	u.result.timers.set(key, wake)
+	u.out.Set(key.String(), out)
 }
 
 // Reservations describes those in force, by namespace and name. With a name, it
@@ -177,7 +158,7 @@ func (p *pass) reservedFor(g *gang) (others []placement.Assumed, nodes sets.Set[
 func Reservations(state *model.State, namespace, name string, now time.Time) (all []*pb.Reservation) {
 	for f := range state.All(pb.Kind_KIND_HOLD) {
 		key := fact.KeyOf(f)
-		if isReservation(key) && !placement.Expired(f.GetHold(), now) && picks(namespace, key.Namespace) && picks(name, key.Name) {
+		if isReservation(key) && !placement.Expired(f.GetHold(), now) && matches(namespace, key.Namespace) && matches(name, key.Name) {
 			all = append(all, reservationOf(state.Cluster, f, name != ""))
 		}
 	}

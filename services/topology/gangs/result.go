@@ -1,16 +1,20 @@
 // Package gangs puts gated pods where placement says they fit.
 //
-// Room is given in two steps, the second derived once the first is observed: a hold
-// is recorded, and then each pod is pinned and ungated in one write. The hold stays
-// until the pods are bound, and every other choice counts its room as used.
+// A gang gets its nodes in two steps, the second derived once the first is observed: a hold
+// is recorded, and then each pod is pinned and ungated in one write. The hold stays until the
+// pods are bound, and every other choice counts its capacity as used.
 //
-// A pin can be on its way to the API server at any moment, so it is never simply
-// dropped. It is withdrawn by another write to the same pod, on the same condition.
-// Only one of the two can succeed, and the room stays held until the pod shows which.
+// A pin can be on its way to the API server at any moment, so it is never simply dropped. It
+// is withdrawn by another write to the same pod, on the same condition. Only one of the two
+// can succeed, and the capacity stays held until the pod shows which.
+//
+// [Result.Update] only reads the gangs that a change touches. The search for nodes is done by
+// the scheduler, in the background.
 package gangs
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -32,29 +36,26 @@ const (
 	DefaultStrandedAfter = time.Minute
 )
 
-// Result is the [plan.Result] for gangs. A gang is read again only when its own pods,
-// owners or hold change. Any other change at most calls for a review of the queue,
-// and reviews are spaced by how much work the last one was.
+// Result is the [plan.Result] for gangs. A gang is read again only when its own pods, owners
+// or records change.
 type Result struct {
 	needs []pb.Kind
 
-	// listed has, by gang, the names of the live pods that are enrolled or name their gang.
-	listed  multimap.Map[fact.Key, string]
-	entries *btree.BTreeG[*entry]
-	// byOwner has the gangs by the UIDs of their members' controllers, and byHeldNode by
-	// the nodes that their gated members are about to be released to.
+	// podNames has, by gang, the names of the live pods that are managed or name their gang.
+	podNames multimap.Map[fact.Key, string]
+	entries  *btree.BTreeG[*entry]
+	// These find gangs by the UIDs of their members' controllers, by the nodes that their
+	// gated members are about to be released to, and by the reservation that they name.
 	byOwner, byHeldNode multimap.Map[string, fact.Key]
-	// queue is the gangs that ask for room, and unbound those with room that a pod has yet to take.
-	queue, unbound sets.Set[fact.Key]
-	// offers is the gangs whose filed decisions ask for new room.
-	offers sets.Set[fact.Key]
-	alarms alarms
+	byReservation       multimap.Map[fact.Key, fact.Key]
+	// offering is the gangs whose outputs ask for new capacity to be held.
+	offering sets.Set[fact.Key]
+	timers   timers
 
-	// outdated is true if the last review may no longer hold.
-	outdated   bool
-	nextReview time.Time
-	// closed is the nodes that the last review keeps for gangs that have waited long.
-	closed []string
+	queue   queue
+	recheck rechecker
+	// roster has all but the entries.
+	roster Roster
 }
 
 // New returns the result for a cluster with no facts. It is told which kinds the tree rests on.
@@ -62,151 +63,152 @@ func New(treeNeeds ...pb.Kind) *Result {
 	needs := slices.Concat(placement.Needs(), treeNeeds, workload.SizedOwnerKinds(), []pb.Kind{pb.Kind_KIND_SETTINGS})
 	slices.Sort(needs)
 	return &Result{
-		needs:   slices.Compact(needs),
-		entries: btree.NewBTreeGOptions(func(a, b *entry) bool { return a.key.Compare(b.key) < 0 }, btree.Options{NoLocks: true}),
-		listed:  multimap.Map[fact.Key, string]{}, byOwner: multimap.Map[string, fact.Key]{}, byHeldNode: multimap.Map[string, fact.Key]{},
-		queue: sets.New[fact.Key](), unbound: sets.New[fact.Key](), offers: sets.New[fact.Key](),
-		alarms: newAlarms(),
+		needs:    slices.Compact(needs),
+		entries:  btree.NewBTreeGOptions(func(a, b *entry) bool { return a.key.Compare(b.key) < 0 }, btree.Options{NoLocks: true}),
+		podNames: multimap.Map[fact.Key, string]{}, byReservation: multimap.Map[fact.Key, fact.Key]{},
+		byOwner: multimap.Map[string, fact.Key]{}, byHeldNode: multimap.Map[string, fact.Key]{},
+		offering: sets.New[fact.Key](), timers: newTimers(),
+		queue: queue{members: sets.New[fact.Key]()}, recheck: rechecker{held: sets.New[fact.Key]()},
 	}
 }
 
 // Needs implements [plan.Result].
 func (r *Result) Needs() []pb.Kind { return r.needs }
 
-// pass is the working state of one Update.
-type pass struct {
-	*Result
-	*plan.Input
-	out   *plan.Outputs
+// update is the working state of one Update.
+type update struct {
+	result *Result
+	in     *plan.Input
+	out    *plan.Outputs
+	// dirty is the gangs and reservations to read again.
 	dirty sets.Set[fact.Key]
-	// holds is nil until held is called.
-	holds []placement.Assumed
-	// work is the nodes and pods that searches have been asked about.
-	work int
 }
 
 // Update implements [plan.Result].
 func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
-	p := &pass{Result: r, Input: in, out: out, dirty: sets.New[fact.Key]()}
+	u := &update{result: r, in: in, out: out, dirty: sets.New[fact.Key]()}
 	for _, change := range in.Changes {
-		p.absorb(change)
+		u.markGangs(change)
+		if r.bearsOnCapacity(change) {
+			r.queue.observe(change)
+			r.recheck.observe(change)
+			u.retractOffers()
+		}
 	}
-	r.alarms.ring(in.Now, p.dirty)
-	for key := range p.dirty {
-		p.refresh(key)
+	r.timers.fire(in.Now, u.dirty)
+	for key := range u.dirty {
+		u.refresh(key)
 	}
-
-	if len(r.queue)+len(r.byHeldNode) == 0 {
-		r.outdated, r.closed = false, nil
+	wake := plan.Earliest(u.recheckHeld(), u.schedule())
+	if len(r.queue.members)+len(r.recheck.held) == 0 {
+		r.recheck.snapshot = nil
 	}
-	if !r.outdated {
-		return r.alarms.next()
-	}
-	// An offer stands on the state that it was made in, and must not be recorded in a later one.
-	for key := range r.offers {
-		out.Set(key.String(), r.entry(key).output(false))
-	}
-	clear(r.offers)
-	switch {
-	case slices.ContainsFunc(r.needs, func(kind pb.Kind) bool { return !in.State.Complete(kind) }):
-	case in.Now.Before(r.nextReview):
-		return plan.Earliest(r.alarms.next(), r.nextReview)
-	default:
-		p.review()
-	}
-	return r.alarms.next()
+	return plan.Earliest(wake, r.timers.next())
 }
 
-// absorb notes the gangs that a change bears on, and whether it may have altered room.
-func (p *pass) absorb(c model.Change) {
+// bearsOnCapacity reports whether a change could alter an answer of placement.
+func (r *Result) bearsOnCapacity(c model.Change) bool {
+	switch kind := c.Key.Kind; kind {
+	case pb.Kind_KIND_HOLD, pb.Kind_KIND_FRESHNESS, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC, pb.Kind_KIND_NODE_READINESS_RULE:
+		return true
+	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
+		return false
+	default:
+		return slices.Contains(r.needs, kind)
+	}
+}
+
+// retractOffers stops asking for the offered capacity to be held. An offer was checked against
+// one state, and must not be recorded in a later one. The next cycle makes it again.
+func (u *update) retractOffers() {
+	for key := range u.result.offering {
+		u.out.Set(key.String(), u.result.entry(key).output(false))
+	}
+	clear(u.result.offering)
+}
+
+// markGangs notes the gangs that a change bears on.
+func (u *update) markGangs(c model.Change) {
+	r := u.result
 	switch c.Key.Kind {
 	case pb.Kind_KIND_POD:
-		p.absorbPod(c.Old, p.listed.Remove)
-		p.absorbPod(c.New, p.listed.Add)
+		u.markGangOf(c.Old, r.podNames.Remove)
+		u.markGangOf(c.New, r.podNames.Add)
 	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
-		p.touch(p.byOwner[c.Old.GetUid()])
-		p.touch(p.byOwner[c.New.GetUid()])
+		u.mark(r.byOwner[c.Old.GetUid()])
+		u.mark(r.byOwner[c.New.GetUid()])
 	case pb.Kind_KIND_HOLD:
-		p.outdated = true
-		p.dirty.Insert(c.Key)
+		u.dirty.Insert(c.Key)
+		u.mark(r.byReservation[c.Key])
+		for _, pin := range c.New.GetHold().GetPins() {
+			u.mark(r.byHeldNode[pin.Node])
+		}
+	case pb.Kind_KIND_QUEUE_TIME:
+		u.dirty.Insert(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: c.Key.Namespace, Name: c.Key.Name})
 	case pb.Kind_KIND_NODE:
-		p.outdated = true
-		p.touch(p.byHeldNode[c.Key.Name])
+		u.mark(r.byHeldNode[c.Key.Name])
 	case pb.Kind_KIND_SETTINGS:
-		for e := range p.entries.Scan {
-			p.dirty.Insert(e.key)
+		for e := range r.entries.Scan {
+			u.dirty.Insert(e.key)
 		}
 	case pb.Kind_KIND_FAILURE:
 		if f := cmp.Or(c.New, c.Old).GetFailure(); f.GetFeature() == pb.Feature_FEATURE_GANGS {
-			if pod := p.State.Get(fact.FromProto(f.Target)); pod.GetPod() != nil {
-				p.dirty.Insert(holdKey(workload.Identify(pod)))
+			if pod := u.in.State.Get(fact.FromProto(f.Target)); pod.GetPod() != nil {
+				u.dirty.Insert(holdKey(workload.Identify(pod)))
 			}
 		}
-	case pb.Kind_KIND_FRESHNESS, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC, pb.Kind_KIND_NODE_READINESS_RULE:
-		p.outdated = true
-	default:
-		p.outdated = p.outdated || slices.Contains(p.needs, c.Key.Kind)
 	}
 }
 
-// absorbPod takes note of a pod as it was, or as it is. The pod may be nil.
-func (p *pass) absorbPod(pod *pb.Fact, list func(fact.Key, string)) {
+// markGangOf takes note of a pod as it was, or as it is. The pod may be nil.
+func (u *update) markGangOf(pod *pb.Fact, list func(fact.Key, string)) {
 	if pod == nil {
 		return
 	}
-	if node := cmp.Or(pod.GetPod().GetNodeName(), pod.GetPod().GetNominatedNodeName()); node != "" {
-		p.outdated = true
-		p.touch(p.byHeldNode[node])
-	}
-	if live(pod) && (enrolled(pod) || workload.GangName(pod) != "") {
+	u.mark(u.result.byHeldNode[cmp.Or(pod.GetPod().GetNodeName(), pod.GetPod().GetNominatedNodeName())])
+	if live(pod) && (managed(pod) || workload.GangName(pod) != "") {
 		key := holdKey(workload.Identify(pod))
 		list(key, pod.Key.Name)
-		p.dirty.Insert(key)
+		u.dirty.Insert(key)
 	} else if owner := fact.Controller(pod); owner != nil {
-		p.touch(p.byOwner[owner.Uid])
+		u.mark(u.result.byOwner[owner.Uid])
 	}
 }
 
-func (p *pass) touch(gangs sets.Set[fact.Key]) {
-	for key := range gangs {
-		p.dirty.Insert(key)
-	}
-}
+func (u *update) mark(gangs sets.Set[fact.Key]) { maps.Copy(u.dirty, gangs) }
 
 func (r *Result) entry(key fact.Key) *entry {
 	e, _ := r.entries.Get(&entry{gang: &gang{key: key}})
 	return e
 }
 
-// refresh reads one gang or reservation again, and files it.
-func (p *pass) refresh(key fact.Key) {
+// refresh reads one gang or reservation again, and sets its output.
+func (u *update) refresh(key fact.Key) {
 	if isReservation(key) {
-		p.refreshReservation(key)
+		u.refreshReservation(key)
 		return
 	}
-	g := read(p.State, key, p.listed[key])
-	after := p.State.Settings().GetGangs().GetStrandedAfter()
+	r, state, now := u.result, u.in.State, u.in.Now
+	g, settings := read(state, key, r.podNames[key]), state.Settings().GetGangs()
 	for _, m := range g.members {
-		at := m.strandedAt(duration(after, DefaultStrandedAfter))
-		if m.stranded = !at.IsZero() && !p.Now.Before(at); !m.stranded {
+		at := m.strandedAt(duration(settings.GetStrandedAfter(), DefaultStrandedAfter))
+		m.stranded = !at.IsZero() && !now.Before(at)
+		if !m.stranded {
 			g.wake = plan.Earliest(g.wake, at)
 		}
-		if m.held() && g.refusal == "" {
-			g.refusal = p.State.Failure(fact.KeyOf(m.Fact), partPin).GetFailure().GetError()
+		if m.held() && g.writeError == "" {
+			g.writeError = state.Failure(fact.KeyOf(m.Fact), partPin).GetFailure().GetError()
 		}
 	}
-	g.doubt = p.recheck(g)
-	if g.queued() && !p.starving(g) {
-		g.wake = plan.Earliest(g.wake, p.starvesAt(g))
-	}
+	g.withdrawReason = u.withdrawReason(g)
+	g.trackQueueTime(now, duration(settings.GetPatience(), DefaultPatience))
 
-	p.outdated = p.outdated || p.queue.Has(key) || p.unbound.Has(key)
-	if old := p.entry(key); old != nil {
-		p.unindex(old.gang)
+	if old := r.entry(key); old != nil {
+		r.unindex(old.gang)
 	}
-	p.index(g)
-	p.outdated = p.outdated || p.queue.Has(key) || p.unbound.Has(key)
-	p.file(g, nil)
+	r.index(g)
+	r.queue.put(g)
+	u.store(g, nil)
 }
 
 func (r *Result) index(g *gang) {
@@ -216,13 +218,11 @@ func (r *Result) index(g *gang) {
 	for _, m := range g.members {
 		if m.held() {
 			r.byHeldNode.Add(m.node, g.key)
-		}
-		if m.node != "" && !m.bound() {
-			r.unbound.Insert(g.key)
+			r.recheck.held.Insert(g.key)
 		}
 	}
-	if g.queued() {
-		r.queue.Insert(g.key)
+	if g.reservation != "" {
+		r.byReservation.Add(reservationKeyOf(g.Namespace, g.reservation), g.key)
 	}
 }
 
@@ -233,41 +233,22 @@ func (r *Result) unindex(g *gang) {
 	for _, m := range g.members {
 		r.byHeldNode.Remove(m.node, g.key)
 	}
-	r.queue.Delete(g.key)
-	r.unbound.Delete(g.key)
+	r.byReservation.Remove(reservationKeyOf(g.Namespace, g.reservation), g.key)
+	r.recheck.held.Delete(g.key)
 }
 
-// file stores a gang with its turn, which may be nil, and files its output.
-func (p *pass) file(g *gang, t *turn) {
-	e := &entry{gang: g, turn: t}
-	p.alarms.set(g.key, plan.Earliest(g.wake, e.renotice(p.entry(g.key), p.Now)))
+// store keeps a gang with its last attempt, which may be nil, and sets its output.
+func (u *update) store(g *gang, a *attempt) {
+	r, e := u.result, &entry{gang: g, attempt: a}
+	r.timers.set(g.key, plan.Earliest(g.wake, e.chooseEvent(r.entry(g.key), u.in.Now)))
 	if len(g.members) > 0 {
-		p.entries.Set(e)
+		r.entries.Set(e)
 	} else {
-		p.entries.Delete(e)
+		r.entries.Delete(e)
 	}
-	if p.offers.Delete(g.key); t != nil && len(t.pins) > 0 {
-		p.offers.Insert(g.key)
+	r.offering.Delete(g.key)
+	if a != nil && len(a.pins) > 0 {
+		r.offering.Insert(g.key)
 	}
-	p.out.Set(g.key.String(), e.output(true))
-}
-
-// held returns the pods for which recorded holds keep room.
-func (p *pass) held() []placement.Assumed {
-	if p.holds == nil {
-		p.holds = append([]placement.Assumed{}, placement.Held(p.State, p.Now)...)
-	}
-	return p.holds
-}
-
-func (p *pass) cluster(assumed []placement.Assumed) placement.Cluster {
-	return placement.Cluster{State: p.State, Tree: p.Tree(), Assumed: assumed}
-}
-
-func (p *pass) search(c placement.Cluster, question *workload.Gang) (*placement.Placement, error) {
-	p.work += p.State.Count(pb.Kind_KIND_NODE) + len(c.Assumed)
-	for _, role := range question.Roles {
-		p.work += len(role.Members)
-	}
-	return placement.Place(c, question)
+	u.out.Set(g.key.String(), e.output(true))
 }

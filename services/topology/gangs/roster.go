@@ -1,8 +1,10 @@
 package gangs
 
 import (
+	"context"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/tidwall/btree"
@@ -12,18 +14,68 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // Roster is a cluster's gangs after one Update. It never changes.
 type Roster struct {
 	entries *btree.BTreeG[*entry]
-	// Closed names the nodes that are kept for gangs that have waited long.
+	// Reserved lists the nodes that are kept for gangs that have waited long, in the order of the queue.
+	Reserved []*placement.ReservedNodes
+	// Closed names all of those nodes.
+	//
+	// Deprecated: Use Reserved, which says for whom.
 	Closed []string
+
+	reservations []*nodeReservation
 }
 
 // Roster returns the gangs as of the last Update.
-func (r *Result) Roster() Roster { return Roster{r.entries.Copy(), r.closed} }
+func (r *Result) Roster() Roster {
+	roster := r.roster
+	roster.entries = r.entries.Copy()
+	return roster
+}
+
+func newRoster(reservations []*nodeReservation) Roster {
+	r := Roster{reservations: reservations, Reserved: reservedNodes(reservations)}
+	for _, reserved := range r.Reserved {
+		r.Closed = append(r.Closed, reserved.Nodes...)
+	}
+	return r
+}
+
+// queue returns the queued gangs in their order.
+func (r Roster) queue() (queue []*entry) {
+	for e := range r.entries.Scan {
+		if e.queued() {
+			queue = append(queue, e)
+		}
+	}
+	slices.SortFunc(queue, func(a, b *entry) int { return compareInQueue(a.gang, b.gang) })
+	return queue
+}
+
+// Explain says afresh why a gang that List described is refused. In a long queue the
+// explanation that List gives can be from some time ago.
+func (r Roster) Explain(ctx context.Context, state *model.State, tree func() *domains.Tree, key fact.Key, described *pb.Gang) error {
+	e, _ := r.entries.Get(&entry{gang: &gang{key: key}})
+	if e.attempt == nil || !e.attempt.refused || e.attempt.revision == state.Revision {
+		return nil
+	}
+	snapshot := placement.NewSnapshot(state, placement.SnapshotOptions{Tree: tree})
+	for ahead := range r.entries.Scan {
+		if ahead.attempt != nil && compareInQueue(ahead.gang, e.gang) < 0 {
+			assumePins(snapshot, ahead.gang, ahead.attempt.pins)
+		}
+	}
+	fresh, _ := evaluate(ctx, snapshot, e.gang, r.reservations, true)
+	if fresh.refused {
+		described.Message, described.Shortfalls = fresh.message+reservationNote(r.reservations, e.gang), fresh.shortfalls
+	}
+	return ctx.Err()
+}
 
 // Stranded counts the pinned pods that the scheduler refuses.
 func (r Roster) Stranded() (pods int) {
@@ -33,7 +85,7 @@ func (r Roster) Stranded() (pods int) {
 	return pods
 }
 
-// Filter picks gangs. Its zero value picks all.
+// Filter matches gangs. Its zero value matches all.
 type Filter struct {
 	// With a name, each gang is described with its pods.
 	Namespace, Name string
@@ -41,17 +93,22 @@ type Filter struct {
 	After fact.Key
 }
 
-func picks(wanted, value string) bool { return wanted == "" || wanted == value }
+func matches(wanted, value string) bool { return wanted == "" || wanted == value }
 
 // List describes gangs with their keys, in the order of those. The state and the tree
 // must be those that the roster came with.
 func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) iter.Seq2[fact.Key, *pb.Gang] {
 	return func(yield func(fact.Key, *pb.Gang) bool) {
+		queue := sync.OnceValue(r.queue)
 		r.entries.Ascend(&entry{gang: &gang{key: f.After}}, func(e *entry) bool {
-			if e.key == f.After || !picks(f.Namespace, e.Namespace) || !picks(f.Name, e.Name) {
+			if e.key == f.After || !matches(f.Namespace, e.Namespace) || !matches(f.Name, e.Name) {
 				return true
 			}
 			g := e.describe(state, tree)
+			if e.queued() && e.invalid() == "" {
+				position, _ := slices.BinarySearchFunc(queue(), e, func(a, b *entry) int { return compareInQueue(a.gang, b.gang) })
+				g.Position = uint32(position + 1)
+			}
 			if f.Name != "" {
 				g.Pods = e.describePods()
 			}
@@ -67,8 +124,8 @@ func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang
 		Gated: uint32(e.count(isGated)), Bound: uint32(e.count((*member).bound)), Stranded: uint32(e.count(isStranded)),
 	}
 	g.State, g.Message = e.status()
-	if e.turn != nil && e.turn.fault == "" {
-		g.Position, g.Shortfalls = uint32(e.turn.position), e.turn.shortfalls
+	if e.attempt != nil {
+		g.Shortfalls = e.attempt.shortfalls
 	}
 	ids := roaring.New()
 	for _, m := range e.members {
@@ -82,7 +139,7 @@ func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang
 	slices.Sort(g.Nodes)
 	switch g.Nodes = slices.Compact(g.Nodes); {
 	case len(g.Nodes) == 1:
-		g.Domain = &pb.DomainReference{Name: g.Nodes[0], Level: corev1.LabelHostname, Value: g.Nodes[0]}
+		g.Domain = &pb.DomainReference{Name: g.Nodes[0], Level: corev1.LabelHostname, Value: g.Nodes[0], Path: g.Nodes[0]}
 	case !ids.IsEmpty():
 		g.Domain = narrowest(tree(), ids)
 	}
@@ -107,7 +164,7 @@ func narrowest(tree *domains.Tree, nodes *roaring.Bitmap) *pb.DomainReference {
 }
 
 func (e *entry) describePods() (pods []*pb.GangPod) {
-	layout, err := e.lay()
+	layout, err := e.arrange()
 	if err != nil { // roles and ranks cannot be read, so the pods go by age
 		layout = &workload.Gang{Roles: make([]workload.Role, 1)}
 		for i, m := range e.members {

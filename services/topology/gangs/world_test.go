@@ -1,6 +1,7 @@
 package gangs_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -64,6 +65,23 @@ type replica struct {
 	*view.View
 	deriver *view.Deriver
 	at      int
+	// If background is set, the scheduler's steps wait in tasks until a test runs them.
+	background bool
+	tasks      []func(context.Context)
+}
+
+// busy reports whether a step is waiting to run, or will be after a short pause.
+func (r *replica) busy(now time.Time) bool {
+	return len(r.tasks) > 0 || !r.Wake.IsZero() && r.Wake.Sub(now) < time.Second
+}
+
+// work runs the steps that are waiting.
+func (r *replica) work() {
+	tasks := r.tasks
+	r.tasks = nil
+	for _, task := range tasks {
+		task(context.Background())
+	}
 }
 
 func newReplica() *replica { return &replica{deriver: view.NewDeriver("test")} }
@@ -210,7 +228,11 @@ func (w *world) follow(r *replica, n int) {
 	for end := min(r.at+n, len(w.log)); r.at < end; r.at++ {
 		r.deriver.Apply(w.log[r.at].deltas...)
 	}
-	r.View = r.deriver.Derive(view.DeriveInput{Position: model.Position{Revision: uint64(r.at)}, Now: w.now})
+	input := view.DeriveInput{Position: model.Position{Revision: uint64(r.at)}, Now: w.now}
+	if r.background {
+		input.Background = func(task func(context.Context)) { r.tasks = append(r.tasks, task) }
+	}
+	r.View = r.deriver.Derive(input)
 	r.Detached = true
 }
 
@@ -246,7 +268,7 @@ func (r *replica) steps() []plan.Step {
 // intents returns the writes that a replica would send.
 func (r *replica) intents() (intents []*pb.Intent) {
 	for _, step := range r.steps() {
-		if !step.Announces() && r.Held(r.Plan(pb.Feature_FEATURE_GANGS), step) == "" {
+		if !step.Announces() && r.WaitsFor(r.Plan(pb.Feature_FEATURE_GANGS), step) == "" {
 			intents = append(intents, step.Intent)
 		}
 	}
@@ -311,8 +333,9 @@ func (w *world) schedule() (changed bool) {
 
 // hold records what the main replica decides, and writes nothing.
 func (w *world) hold() {
-	for again := true; again; again = w.decide(w.main) {
-		w.now = w.now.Add(time.Second) // past any pause between reviews
+	for again := true; again; again = w.decide(w.main) || w.main.busy(w.now) {
+		w.now = w.now.Add(time.Second) // past any pause between cycles
+		w.main.work()
 		w.sync()
 	}
 }
@@ -389,9 +412,9 @@ func (w *world) reserve(r *replica, now time.Time, name string, size int, ttl ti
 			Namespace: "ns", Name: fmt.Sprint(name, i), Spec: &pb.PodSpec{Requests: map[string]int64{gpu: nodeGPUs}},
 		}})
 	}
-	c := placement.Cluster{State: r.State, Tree: r.Tree(), Assumed: placement.Held(r.State, now), Avoid: r.Gangs.Closed}
+	snapshot := placement.NewSnapshot(r.State, placement.SnapshotOptions{Tree: r.Tree, Now: now, Reserved: r.Gangs.Reserved})
 	request := gangs.Request{Namespace: "ns", Name: name, Holder: "tool", Now: now}
-	records, reply, err := request.Reserve(c, &workload.Gang{Roles: []workload.Role{role}}, []byte{byte(size)}, ttl)
+	records, reply, err := request.ReserveIn(context.Background(), snapshot, &workload.Gang{Roles: []workload.Role{role}}, []byte{byte(size)}, ttl)
 	w.commit(r, records)
 	return reply, err
 }

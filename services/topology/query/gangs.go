@@ -21,6 +21,9 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
+// maxExplained is how many gangs of one name are explained afresh in one reply.
+const maxExplained = 10
+
 type gangServer struct {
 	pb.UnimplementedGangServiceServer
 	*Server
@@ -55,6 +58,11 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 			filter.After = fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: lastNamespace, Name: lastName}
 		}
 		for key, gang := range v.Gangs.List(v.State, v.Tree, filter) {
+			if req.Name != "" && len(reply.Gangs) < maxExplained {
+				if err := v.Gangs.Explain(ctx, v.State, v.Tree, key, gang); err != nil {
+					return nil, err
+				}
+			}
 			bytes += proto.Size(gang)
 			if n := len(reply.Gangs); n == int(cmp.Or(req.PageSize, defaultPageSize)) || n > 0 && bytes > maxPageBytes {
 				reply.NextPageToken = last
@@ -92,19 +100,18 @@ func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply 
 	_, err = s.decide(ctx, cluster, func(v *view.View) (records []*pb.Delta, err error) {
 		r.Now = time.Now()
 		q := &inquiry{Manifest: m, now: r.Now}
-		basis, c := q.gangBasis(v), q.gangCluster(v)
-		c.Avoid = v.Gangs.Closed
+		basis := q.gangBasis(v)
 		if basis.Stale && !r.InForce(v.State) {
 			reply = &pb.ReserveResponse{Placement: &pb.ClusterPlacement{Basis: basis, Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
 			return nil, nil
 		}
-		switch records, reply, err = r.Reserve(c, m.Gang, digest[:], req.Ttl.AsDuration()); {
+		switch records, reply, err = r.ReserveIn(ctx, q.snapshot(v), m.Gang, digest[:], req.Ttl.AsDuration()); {
 		case errors.Is(err, gangs.ErrTaken):
 			return nil, status.Error(codes.AlreadyExists, err.Error())
 		case errors.Is(err, gangs.ErrTooMany):
 			return nil, status.Error(codes.ResourceExhausted, err.Error())
 		case err != nil:
-			return nil, invalid("manifest: ", err)
+			return nil, placementError(ctx, err)
 		}
 		reply.Placement.Basis = basis
 		q.remark(&reply.Placement.NotEvaluated, &reply.Placement.Warnings)

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -64,9 +65,14 @@ func (s placementServer) inquire(ctx context.Context, req placementRequest) (*in
 	return &inquiry{m, selected, timeOf(req.GetAt())}, nil
 }
 
-// cluster leaves out the tree, which Fit does without.
-func (q *inquiry) cluster(v *view.View) placement.Cluster {
-	return placement.Cluster{State: v.State, Assumed: placement.Held(v.State, q.now), Claims: q.Claims}
+// snapshot returns a cluster as the gang queue would see it for the manifest's pods.
+func (q *inquiry) snapshot(v *view.View) *placement.Snapshot {
+	return placement.NewSnapshot(v.State, placement.SnapshotOptions{Tree: v.Tree, Now: q.now, Reserved: v.Gangs.Reserved, Claims: q.Claims})
+}
+
+// placementError blames the manifest, unless the caller has left.
+func placementError(ctx context.Context, err error) error {
+	return cmp.Or(ctx.Err(), invalid("manifest: ", err))
 }
 
 // gangBasis covers the domains as well.
@@ -74,12 +80,6 @@ func (q *inquiry) gangBasis(v *view.View) *pb.Basis {
 	kinds := slices.Concat(placement.Needs(), needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}))
 	slices.Sort(kinds)
 	return v.Basis(q.now, slices.Compact(kinds)...)
-}
-
-func (q *inquiry) gangCluster(v *view.View) placement.Cluster {
-	c := q.cluster(v)
-	c.Tree = v.Tree()
-	return c
 }
 
 // remark puts the manifest's remarks before those of an answer.
@@ -106,7 +106,9 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 		var nodes []string
 		basis, report := v.Basis(q.now, placement.Needs()...), &pb.ClusterFit{NodeCount: uint32(v.Count(pb.Kind_KIND_NODE))}
 		if !basis.Stale {
-			nodes, report = placement.Fit(q.cluster(v), pod, req.Explain)
+			if nodes, report, err = q.snapshot(v).Fit(ctx, pod, req.Explain); err != nil {
+				return nil, placementError(ctx, err)
+			}
 		}
 		for _, name := range nodes {
 			reply.Nodes = append(reply.Nodes, &pb.FittingNode{Name: name, Cluster: v.Cluster})
@@ -132,8 +134,8 @@ func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.P
 		basis := q.gangBasis(v)
 		offer := &placement.Placement{Report: &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
 		if !basis.Stale {
-			if offer, err = placement.Place(q.gangCluster(v), q.Gang); err != nil {
-				return nil, invalid("manifest: ", err)
+			if offer, err = q.snapshot(v).Place(ctx, q.Gang, placement.PlaceOptions{}); err != nil {
+				return nil, placementError(ctx, err)
 			}
 		}
 		if offer.Fits() && (best == nil || offer.Better(best)) {
@@ -165,8 +167,8 @@ func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) 
 		basis := q.gangBasis(v)
 		report := &pb.ClusterCapacity{Summary: staleSummary(basis)}
 		if !basis.Stale {
-			if report, err = placement.Capacity(q.gangCluster(v), q.Gang); err != nil {
-				return nil, invalid("manifest: ", err)
+			if report, err = q.snapshot(v).Capacity(ctx, q.Gang); err != nil {
+				return nil, placementError(ctx, err)
 			}
 		}
 		*reply.Gangs += report.Gangs

@@ -20,7 +20,7 @@ import (
 )
 
 func gangSettings(flags *pflag.FlagSet) setting {
-	patience := flags.Duration("gang-patience", gangs.DefaultPatience, "how long a gang lets later ones pass before room is kept for it")
+	patience := flags.Duration("gang-patience", gangs.DefaultPatience, "how long a gang lets later ones pass before nodes are reserved for it")
 	strandedAfter := flags.Duration("gang-stranded-after", gangs.DefaultStrandedAfter, "how long the scheduler may refuse a pinned pod before it counts as stranded")
 	deleteStranded := flags.Bool("gang-delete-stranded", false, "delete stranded pods for their owners to recreate")
 	return func(s *pb.Settings) error {
@@ -100,7 +100,7 @@ func printGangTable(p *page, all []*pb.Gang) {
 			why = ""
 		}
 		p.row(g.Namespace, strings.ToLower(g.Kind)+"/"+g.Name, state, count(g.Priority), fmt.Sprintf("%d/%d", g.Bound, g.Size),
-			orDash(g.Domain.GetValue()), age(g.CreateTime), why)
+			orDash(cmp.Or(g.Domain.GetPath(), g.Domain.GetValue())), age(g.CreateTime), why)
 	}
 }
 

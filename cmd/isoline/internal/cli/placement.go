@@ -157,6 +157,8 @@ func printPlace(p *page, reply *pb.PlaceResponse) {
 			}
 		case c.Verdict == pb.Verdict_VERDICT_FITS:
 			p.line("Would also fit: %s.", c.Summary)
+		case c.TooSmall && len(c.Shortfalls) > 0:
+			p.line("Cannot fit, and waiting will not help. The nearest:")
 		case c.Verdict == pb.Verdict_VERDICT_CANNOT_FIT && len(c.Shortfalls) > 0:
 			p.line("Cannot fit. The nearest:")
 		default:
@@ -164,6 +166,9 @@ func printPlace(p *page, reply *pb.PlaceResponse) {
 		}
 		for _, s := range c.Shortfalls {
 			p.line("  %s", s.Message)
+		}
+		for _, ahead := range c.GangsAhead {
+			p.line("The gang %s/%s is ahead in the queue, and waits because %s.", ahead.Namespace, ahead.Name, ahead.WaitsBecause)
 		}
 		p.remarks(c.NotEvaluated, c.Warnings)
 	}
@@ -193,11 +198,11 @@ func printCapacity(p *page, reply *pb.CapacityResponse) {
 		p.heading(i, c.Basis)
 		switch {
 		case c.Gangs == 0:
-			p.line("Room for no gang: %s.", c.Summary)
+			p.line("Capacity for no gang: %s.", c.Summary)
 		case c.AtLeast:
-			p.line("Room for at least %s.", plural(c.Gangs, "gang"))
+			p.line("Capacity for at least %s.", plural(c.Gangs, "gang"))
 		default:
-			p.line("Room for %s.", plural(c.Gangs, "gang"))
+			p.line("Capacity for %s.", plural(c.Gangs, "gang"))
 		}
 		if c.Gangs > 0 && len(c.Domains) > 0 {
 			p.row()

@@ -11,40 +11,40 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 )
 
-// alarms has at most one time for each key.
-type alarms struct {
+// timers has at most one time for each key.
+type timers struct {
 	byKey  map[fact.Key]time.Time
-	byTime *btree.BTreeG[alarm]
+	byTime *btree.BTreeG[timer]
 }
 
-type alarm struct {
+type timer struct {
 	time time.Time
 	key  fact.Key
 }
 
-func newAlarms() alarms {
-	less := func(a, b alarm) bool { return cmp.Or(a.time.Compare(b.time), a.key.Compare(b.key)) < 0 }
-	return alarms{map[fact.Key]time.Time{}, btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
+func newTimers() timers {
+	less := func(a, b timer) bool { return cmp.Or(a.time.Compare(b.time), a.key.Compare(b.key)) < 0 }
+	return timers{map[fact.Key]time.Time{}, btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
 }
 
-// set replaces a key's alarm. The zero time removes it.
-func (a alarms) set(key fact.Key, t time.Time) {
-	a.byTime.Delete(alarm{a.byKey[key], key})
+// set replaces a key's timer. The zero time removes it.
+func (a timers) set(key fact.Key, t time.Time) {
+	a.byTime.Delete(timer{a.byKey[key], key})
 	delete(a.byKey, key)
 	if !t.IsZero() {
 		a.byKey[key] = t
-		a.byTime.Set(alarm{t, key})
+		a.byTime.Set(timer{t, key})
 	}
 }
 
 // next returns the earliest time, or the zero time.
-func (a alarms) next() time.Time {
+func (a timers) next() time.Time {
 	first, _ := a.byTime.Min()
 	return first.time
 }
 
-// ring moves the keys whose time has come to due.
-func (a alarms) ring(now time.Time, due sets.Set[fact.Key]) {
+// fire moves the keys whose time has come to due.
+func (a timers) fire(now time.Time, due sets.Set[fact.Key]) {
 	for first, ok := a.byTime.Min(); ok && !now.Before(first.time); first, ok = a.byTime.Min() {
 		a.set(first.key, time.Time{})
 		due.Insert(first.key)

@@ -1,0 +1,159 @@
+package gangs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
+)
+
+// maxRepairs bounds the parts of one gang that are tried by themselves in one attempt.
+const maxRepairs = 64
+
+// attempt is the outcome of looking for nodes for one gang. It does not change once it is stored.
+type attempt struct {
+	// revision is that of the state that it was made in.
+	revision uint64
+	// pins is the nodes that the gang is offered. They are not held yet.
+	pins []*pb.Pin
+	// takesOver is the reservation that the pins stand in for, if any.
+	takesOver *pb.Fact
+	// refused is true if some member is offered no node.
+	refused                bool
+	message, invalidReason string
+	shortfalls             []*pb.Shortfall
+}
+
+// compareInQueue orders gangs by priority, and then by age. Among those of one priority, a
+// gang that needs repair goes first, since its other pods already use capacity.
+func compareInQueue(a, b *gang) int {
+	switch {
+	case a.priority != b.priority:
+		return cmp.Compare(b.priority, a.priority)
+	case a.started && !b.started:
+		return -1
+	case b.started && !a.started:
+		return +1
+	}
+	return cmp.Or(cmp.Compare(a.members[0].CreateTime.GetSeconds(), b.members[0].CreateTime.GetSeconds()), a.key.Compare(b.key))
+}
+
+// evaluate looks for nodes for a gang's unplaced members, and leaves the snapshot as it was.
+// It also returns the answers that refused them. The message of a refusal says why only if
+// explain is set.
+func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reservations []*nodeReservation, explain bool) (*attempt, []*placement.Placement) {
+	undo := snapshot.Checkpoint()
+	defer undo()
+	// A repair may use reserved nodes, or the gang that they are for might wait for ever on a broken one.
+	snapshot.Reserved = nil
+	if !g.started {
+		snapshot.Reserved = reservedNodes(ahead(reservations, g))
+	}
+	a, gang, options := &attempt{revision: snapshot.State().Revision}, g.toPlace(), placement.PlaceOptions{Unexplained: !explain}
+
+	var answer *placement.Placement
+	var err error
+	a.takesOver = g.reservationIn(snapshot.State())
+	if a.takesOver != nil {
+		answer, err = placeOnReservation(ctx, snapshot, gang, a.takesOver)
+	}
+	if err == nil && (answer == nil || !answer.Fits()) {
+		answer, err = snapshot.Place(ctx, gang, options)
+	}
+	switch {
+	case err != nil:
+		a.invalidReason = err.Error()
+	case len(answer.Report.NotEvaluated) > 0 && !g.allowUnevaluated:
+		a.invalidReason = fmt.Sprintf("Isoline cannot check %s; to release its pods all the same, set the annotation %s to \"true\"",
+			strings.Join(answer.Report.NotEvaluated, "; "), unevaluatedKey)
+	case answer.Fits():
+		a.offer(g, answer)
+		a.message = "fits, but its capacity is not held yet: " + answer.Report.Summary
+	default:
+		refusals := []*placement.Placement{answer}
+		if g.started {
+			undo() // only the whole gang takes a reservation over
+			a.takesOver = nil
+			refusals = append(a.repair(ctx, snapshot, g, gang, options), answer)
+		}
+		a.refused, a.message, a.shortfalls = true, refusals[0].Report.Summary, refusals[0].Report.Shortfalls
+		return a, refusals
+	}
+	return a, nil
+}
+
+// reservationIn returns the reservation that the gang names, if it exists.
+func (g *gang) reservationIn(state *model.State) *pb.Fact {
+	if key := reservationKeyOf(g.Namespace, g.reservation); g.reservation != "" && isReservation(key) {
+		return state.Get(key)
+	}
+	return nil
+}
+
+// placeOnReservation frees a reservation's capacity in the snapshot, and tries its nodes. They
+// are the gang's even if they are also reserved for a gang ahead.
+func placeOnReservation(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, reservation *pb.Fact) (*placement.Placement, error) {
+	snapshot.ForgetHold(reservation)
+	nodes := roaring.New()
+	for _, pin := range reservation.GetHold().GetPins() {
+		if node := snapshot.State().Node(pin.Node); node != nil {
+			nodes.Add(node.ID)
+		}
+	}
+	reserved := snapshot.Reserved
+	snapshot.Reserved = nil
+	defer func() { snapshot.Reserved = reserved }()
+	return snapshot.Place(ctx, gang, placement.PlaceOptions{Within: nodes, Unexplained: true})
+}
+
+func (a *attempt) offer(g *gang, answer *placement.Placement) {
+	byName := g.byName()
+	for _, pin := range answer.Pins {
+		a.pins = append(a.pins, byName[pin.Member.Name].newPin(pin.Node, pin.Role, pin.Member.Rank))
+	}
+}
+
+func assumePins(snapshot *placement.Snapshot, g *gang, pins []*pb.Pin) {
+	if len(pins) == 0 {
+		return
+	}
+	byName := g.byName()
+	for _, pin := range pins {
+		snapshot.Assume(workload.PodOf(byName[pin.Name].Fact), pin.Node)
+	}
+}
+
+// repair offers nodes to each part of a started gang that fits by itself. It returns the
+// answers for the others.
+func (a *attempt) repair(ctx context.Context, snapshot *placement.Snapshot, g *gang, gang *workload.Gang, options placement.PlaceOptions) (refusals []*placement.Placement) {
+	broken := parts(gang)
+	if len(broken) < 2 {
+		return nil
+	}
+	offered := map[string]string{}
+	for _, p := range broken[:min(len(broken), maxRepairs)] {
+		answer, err := snapshot.Place(ctx, excerpt(gang, func(role *workload.Role, m *workload.Member) bool {
+			m.Node = cmp.Or(m.Node, offered[m.Name])
+			return m.Node != "" || partOf(role, m) == p
+		}), options)
+		switch {
+		case err != nil: // the whole gang was accepted, so the context has ended
+			return refusals
+		case answer.Fits():
+			a.offer(g, answer)
+			for _, pin := range answer.Pins {
+				offered[pin.Member.Name] = pin.Node
+			}
+		default:
+			refusals, options.Unexplained = append(refusals, answer), true
+		}
+	}
+	return refusals
+}
