@@ -22,7 +22,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-var seed = flag.Uint64("seed", 1, "seed of the differential test's cluster and pods")
+var seed = flag.Uint64("seed", 1, "seed of the differential tests' clusters and pods")
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
