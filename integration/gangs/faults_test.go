@@ -64,7 +64,7 @@ func testWriterKilledMidReleaseWithTwoReplicas(p *pool) {
 	successor := harness.Start(p.T, harness.Command{Args: append(args, "--write", "gangs")})
 	defer successor.Stop()
 	p.expectPods("train", "a1", "a2", "a3", "a4")
-	p.expectGang("rival", "waiting", "has room for 0 of 2")
+	p.expectGang("rival", "waiting", "has capacity for 0 of 2")
 	p.expectPods("rival", "gated", "gated")
 	p.finish("train")
 	p.expectPods("rival", "a1", "a2")

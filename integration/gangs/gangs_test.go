@@ -28,7 +28,8 @@ func testJobWaitsWholeUntilRoomAppears(p *pool) {
 	p.expectGang("first", "job/first", "placed", "2/2", "queue-b")
 
 	p.createJob(p.job("second", 2))
-	p.expectEvent("Job", "GangWaiting", "has room for 1 of 2 pods")
+	// The full rack comes first, since the other is too small even when empty.
+	p.expectEvent("Job", "GangWaiting", "queue-b of "+sandbox.BlockLabel+" queue now has capacity for 0 of 2 pods")
 	p.expectGang("second", "waiting", "0/2", "Nearest domains")
 	p.expectPods("second", "gated", "gated")
 
@@ -83,7 +84,7 @@ func testReplacementsJoinSurvivorsAndKeepRanks(p *pool, create func()) {
 			p.must(p.Sandbox.Client.CoreV1().Pods(p.name).Delete(p.Context(), pod.Name, *metav1.NewDeleteOptions(0)))
 		}
 	}
-	p.expectGang("serve", "waiting", p.name+"-a", "has room for 0 of 2 pods")
+	p.expectGang("serve", "waiting", p.name+"-a", "has capacity for 0 of 2 pods")
 	p.expectPods("serve", "a2", "a4", "gated", "gated")
 
 	p.addNodes("a5", "a6")
@@ -219,7 +220,7 @@ func testReservationKeepsRoomUntilItEnds(p *pool) {
 	}
 
 	p.createJob(p.job("outsider", 2))
-	p.expectGang("outsider", "waiting", "has room for 0 of 2")
+	p.expectGang("outsider", "waiting", "has capacity for 0 of 2")
 	heir := p.job("heir", 2)
 	heir.Annotations = map[string]string{"isoline.dev/reservation": "two"}
 	p.createJob(heir)

@@ -64,19 +64,20 @@ func TestCommandsOnADump(t *testing.T) {
 	expect(t, run("fit", example("pod.yaml"), "-o", "json"), 0, `"nodes": [ { "name": "b1-r1-n3",`)
 	expect(t, run("fit", example("statefulset.yaml"), "-o", "json"), 1, `"nodes": [],`, "claim default/data-store-0 is not bound")
 
-	expect(t, run("place", example("job.yaml")), 0, "Placed: 8 pods in tier-1 block-1, wider than preferred.", "train 0 train-0 b1-r1-n3", "train 7 train-7 b1-r2-n5")
+	expect(t, run("place", example("job.yaml")), 0, "Placed: 8 pods in "+sandbox.BlockLabel+" block-1, wider than preferred.", "train 0 train-0 b1-r1-n3", "train 7 train-7 b1-r2-n5")
 	expect(t, run("place", example("job.yaml"), "-o", "json"), 0, `"placed": true, "cluster": "default", "pods": [ { "role": "train", "rank": 0, "node": "b1-r1-n3",`)
-	expect(t, run("place", example("job-too-wide.yaml"), "-o", "json"), 1, `"placed": false,`, `"verdict": "VERDICT_CANNOT_FIT"`, "has room for 5 of 20 pods")
-	expect(t, run("place", example("jobset.yaml")), 0, "13 pods in tier-1 block-2")
+	expect(t, run("place", example("job-too-wide.yaml"), "-o", "json"), 1, `"placed": false,`, `"verdict": "VERDICT_CANNOT_FIT"`, "has capacity for 5 of 20 pods")
+	expect(t, run("place", example("jobset.yaml")), 0, "13 pods in "+sandbox.BlockLabel+" block-2")
 	expect(t, run("place", example("leaderworkerset.yaml")), 0, "leader 1 serve-1 b1-r3-n1", "worker 3 serve-1-1 b1-r3-n2")
 	expect(t, run("place", example("volcano-job.yaml")), 0, "worker 3 finetune-worker-3 b1-r2-n4 worker 4 finetune-worker-4 b1-r3-n1")
-	expect(t, run("place", example("job.yaml"), "--levels", sandbox.RackLabel), 1, "the required level "+sandbox.BlockLabel+" is not one of the cluster's")
-	expect(t, run("capacity", example("job.yaml")), 0, "Room for 2 gangs.", "block-2 "+sandbox.BlockLabel+" 1")
-	expect(t, run("capacity", example("job-too-wide.yaml")), 1, "Room for no gang")
+	expect(t, run("place", example("job.yaml"), "--levels", sandbox.RackLabel), 0, "Placed: 8 pods in "+sandbox.BlockLabel+" block-")
+	expect(t, run("place", edited(t, example("job.yaml"), sandbox.BlockLabel, "example.com/row")), 1, "no domain or node label has the required level example.com/row")
+	expect(t, run("capacity", example("job.yaml")), 0, "Capacity for 2 gangs.", "block-2 "+sandbox.BlockLabel+" 1")
+	expect(t, run("capacity", example("job-too-wide.yaml")), 1, "Capacity for no gang")
 
 	// The cluster where one rack holds the job wins.
 	wide := saveNodes(t, sandbox.Fleet{Blocks: 1, RacksPerBlock: 1, NodesPerRack: 40}.Nodes())
-	expect(t, run("place", example("job.yaml"), "--from", "wide="+wide), 0, "Cluster default Would also fit", "Cluster wide Placed: 8 pods in tier-0 rack-1-1")
+	expect(t, run("place", example("job.yaml"), "--from", "wide="+wide), 0, "Cluster default Would also fit", "Cluster wide Placed: 8 pods in "+sandbox.RackLabel+" rack-1-1")
 
 	text, err := os.ReadFile(example("job.yaml"))
 	harness.Must(t, err)

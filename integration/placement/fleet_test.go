@@ -58,6 +58,8 @@ func TestPlaceAcrossClusters(t *testing.T) {
 	west := harness.NewSandbox(t, sandbox.Options{})
 	harness.Must(t, east.CreateNodes(ctx, sandbox.Fleet{Blocks: 1, RacksPerBlock: 3, NodesPerRack: 3}.Nodes()...))
 	harness.Must(t, west.CreateNodes(ctx, sandbox.Fleet{Blocks: 1, RacksPerBlock: 1, NodesPerRack: 8}.Nodes()...))
+	// With three racks, only the lack of disks keeps the example StatefulSet out of west.
+	harness.Must(t, west.CreateNodes(ctx, sandbox.Node("b1-r2-n1", "block-1", "rack-1-2"), sandbox.Node("b1-r3-n1", "block-1", "rack-1-3")))
 	harness.Must(t, east.Apply(ctx, localClass))
 	for _, node := range []string{"b1-r1-n2", "b1-r1-n3", "b1-r2-n3", "b1-r3-n1"} {
 		harness.Must(t, east.Apply(ctx, fmt.Sprintf(localVolume, node)))
@@ -66,7 +68,7 @@ func TestPlaceAcrossClusters(t *testing.T) {
 	westStack := harness.NewStack(t, west, harness.StackOptions{Cluster: "west", Topology: stack.Topology})
 
 	job := example("job.yaml")
-	expect(t, stack.Query("place", "-f", job), 0, "Would also fit: 8 pods in tier-1 block-1, wider than preferred", "Placed: 8 pods in tier-0 rack-1-1")
+	expect(t, stack.Query("place", "-f", job), 0, "Would also fit: 8 pods in "+sandbox.BlockLabel+" block-1, wider than preferred", "Placed: 8 pods in "+sandbox.RackLabel+" rack-1-1")
 	expect(t, stack.Query("place", "-f", job, "-o", "json"), 0, `"placed": true, "cluster": "west"`)
 	expect(t, stack.Query("place", "-f", job, "-o", "json", "--cluster-selector", "region=east"), 0, `"placed": true, "cluster": "east"`)
 	expect(t, stack.Query("place", "-f", job, "--cluster-selector", "region=north"), 1, "No cluster matches")
@@ -110,6 +112,6 @@ func TestPlaceAcrossClusters(t *testing.T) {
 	westStack.Watcher.Stop()
 	harness.EventuallyEqual(t, 1, func() (int, error) { return stack.Query("place", "-f", job, "--cluster", "west").ExitCode, nil })
 	expect(t, stack.Query("place", "-f", job, "-o", "json"), 0, `"placed": true, "cluster": "east"`, "VERDICT_STALE")
-	expect(t, stack.Query("fit", "-f", example("pod.yaml"), "--cluster", "west"), 1, "STALE", "fits on 0 of 8 nodes")
+	expect(t, stack.Query("fit", "-f", example("pod.yaml"), "--cluster", "west"), 1, "STALE", "fits on 0 of 10 nodes")
 	expect(t, stack.Query("capacity", "-f", job), 0, "a stale cluster gets no new pods", "1 gang in all")
 }
