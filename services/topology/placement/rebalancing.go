@@ -1,51 +1,66 @@
 package placement
 
 import (
+	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
+
+	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
 )
 
 const (
 	// rebalancePatience multiplies an attempt's patience, as a step here is cheaper than one of packing.
 	rebalancePatience = 20
-	// rebalancePartners is how many other nodes are considered for one move.
-	rebalancePartners = 32
+	// maxMixes bounds the mixes that are kept for one node.
+	maxMixes = 4000
+
+	// surplusValue is what a pod beyond the gang's needs is worth, against one that is missing.
+	surplusValue = 0.9
+	// priceRise is how much dearer a class gets in each step in which it is short.
+	priceRise = 0.01
+	// costNoise lets a step take a mix that is nearly the best. The average price is 1.
+	costNoise = 0.15
 )
 
 // rebalance places pods of several classes that together need nearly all the capacity under p.
 //
-// It is a local search. It deals the pods to the nodes, whatever their resources. Then it
-// moves a pod off an overfull node, or swaps it for another, wherever that lowers the weighted
-// excess. Where nothing does, that node's weight rises, which pushes its excess elsewhere.
+// It is a local search over mixes. A mix says how many pods of each class one node holds, and
+// leaves no space for another. Each node has one at all times, and the aim is that they add up
+// to the gang. A step gives one node the mix that best meets what the others leave, by a price
+// for each class. The price of a class that is still short then rises.
 func (s *search) rebalance(all []*podsOfClass, p *treeNode, next func() bool) bool {
-	b := newBins(all, p, len(s.question.snapshot.pods.Resources()))
-	if !b.deal() {
+	budget := s.attempt.patience * rebalancePatience
+	spend := func(work int) bool {
+		budget -= work
+		s.attempt.gaveUp = s.attempt.gaveUp || budget < 0 || !s.spend(work)
+		return !s.attempt.gaveUp
+	}
+	b := newBalance(all)
+	if !b.addNodes(p, spend) {
 		return false
 	}
-	for budget := s.attempt.patience * rebalancePatience; len(b.overfull) > 0; {
-		work := b.step()
-		budget -= work
-		if budget < 0 || !s.spend(work) {
-			s.attempt.gaveUp = true
+	for slices.Max(b.missing) > 0 {
+		if !spend(b.step()) {
 			return false
 		}
 	}
 
 	// The other constraints have their say only now.
 	start := len(s.question.assignments)
-	if s.assignBins(b, all) && next() {
+	if s.assignMixes(b, all) && next() {
 		return true
 	}
 	s.tree.rewind(start)
 	return false
 }
 
-func (s *search) assignBins(b *bins, all []*podsOfClass) bool {
+func (s *search) assignMixes(b *balance, all []*podsOfClass) bool {
 	for class, own := range all {
 		pods := own.pods
-		for _, bin := range b.bins {
-			for range bin.pods[class] {
-				if !s.tryNode(pods[0], bin.place) {
+		for _, node := range b.nodes {
+			for range min(node.mix[class], len(pods)) {
+				if !s.tryNode(pods[0], node.place) {
 					return false
 				}
 				pods = pods[1:]
@@ -55,155 +70,169 @@ func (s *search) assignBins(b *bins, all []*podsOfClass) bool {
 	return true
 }
 
-// bins is the state of one rebalancing. Classes are numbered as in its list of pods, and
-// amounts are in units of an average node.
-type bins struct {
-	bins     []*bin
-	overfull []*bin
-	counts   []int
-	// requests is by class and resource. Its last row is all zeros, and stands for no pod.
-	requests [][]float64
-	random   *rand.Rand
+// balance is the state of one rebalancing. Its slices are by position in classes.
+type balance struct {
+	classes []*podsOfClass
+	nodes   []*mixedNode
+	// missing is how many pods the nodes' mixes lack. It is negative where they have more than enough.
+	missing []int
+	prices  []float64
+	random  *rand.Rand
 }
 
-// bin is one node.
-type bin struct {
+type mixedNode struct {
 	place *treeNode
-	// pods and maxPods are by class.
-	pods, maxPods []int
-	// spare is by resource, and is negative where the node is overfull.
-	spare  []float64
-	weight float64
+	mix   []int
+	// mixes is shared by the nodes that are alike.
+	mixes [][]int
 }
 
-func newBins(all []*podsOfClass, p *treeNode, resources int) *bins {
-	b := &bins{random: newRandom()}
-	var classes []*podClass
-	for _, own := range all {
-		classes, b.counts = append(classes, own.class), append(b.counts, len(own.pods))
+func newBalance(classes []*podsOfClass) *balance {
+	b := &balance{classes: classes, random: newRandom()}
+	for _, own := range classes {
+		b.missing, b.prices = append(b.missing, len(own.pods)), append(b.prices, 1)
 	}
-	units := make([]float64, resources)
-	for leaf := range p.leaves(classes) {
-		node := &bin{place: leaf, pods: make([]int, len(classes)), weight: 1}
-		for _, class := range classes {
-			node.maxPods = append(node.maxPods, class.capacity[leaf.index])
-		}
-		for i, amount := range leaf.node.Available {
-			node.spare = append(node.spare, float64(max(amount, 0)))
-			units[i] += node.spare[i]
-		}
-		b.bins = append(b.bins, node)
-	}
-	for i := range units {
-		units[i] = max(units[i], 1) / float64(max(len(b.bins), 1))
-		for _, node := range b.bins {
-			node.spare[i] /= units[i]
-		}
-	}
-	for _, class := range classes {
-		row := make([]float64, resources)
-		for _, r := range class.requests {
-			row[r.resource] = float64(r.amount) / units[r.resource]
-		}
-		b.requests = append(b.requests, row)
-	}
-	b.requests = append(b.requests, make([]float64, resources))
 	return b
 }
 
-func (b *bins) noPod() int { return len(b.counts) }
-
-// deal gives the pods to the nodes in turn. It fails if a class has too little capacity.
-func (b *bins) deal() bool {
-	next := 0
-	for class, count := range b.counts {
-		for skipped := 0; count > 0; next = (next + 1) % len(b.bins) {
-			if skipped == len(b.bins) {
+// addNodes gives each node under p its mixes, and reports whether the work sufficed.
+func (b *balance) addNodes(p *treeNode, spend func(int) bool) bool {
+	var classes []*podClass
+	for _, own := range b.classes {
+		classes = append(classes, own.class)
+	}
+	known := map[string][][]int{}
+	for leaf := range p.leaves(classes) {
+		limits := make([]int, len(classes))
+		for i, own := range b.classes {
+			limits[i] = min(own.class.capacity[leaf.index], len(own.pods))
+		}
+		key := fmt.Sprint(limits, leaf.node.Available)
+		if known[key] == nil {
+			m := &mixer{classes: classes, node: leaf.node, limits: limits, mix: make([]int, len(classes))}
+			known[key] = m.mixes(b.random)
+			if !spend(m.work) {
 				return false
 			}
-			if node := b.bins[next]; node.pods[class] < node.maxPods[class] {
-				b.exchange(node, b.noPod(), class)
-				count, skipped = count-1, 0
-			} else {
-				skipped++
+		}
+		node := &mixedNode{place: leaf, mix: make([]int, len(classes)), mixes: known[key]}
+		b.nodes = append(b.nodes, node)
+		b.give(node, node.mixes[b.random.IntN(len(node.mixes))])
+	}
+	return len(b.nodes) > 0
+}
+
+func (b *balance) give(node *mixedNode, mix []int) {
+	for i := range b.missing {
+		b.missing[i] += node.mix[i] - mix[i]
+	}
+	node.mix = mix
+}
+
+// step improves one node's mix, and returns its work.
+func (b *balance) step() (work int) {
+	node := b.nodes[b.random.IntN(len(b.nodes))]
+	best, lowest := node.mix, math.Inf(+1)
+	for _, mix := range node.mixes {
+		cost := 0.0
+		for i, price := range b.prices {
+			missing := float64(b.missing[i] + node.mix[i] - mix[i])
+			if missing < 0 {
+				missing *= surplusValue
 			}
+			cost += price * missing
+		}
+		cost += costNoise * b.random.Float64()
+		if cost < lowest {
+			best, lowest = mix, cost
+		}
+	}
+	b.give(node, best)
+
+	sum := 0.0
+	for i, missing := range b.missing {
+		if missing > 0 {
+			b.prices[i] *= 1 + priceRise
+		}
+		sum += b.prices[i]
+	}
+	for i := range b.prices {
+		b.prices[i] = max(b.prices[i]*float64(len(b.prices))/sum, 1e-3)
+	}
+	return len(node.mixes)
+}
+
+// mixer lists the mixes of one node. It changes the node's resources meanwhile.
+type mixer struct {
+	classes []*podClass
+	node    *framework.NodeInfo
+	limits  []int
+	mix     []int
+	found   [][]int
+	work    int
+}
+
+// mixes returns all if they are few, and otherwise a random sample.
+func (m *mixer) mixes(random *rand.Rand) [][]int {
+	if m.enumerate(0) {
+		return m.found
+	}
+	m.found = nil
+	for range maxMixes / 4 {
+		m.sample(random)
+	}
+	return m.found
+}
+
+func (m *mixer) space(class int) int {
+	m.work++
+	return m.classes[class].copies(m.node, m.limits[class]-m.mix[class])
+}
+
+func (m *mixer) add(class, pods int) {
+	m.mix[class] += pods
+	m.classes[class].charge(m.node, int64(pods))
+}
+
+// enumerate completes the mix in every way from one class on, unless there are too many.
+func (m *mixer) enumerate(class int) bool {
+	if class == len(m.classes) {
+		for other := range m.classes {
+			if m.space(other) > 0 {
+				return m.work < 20*maxMixes
+			}
+		}
+		m.found = append(m.found, slices.Clone(m.mix))
+		return len(m.found) < maxMixes
+	}
+	most, least := m.space(class), 0
+	if class == len(m.classes)-1 {
+		least = most
+	}
+	for pods := most; pods >= least; pods-- {
+		m.add(class, pods)
+		ok := m.enumerate(class + 1)
+		m.add(class, -pods)
+		if !ok {
+			return false
 		}
 	}
 	return true
 }
 
-// excess returns how overfull a node would be with one pod out and another in.
-func (b *bins) excess(node *bin, out, in int) (sum float64) {
-	for i, spare := range node.spare {
-		if over := b.requests[in][i] - b.requests[out][i] - spare; over > roundingMargin {
-			sum += over
+// sample adds random numbers of random classes until no pod fits.
+func (m *mixer) sample(random *rand.Rand) {
+	open := random.Perm(len(m.classes))
+	for len(open) > 0 {
+		i := random.IntN(len(open))
+		if space := m.space(open[i]); space > 0 {
+			m.add(open[i], 1+random.IntN(1+space/len(open))%space)
+		} else {
+			open = slices.Delete(open, i, i+1)
 		}
 	}
-	// Any excess at all has a cost, or the search would spread it thinly over every node.
-	const overfullCost = 0.05
-	if sum > 0 {
-		sum += overfullCost
+	m.found = append(m.found, slices.Clone(m.mix))
+	for class, pods := range m.found[len(m.found)-1] {
+		m.add(class, -pods)
 	}
-	return sum
-}
-
-func (b *bins) exchange(node *bin, out, in int) {
-	wasOverfull := b.excess(node, b.noPod(), b.noPod()) > 0
-	for i := range node.spare {
-		node.spare[i] += b.requests[out][i] - b.requests[in][i]
-	}
-	if out != b.noPod() {
-		node.pods[out]--
-	}
-	if in != b.noPod() {
-		node.pods[in]++
-	}
-	switch overfull := b.excess(node, b.noPod(), b.noPod()) > 0; {
-	case overfull && !wasOverfull:
-		b.overfull = append(b.overfull, node)
-	case wasOverfull && !overfull:
-		b.overfull = slices.DeleteFunc(b.overfull, func(other *bin) bool { return other == node })
-	}
-}
-
-// step makes the best exchange between one overfull node and some others, and returns its work.
-func (b *bins) step() (work int) {
-	from, none := b.overfull[b.random.IntN(len(b.overfull))], b.noPod()
-	var (
-		best            *bin
-		bestOut, bestIn int
-		bestChange      = -roundingMargin
-		before          = b.excess(from, none, none)
-		offset          = b.random.IntN(len(b.bins))
-	)
-	for out, count := range from.pods {
-		for in := 0; in <= none && count > 0; in++ {
-			if in == out || in != none && from.pods[in] == from.maxPods[in] {
-				continue
-			}
-			gain := from.weight * (b.excess(from, out, in) - before)
-			for i := 0; i < min(len(b.bins), rebalancePartners) && gain < 0; i++ {
-				to := b.bins[(offset+i)%len(b.bins)]
-				work++
-				if to == from || to.pods[out] == to.maxPods[out] || in != none && to.pods[in] == 0 {
-					continue
-				}
-				if change := gain + to.weight*(b.excess(to, in, out)-b.excess(to, none, none)); change < bestChange {
-					best, bestOut, bestIn, bestChange = to, out, in, change
-				}
-			}
-		}
-	}
-	if best == nil {
-		from.weight *= 1.3
-		if from.weight > 1e6 {
-			for _, node := range b.bins {
-				node.weight = max(node.weight/1e3, 1)
-			}
-		}
-	} else {
-		b.exchange(from, bestOut, bestIn)
-		b.exchange(best, bestIn, bestOut)
-	}
-	return work + 1
 }

@@ -31,7 +31,7 @@ const (
 	packing strategy = iota
 	// rotating gives each node one pod in turn.
 	rotating
-	// rebalancing moves and swaps pods of several classes until no node is overfull.
+	// rebalancing varies each node's mix of classes until the mixes add up to the gang.
 	rebalancing
 )
 
