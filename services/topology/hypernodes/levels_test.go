@@ -191,7 +191,7 @@ func TestOrderOfWrites(t *testing.T) {
 			[]*pb.Fact{node("b", "rack=r2", "row=w2")}, []string{"w1: remove", "w2: add"},
 		},
 		"a renamed rack is created, then named, and the old one deleted last": {
-			[]*pb.Fact{node("c", "rack=r4", "row=w2")}, []string{"r4: create", "w2: add", "r3: delete"},
+			[]*pb.Fact{node("c", "rack=r4", "row=w2")}, []string{"r4: create", "w2: add", "w2: remove", "r3: delete"},
 		},
 		"a row that loses its only rack goes before the rack moves": {
 			[]*pb.Fact{node("c", "rack=r3", "row=w1")}, []string{"w2: delete", "w1: add"},

@@ -1,6 +1,7 @@
 package hypernodes
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ import (
 //   - A child is created before a parent names it.
 //   - A member leaves one HyperNode before it joins another.
 //   - A HyperNode is deleted once its parents no longer name it.
+//   - A parent drops a child that is to be deleted in a write of its own, after its
+//     other changes. The brake may block that write, and must not block the others.
 //
 // A HyperNode cannot be empty, so one whose members all leave cannot drop
 // them first. Nodes then do not wait for it, as a node in two leaves does no
@@ -54,6 +57,12 @@ func (p *Publisher) putSteps(desired *domains.Definition, object *pb.Fact) []pla
 		return p.countSteps(object)
 	}
 	ready, waitsFor := p.admissible(desired)
+	if obsolete := p.obsoleteChildren(desired, object); len(ready) > 0 && len(obsolete) > 0 {
+		if harmless, changes := p.putStep(desired, object, slices.Concat(ready, obsolete)); changes {
+			final.WaitsFor, final.Intent.Part = cmp.Or(waitsFor, "its other changes to be written"), "spec-later"
+			return []plan.Step{harmless, final}
+		}
+	}
 	if len(ready) == len(all) {
 		return []plan.Step{final}
 	}
@@ -67,6 +76,17 @@ func (p *Publisher) putSteps(desired *domains.Definition, object *pb.Fact) []pla
 		return []plan.Step{deleteStep(object, "delete, to free its children; it is then created again", ""), final}
 	}
 	return []plan.Step{final}
+}
+
+// obsoleteChildren returns the children that an object names, that are to be deleted,
+// and that may stay below it until then.
+func (p *Publisher) obsoleteChildren(desired *domains.Definition, object *pb.Fact) (children []domains.Member) {
+	for m := range domains.ExactMembers(specOf(object)) {
+		if m.IsChild() && p.obsolete(m.Name) && specOf(p.object(m.Name)).GetTier() < desired.Spec.Tier && !slices.Contains(children, m) {
+			children = append(children, m)
+		}
+	}
+	return children
 }
 
 // admissible returns the desired members that a HyperNode may name now, and what
