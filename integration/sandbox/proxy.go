@@ -19,19 +19,19 @@ const (
 // Proxy forwards TCP between two loopback ports, and fails on demand.
 type Proxy struct {
 	listener net.Listener
-	target   string
 	workers  sync.WaitGroup
 
 	mu      sync.Mutex
 	changed *sync.Cond
+	target  string
 	mode    proxyMode
 	conns   map[net.Conn]struct{}
 }
 
 // NewProxy forwards to target, a loopback IP address and port, until Close.
 func NewProxy(target string) (*Proxy, error) {
-	if address, err := netip.ParseAddrPort(target); err != nil || !address.Addr().IsLoopback() {
-		return nil, fmt.Errorf("proxy to %q: want a loopback address such as 127.0.0.1:7600", target)
+	if err := checkLoopback(target); err != nil {
+		return nil, err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -53,6 +53,24 @@ func NewProxy(target string) (*Proxy, error) {
 
 // Address is where clients connect.
 func (p *Proxy) Address() string { return p.listener.Addr().String() }
+
+// Retarget sends new connections to another loopback address, as a change in DNS would. Open ones stay.
+func (p *Proxy) Retarget(target string) error {
+	if err := checkLoopback(target); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+	return nil
+}
+
+func checkLoopback(target string) error {
+	if address, err := netip.ParseAddrPort(target); err != nil || !address.Addr().IsLoopback() {
+		return fmt.Errorf("proxy to %q: want a loopback address such as 127.0.0.1:7600", target)
+	}
+	return nil
+}
 
 // Cut closes every connection, and new ones as they come, until Restore.
 func (p *Proxy) Cut() { p.set(cut) }
@@ -90,7 +108,10 @@ func (p *Proxy) serve(client net.Conn) {
 	if !p.track(client) {
 		return
 	}
-	server, err := net.Dial("tcp", p.target)
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.Dial("tcp", target)
 	if err != nil {
 		return
 	}

@@ -49,6 +49,8 @@ type Options struct {
 	Log *slog.Logger
 	// NoSync gives up durability across a power loss, for speed in tests.
 	NoSync bool
+	// Env holds NAME=VALUE pairs to add to the server's environment.
+	Env []string
 }
 
 // Server is a running Postgres.
@@ -219,6 +221,7 @@ func (s *Server) launch(user account) error {
 	if s.opts.NoSync {
 		cmd.Args = append(cmd.Args, "-c", "fsync=off", "-c", "full_page_writes=off", "-c", "max_connections=300")
 	}
+	cmd.Env = append(cmd.Env, s.opts.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if s.process, err = child.Start(cmd, fastShutdown); err != nil {
 		return err

@@ -109,6 +109,7 @@ type Server struct {
 	*localpg.Server
 	t   testing.TB
 	dir string
+	env []string
 }
 
 // NewServer starts a server that ends with the test.
@@ -179,7 +180,7 @@ func Snapshot(t testing.TB, url string) (rewind func()) {
 
 func (s *Server) start() {
 	s.t.Helper()
-	server, err := start(localpg.Options{Dir: s.dir})
+	server, err := start(localpg.Options{Dir: s.dir, Env: s.env})
 	if err != nil {
 		s.t.Fatal(err)
 	}
