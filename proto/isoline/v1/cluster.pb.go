@@ -7,12 +7,13 @@
 package isolinev1
 
 import (
-	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -204,8 +205,13 @@ func (x *ResumeClusterResponse) GetRevision() uint64 {
 
 // ApproveClusterRequest is the input of ApproveCluster.
 type ApproveClusterRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The approval_id of the Diff that was read. Only that diff's writes are
+	// approved. If the brake now holds others for the same features, the call fails
+	// with FAILED_PRECONDITION and approves nothing. If this is empty, all that the
+	// brake holds is approved.
+	ApprovalId    string `protobuf:"bytes,2,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +249,13 @@ func (*ApproveClusterRequest) Descriptor() ([]byte, []int) {
 func (x *ApproveClusterRequest) GetCluster() string {
 	if x != nil {
 		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ApproveClusterRequest) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
 	}
 	return ""
 }
@@ -396,9 +409,11 @@ const file_isoline_v1_cluster_proto_rawDesc = "" +
 	"\x14ResumeClusterRequest\x12#\n" +
 	"\acluster\x18\x01 \x01(\tB\t\xbaH\x06r\x04 \x01(?R\acluster\"3\n" +
 	"\x15ResumeClusterResponse\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevision\"<\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\"g\n" +
 	"\x15ApproveClusterRequest\x12#\n" +
-	"\acluster\x18\x01 \x01(\tB\t\xbaH\x06r\x04 \x01(?R\acluster\"a\n" +
+	"\acluster\x18\x01 \x01(\tB\t\xbaH\x06r\x04 \x01(?R\acluster\x12)\n" +
+	"\vapproval_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\n" +
+	"approvalId\"a\n" +
 	"\x16ApproveClusterResponse\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\bapproved\x18\x02 \x03(\v2\x0f.isoline.v1.KeyR\bapproved\";\n" +

@@ -7,13 +7,14 @@
 package isolinev1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -1994,8 +1995,11 @@ type Diff struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Basis *Basis                 `protobuf:"bytes,1,opt,name=basis,proto3" json:"basis,omitempty"`
 	// At most 10,000.
-	Writes        []*PendingWrite `protobuf:"bytes,2,rep,name=writes,proto3" json:"writes,omitempty"`
-	WriteCount    uint32          `protobuf:"varint,3,opt,name=write_count,json=writeCount,proto3" json:"write_count,omitempty"`
+	Writes     []*PendingWrite `protobuf:"bytes,2,rep,name=writes,proto3" json:"writes,omitempty"`
+	WriteCount uint32          `protobuf:"varint,3,opt,name=write_count,json=writeCount,proto3" json:"write_count,omitempty"`
+	// Identifies the writes of this diff that the brake holds, for ApproveCluster.
+	// Empty if there are none.
+	ApprovalId    string `protobuf:"bytes,4,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2049,6 +2053,13 @@ func (x *Diff) GetWriteCount() uint32 {
 		return x.WriteCount
 	}
 	return 0
+}
+
+func (x *Diff) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
 }
 
 // PendingWrite is an intent that has not been observed yet.
@@ -2562,12 +2573,14 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x129\n" +
 	"\bfeatures\x18\x02 \x03(\x0e2\x13.isoline.v1.FeatureB\b\xbaH\x05\x92\x01\x02\x10 R\bfeatures\"?\n" +
 	"\x0fGetDiffResponse\x12,\n" +
-	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.DiffR\bclusters\"\x82\x01\n" +
+	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.DiffR\bclusters\"\xa3\x01\n" +
 	"\x04Diff\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x120\n" +
 	"\x06writes\x18\x02 \x03(\v2\x18.isoline.v1.PendingWriteR\x06writes\x12\x1f\n" +
 	"\vwrite_count\x18\x03 \x01(\rR\n" +
-	"writeCount\"\xb1\x01\n" +
+	"writeCount\x12\x1f\n" +
+	"\vapproval_id\x18\x04 \x01(\tR\n" +
+	"approvalId\"\xb1\x01\n" +
 	"\fPendingWrite\x12-\n" +
 	"\afeature\x18\x01 \x01(\x0e2\x13.isoline.v1.FeatureR\afeature\x12'\n" +
 	"\x06target\x18\x02 \x01(\v2\x0f.isoline.v1.KeyR\x06target\x12\x12\n" +

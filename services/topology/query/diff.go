@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -11,6 +12,9 @@ import (
 	"github.com/isoline-project/isoline/services/topology/plan"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
+
+// approvalSeparator joins the [view.Plan.BrakeID] of each of a diff's features into its approval id.
+const approvalSeparator = "-"
 
 func (s topologyServer) GetDiff(_ context.Context, req *pb.GetDiffRequest) (*pb.GetDiffResponse, error) {
 	views, err := s.views(req.Cluster)
@@ -20,11 +24,16 @@ func (s topologyServer) GetDiff(_ context.Context, req *pb.GetDiffRequest) (*pb.
 	reply, now := &pb.GetDiffResponse{}, time.Now()
 	for _, v := range views {
 		diff := &pb.Diff{Basis: v.Basis(now, needs(v, req.Features)...)}
+		var braked []string
 		for i := range v.Plans {
 			if p := &v.Plans[i]; len(req.Features) == 0 || slices.Contains(req.Features, p.Feature) {
 				addWrites(diff, v, p, now)
+				if p.Braked() {
+					braked = append(braked, p.BrakeID())
+				}
 			}
 		}
+		diff.ApprovalId = strings.Join(braked, approvalSeparator)
 		reply.Clusters = append(reply.Clusters, diff)
 	}
 	return reply, nil

@@ -1,8 +1,11 @@
 package view
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -44,7 +47,7 @@ func (b *brake) stillValid(changes []model.Change, now time.Time) bool {
 	}
 	return !slices.ContainsFunc(changes, func(c model.Change) bool {
 		return c.Key.Kind == pb.Kind_KIND_PERMIT || c.Key.Kind == pb.Kind_KIND_SETTINGS ||
-			(c.Old == nil || c.New == nil) && b.counted.Has(c.Key.Kind)
+			(c.Old == nil || c.New == nil || c.Old.Uid != c.New.Uid) && b.counted.Has(c.Key.Kind)
 	})
 }
 
@@ -76,15 +79,13 @@ func applyBrake(state *model.State, feature pb.Feature, outputs plan.Snapshot, n
 		}
 		atRisk.Insert(key)
 	}
-	for kind := range b.counted {
-		b.total += state.Count(kind)
-	}
 
 	for record := range state.InNamespace(pb.Kind_KIND_PERMIT, fact.FeatureName(feature)) {
 		if p := record.GetPermit(); len(b.pending) > 0 && !p.Approved {
 			b.recent++
 			b.counted.Insert(p.Target.GetKind())
-			if state.Get(fact.FromProto(p.Target)) == nil {
+			// An object that was made again under the same name is another object.
+			if current := state.Get(fact.FromProto(p.Target)); current == nil || permitKey(feature, current) != fact.KeyOf(record) {
 				b.total++
 			}
 		}
@@ -95,6 +96,9 @@ func applyBrake(state *model.State, feature pb.Feature, outputs plan.Snapshot, n
 		} else if !atRisk.Has(fact.KeyOf(record)) {
 			b.decisions = append(b.decisions, plan.Decision{Delta: fact.Remove(fact.KeyOf(record))})
 		}
+	}
+	for kind := range b.counted {
+		b.total += state.Count(kind)
 	}
 
 	limits := state.Settings().GetBrake()
@@ -128,6 +132,21 @@ func (b *brake) problem(feature pb.Feature) *pb.Problem {
 
 // Braked reports whether the brake blocks some of the plan's steps.
 func (p *Plan) Braked() bool { return p.brake.engaged }
+
+// BrakeID identifies the set of objects for which the brake blocks the plan's steps. It is
+// the same on every replica, and "" if the brake blocks nothing.
+func (p *Plan) BrakeID() string {
+	if !p.brake.engaged {
+		return ""
+	}
+	keys := make([]string, len(p.brake.pending))
+	for i, object := range p.brake.pending {
+		keys[i] = permitKey(p.Feature, object).String()
+	}
+	slices.Sort(keys)
+	digest := sha256.Sum256([]byte(strings.Join(keys, "\n")))
+	return hex.EncodeToString(digest[:8])
+}
 
 // Approval returns the records that approve what the brake blocks now and start its
 // count again, and the objects approved.

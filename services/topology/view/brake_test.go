@@ -2,6 +2,7 @@ package view
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -135,7 +136,7 @@ func TestAReusedBrakeEqualsOneWorkedOutAgain(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"put": func(t *rapid.T) {
-				d.Apply(fact.Put(&pb.Fact{Key: key(t).Proto(), Labels: map[string]string{"unwanted": rapid.StringMatching(`y?`).Draw(t, "unwanted")}}))
+				d.Apply(fact.Put(&pb.Fact{Key: key(t).Proto(), Uid: rapid.StringMatching(`[12]`).Draw(t, "uid"), Labels: map[string]string{"unwanted": rapid.StringMatching(`y?`).Draw(t, "unwanted")}}))
 			},
 			"remove": func(t *rapid.T) { d.Apply(fact.Remove(key(t))) },
 			"limit":  func(t *rapid.T) { limit(rapid.Uint32Range(1, 3).Draw(t, "objects")) },
@@ -159,5 +160,20 @@ func TestAReusedBrakeEqualsOneWorkedOutAgain(t *testing.T) {
 	})
 	if engaged == 0 {
 		t.Error("the brake never engaged")
+	}
+}
+
+func TestObjectsThatWereMadeAgainCountOnBothSides(t *testing.T) {
+	b := newBraking(13)
+	if deleted := b.deleteMore(13); deleted != 13 {
+		t.Fatalf("deleted %d", deleted)
+	}
+	for i, object := range b.objects {
+		b.objects[i] = &pb.Fact{Key: object.Key, Uid: "second"}
+		b.builder.Apply(fact.Put(b.objects[i]))
+	}
+	p := b.view().Plans[0]
+	if got := p.brake.problem(p.Feature).Message; !p.Braked() || !strings.HasPrefix(got, "26 of 26 objects would be deleted or drained, 13 of them already") {
+		t.Errorf("braked is %t, with: %s", p.Braked(), got)
 	}
 }

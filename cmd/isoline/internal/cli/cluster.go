@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -19,33 +20,52 @@ func clusterCommand() *cobra.Command {
 	}
 	cmd.AddCommand(clusterListCommand(),
 		clusterAction("pause", "Stop writing to a cluster; queries go on",
-			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
-				reply, err := api.PauseCluster(ctx, &pb.PauseClusterRequest{Cluster: name})
+			func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
+				reply, err := pb.NewClusterServiceClient(conn).PauseCluster(ctx, &pb.PauseClusterRequest{Cluster: name})
 				return reply, "writes are paused", err
 			}),
 		clusterAction("resume", "Write to a paused cluster again",
-			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
-				reply, err := api.ResumeCluster(ctx, &pb.ResumeClusterRequest{Cluster: name})
+			func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
+				reply, err := pb.NewClusterServiceClient(conn).ResumeCluster(ctx, &pb.ResumeClusterRequest{Cluster: name})
 				return reply, "writes are resumed", err
 			}),
-		clusterAction("approve", "Let the writes that the brake holds go ahead",
-			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
-				reply, err := api.ApproveCluster(ctx, &pb.ApproveClusterRequest{Cluster: name})
-				if len(reply.GetApproved()) == 0 {
-					return reply, "the brake holds nothing", err
-				}
-				return reply, "approved for " + plural(len(reply.Approved), "object"), err
-			}),
+		approveCommand(),
 		clusterAction("forget", "Delete what is stored about a cluster, and free its name",
-			func(ctx context.Context, api pb.ClusterServiceClient, name string) (proto.Message, string, error) {
-				reply, err := api.ForgetCluster(ctx, &pb.ForgetClusterRequest{Cluster: name})
+			func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
+				reply, err := pb.NewClusterServiceClient(conn).ForgetCluster(ctx, &pb.ForgetClusterRequest{Cluster: name})
 				return reply, "forgotten", err
 			}))
 	return cmd
 }
 
+func approveCommand() *cobra.Command {
+	var id string
+	cmd := clusterAction("approve", "Let the writes that the brake holds go ahead",
+		func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
+			if id != "" {
+				// A service that knows no ids would ignore this one, and approve everything.
+				diff, err := pb.NewTopologyServiceClient(conn).GetDiff(ctx, &pb.GetDiffRequest{Cluster: name})
+				if err != nil {
+					return nil, "", err
+				}
+				if diff.Clusters[0].ApprovalId == "" {
+					return nil, "", errors.New("nothing was approved: the brake holds nothing now, or the service is too old for --diff")
+				}
+			}
+			reply, err := pb.NewClusterServiceClient(conn).ApproveCluster(ctx, &pb.ApproveClusterRequest{Cluster: name, ApprovalId: id})
+			if len(reply.GetApproved()) == 0 {
+				return reply, "the brake holds nothing", err
+			}
+			return reply, "approved for " + plural(len(reply.Approved), "object"), err
+		})
+	cmd.Long = "Let the writes that the brake holds go ahead.\n" +
+		"`isoline diff` ends with this command and its --diff. Without --diff, all that the brake holds now is approved, read or not."
+	cmd.Flags().StringVar(&id, "diff", "", "approve only the diff that printed this `ID`, and fail if the brake now holds other writes")
+	return cmd
+}
+
 // clusterAction makes a command that acts on one cluster, named by its argument or by --cluster.
-func clusterAction(verb, short string, act func(context.Context, pb.ClusterServiceClient, string) (reply proto.Message, done string, err error)) *cobra.Command {
+func clusterAction(verb, short string, act func(context.Context, *grpc.ClientConn, string) (reply proto.Message, done string, err error)) *cobra.Command {
 	var c client
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeClusters}
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
@@ -55,7 +75,7 @@ func clusterAction(verb, short string, act func(context.Context, pb.ClusterServi
 		if c.cluster == "" {
 			return fmt.Errorf("name the cluster to %s; `isoline cluster list` shows them", verb)
 		}
-		reply, done, err := act(ctx, pb.NewClusterServiceClient(conn), c.cluster)
+		reply, done, err := act(ctx, conn, c.cluster)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func diffCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := c.print(cmd, reply, func(p *page) { printDiff(p, reply) }); err != nil {
+		if err := c.print(cmd, reply, func(p *page) { printDiff(p, reply, len(c.from) == 0) }); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(reply.Clusters, func(d *pb.Diff) bool { return d.WriteCount > 0 }) {
@@ -39,7 +39,7 @@ func diffCommand() *cobra.Command {
 	})
 }
 
-func printDiff(p *page, reply *pb.GetDiffResponse) {
+func printDiff(p *page, reply *pb.GetDiffResponse, live bool) {
 	if len(reply.Clusters) == 0 {
 		p.line(noClusters)
 	}
@@ -54,5 +54,9 @@ func printDiff(p *page, reply *pb.GetDiffResponse) {
 			p.row(fact.FromProto(w.Target).String(), w.Summary, orDash(w.WaitsFor))
 		}
 		p.more(int(diff.WriteCount) - len(diff.Writes))
+		if live && diff.ApprovalId != "" {
+			p.row()
+			p.line("To approve these writes and no later ones: isoline cluster approve %s --diff %s", diff.Basis.Cluster, diff.ApprovalId)
+		}
 	}
 }
