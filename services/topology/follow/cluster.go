@@ -24,8 +24,9 @@ type Cluster struct {
 
 	latest     atomic.Pointer[published]
 	readsPeers atomic.Bool
-	// panicked is set for good by the first panic. The replica then stops waiting for a first view.
-	panicked atomic.Bool
+	// failing is set while the cluster cannot be followed though the database answers. The
+	// replica then does not wait for its first view.
+	failing atomic.Bool
 
 	wake  chan struct{}
 	mu    sync.Mutex
@@ -71,6 +72,17 @@ func newCluster(r *Replica, name string) *Cluster {
 func (c *Cluster) View() (*view.View, <-chan struct{}) {
 	latest := c.latest.Load()
 	return latest.view, latest.superseded
+}
+
+// fault says why this replica has no current view of the cluster, or returns "".
+func (c *Cluster) fault() string {
+	switch {
+	case c.failing.Load():
+		return "the service fails to load or follow this cluster; see its log"
+	case !c.latest.Load().loaded:
+		return "the service is still loading this cluster"
+	}
+	return ""
 }
 
 // Done closes when the cluster is forgotten or the replica stops.

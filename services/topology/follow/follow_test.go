@@ -415,3 +415,22 @@ func TestAReplicaStartsThoughOneClusterAlwaysPanics(t *testing.T) {
 		t.Errorf("got %d views, want both, with cluster a stale", len(views))
 	}
 }
+
+func TestAReplicaStartsThoughOneClusterNeverFinishesLoading(t *testing.T) {
+	f := newFixture(t, func(cluster string) update {
+		return func(*plan.Input, *plan.Outputs) {
+			if cluster == "a" {
+				<-t.Context().Done()
+			}
+		}
+	})
+	f.SetLoadWait(100 * time.Millisecond)
+	f.watch("a")
+	f.watch("b")
+	f.run().awaitWatched("b", true)
+	views, err := f.Views()
+	must(t, err)
+	if got := views[0].Staleness(time.Now()); got != "the service is still loading this cluster" {
+		t.Errorf("cluster a is stale because %q", got)
+	}
+}

@@ -26,6 +26,9 @@ const (
 	callTimeout = 15 * time.Second
 	loadTimeout = 5 * time.Minute
 	maxLinks    = 32
+	// maxFailures is how many steps in a row must fail for the cluster to count as failing.
+	maxFailures  = 3
+	maxLoadDelay = 10 * time.Second
 )
 
 // follower is the state of the one goroutine that makes a cluster's views.
@@ -55,11 +58,12 @@ func (c *Cluster) run(ctx context.Context) {
 	defer f.running.Wait()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	for {
+	wake := c.wake
+	for failures := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.wake:
+		case <-wake:
 		case <-timer.C:
 		}
 		err := panics.Catch(func() error { return f.step(ctx) })
@@ -67,8 +71,14 @@ func (c *Cluster) run(ctx context.Context) {
 			// A bug that one cluster's facts bring out must not stop the others. This one
 			// goes stale, as its view is no longer renewed, and is loaded again.
 			f.unload()
-			c.panicked.Store(true)
 		}
+		if err == nil || errors.Is(err, store.ErrConflict) {
+			failures = 0
+		} else {
+			failures++
+		}
+		c.failing.Store(panics.Is(err) || failures >= maxFailures)
+		wake = c.wake
 		v, _ := c.View()
 		switch {
 		case errors.Is(err, store.ErrConflict):
@@ -80,6 +90,11 @@ func (c *Cluster) run(ctx context.Context) {
 			}
 			f.unsure = true
 			timer.Reset(retryDelay)
+			if f.deriver == nil && failures > 1 {
+				// Loads are costly, so one that keeps failing is not repeated for each change.
+				wake = nil
+				timer.Reset(min(time.Duration(failures-1)*retryDelay, maxLoadDelay))
+			}
 		case v.Wake.IsZero():
 			timer.Stop()
 		default:

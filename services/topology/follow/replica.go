@@ -6,6 +6,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ const (
 	pollInterval = 50 * time.Millisecond
 	pollTimeout  = 3 * time.Second
 	retryDelay   = 500 * time.Millisecond
+	// defaultLoadWait is how long a cluster that is slow to load keeps the others from being served.
+	defaultLoadWait = time.Minute
 )
 
 // ErrLoading means that the replica has not yet read the database once.
@@ -45,16 +48,18 @@ type Replica struct {
 
 	mu       sync.Mutex
 	clusters map[string]*Cluster
-	// loaded is set for good once all clusters have had a view, or a panic, at the same time.
-	loaded  bool
-	polled  time.Time
-	pollErr error
+	// loaded is set for good once every cluster has a view or is failing, or loadWait after firstPolled.
+	loaded      bool
+	loadWait    time.Duration
+	firstPolled time.Time
+	polled      time.Time
+	pollErr     error
 }
 
 // NewReplica returns a replica that knows nothing until it runs.
 func NewReplica(s *store.Store, tel telemetry.Telemetry) *Replica {
 	return &Replica{
-		NewDeriver: view.NewDeriver, store: s, tel: tel, clusters: map[string]*Cluster{},
+		NewDeriver: view.NewDeriver, store: s, tel: tel, clusters: map[string]*Cluster{}, loadWait: defaultLoadWait,
 		deriveSeconds: tel.Factory().NewHistogram(prometheus.HistogramOpts{
 			Name: "isoline_derive_duration_seconds", Help: "Time to bring a cluster's results up to date.",
 			Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
@@ -120,14 +125,17 @@ func (r *Replica) poll(ctx context.Context, followers *sync.WaitGroup) error {
 		}
 		delete(forgotten, head.Cluster)
 		c.offerHead(head, asked)
-		loaded = loaded && (c.latest.Load().loaded || c.panicked.Load())
+		loaded = loaded && (c.latest.Load().loaded || c.failing.Load())
 	}
 	for name, c := range forgotten {
 		c.stop()
 		delete(r.clusters, name)
 		r.wakeReaders(name)
 	}
-	r.loaded = r.loaded || loaded
+	if r.firstPolled.IsZero() {
+		r.firstPolled = asked
+	}
+	r.loaded = r.loaded || loaded || time.Since(r.firstPolled) > r.loadWait
 	return nil
 }
 
@@ -145,8 +153,8 @@ func (r *Replica) notePoll(err error) {
 	}
 }
 
-// Ready returns nil if every cluster is loaded and the database answered lately. A cluster whose
-// results panic is not waited for: its view is empty and stale until it loads.
+// Ready returns nil if every cluster is loaded and the database answered lately. A cluster that
+// fails to load, panics or takes over a minute is not waited for: its view is empty and stale until it loads.
 func (r *Replica) Ready() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -166,14 +174,37 @@ func (r *Replica) Cluster(name string) *Cluster {
 	return r.clusters[name]
 }
 
-// Views returns the latest view of every cluster, by name.
+// Views returns the latest view of every cluster, by name. One that is not watched says
+// whether the database or this replica is at fault.
 func (r *Replica) Views() ([]*view.View, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.loaded {
+		if fault := r.databaseFault(); fault != "" {
+			return nil, fmt.Errorf("%w: %s", ErrLoading, fault)
+		}
 		return nil, ErrLoading
 	}
-	return r.views(), nil
+	views, now := r.views(), time.Now()
+	for i, v := range views {
+		if v.Watched(now) {
+			continue
+		}
+		if fault := cmp.Or(r.databaseFault(), r.clusters[v.Cluster].fault()); fault != "" {
+			explained := *v
+			explained.Fault = fault
+			views[i] = &explained
+		}
+	}
+	return views, nil
+}
+
+// databaseFault says what is wrong with the database, or returns "". It needs r.mu.
+func (r *Replica) databaseFault() string {
+	if fault := r.store.Fault(); fault != "" || r.pollErr == nil {
+		return fault
+	}
+	return "Postgres is out of reach"
 }
 
 func (r *Replica) views() (views []*view.View) {

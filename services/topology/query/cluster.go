@@ -3,6 +3,8 @@ package query
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -55,23 +57,46 @@ func (s *Server) decide(ctx context.Context, cluster string, choose func(*view.V
 	}
 }
 
-func always(delta *pb.Delta) func(*view.View) ([]*pb.Delta, error) {
-	return func(*view.View) ([]*pb.Delta, error) { return []*pb.Delta{delta}, nil }
+// impose records a decision that depends on no other, so that none can get in before it
+// again and again. It works on a cluster that has not loaded, too.
+func (s *Server) impose(ctx context.Context, cluster string, delta *pb.Delta) (revision uint64, err error) {
+	if err := s.live(); err != nil {
+		return 0, err
+	}
+	if _, err := s.views(cluster); err != nil {
+		return 0, err
+	}
+	committing, cancel := context.WithTimeout(ctx, decisionTimeout)
+	defer cancel()
+	entries, err := s.replica.Commit(committing, store.Commit{Cluster: cluster, Imposed: true, Deltas: []*pb.Delta{delta}, Traceparent: telemetry.Traceparent(ctx)})
+	if err != nil {
+		return 0, err
+	}
+	// A view that is still behind after a lease's term is stale, and so leads to no write.
+	ctx, cancel = context.WithTimeout(ctx, store.LeaseTerm)
+	defer cancel()
+	_, _ = s.replica.Await(ctx, cluster, entries[0].Revision)
+	return entries[0].Revision, nil
 }
 
 func (s clusterServer) PauseCluster(ctx context.Context, req *pb.PauseClusterRequest) (*pb.PauseClusterResponse, error) {
-	revision, err := s.decide(ctx, req.Cluster, always(fact.Put(&pb.Fact{Key: fact.PauseKey.Proto()})))
+	revision, err := s.impose(ctx, req.Cluster, fact.Put(&pb.Fact{Key: fact.PauseKey.Proto()}))
 	return &pb.PauseClusterResponse{Revision: revision}, err
 }
 
 func (s clusterServer) ResumeCluster(ctx context.Context, req *pb.ResumeClusterRequest) (*pb.ResumeClusterResponse, error) {
-	revision, err := s.decide(ctx, req.Cluster, always(fact.Remove(fact.PauseKey)))
+	revision, err := s.impose(ctx, req.Cluster, fact.Remove(fact.PauseKey))
 	return &pb.ResumeClusterResponse{Revision: revision}, err
 }
 
 func (s clusterServer) ApproveCluster(ctx context.Context, req *pb.ApproveClusterRequest) (_ *pb.ApproveClusterResponse, err error) {
 	reply := &pb.ApproveClusterResponse{}
-	reply.Revision, err = s.decide(ctx, req.Cluster, func(v *view.View) (records []*pb.Delta, _ error) {
+	reply.Revision, err = s.decide(ctx, req.Cluster, func(v *view.View) (records []*pb.Delta, err error) {
+		if req.ApprovalId != "" {
+			if v, err = narrowToDiff(v, req.ApprovalId); err != nil {
+				return nil, err
+			}
+		}
 		now := time.Now()
 		for _, p := range v.Plans {
 			if reason := v.Staleness(now, p.Needs...); reason != "" && p.Braked() {
@@ -82,6 +107,17 @@ func (s clusterServer) ApproveCluster(ctx context.Context, req *pb.ApproveCluste
 		return records, nil
 	})
 	return reply, err
+}
+
+// narrowToDiff returns v with only the plans that an approval id names.
+func narrowToDiff(v *view.View, approvalID string) (*view.View, error) {
+	ids, narrow := strings.Split(approvalID, approvalSeparator), *v
+	narrow.Plans = slices.DeleteFunc(slices.Clone(v.Plans), func(p view.Plan) bool { return !p.Braked() || !slices.Contains(ids, p.BrakeID()) })
+	if len(narrow.Plans) != len(ids) {
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"nothing was approved: what the brake holds in cluster %s has changed since that diff; read `isoline diff` again", v.Cluster)
+	}
+	return &narrow, nil
 }
 
 func (s clusterServer) ForgetCluster(ctx context.Context, req *pb.ForgetClusterRequest) (*pb.ForgetClusterResponse, error) {

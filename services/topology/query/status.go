@@ -51,6 +51,9 @@ func clusterStatus(v *view.View, now time.Time) *pb.ClusterStatus {
 			}
 		}
 	}
+	if v.Fault != "" {
+		c.Problems, c.ProblemCount = []*pb.Problem{{Reason: "ServiceFault", Message: v.Fault}}, 1
+	}
 	for problem := range v.Problems() {
 		if c.ProblemCount++; len(c.Problems) < maxProblems {
 			c.Problems = append(c.Problems, problem)

@@ -75,32 +75,58 @@ type Holder struct {
 	Remaining time.Duration
 }
 
-// Heads returns every cluster's head, by name.
+// Heads returns every cluster's head, by name. Calling it often also keeps [Store.Fault]
+// up to date, and lets a lease pass on as soon as it has gone unrenewed for a term.
 func (s *Store) Heads(ctx context.Context) ([]Head, error) {
-	rows, _ := s.pool.Query(ctx, `
-		SELECT c.name, c.uid, c.revision, c.entry, c.decisions, c.committed_at, now(),
-		       (SELECT committed_at FROM entries e WHERE e.cluster_id = c.id AND e.revision = greatest(c.earliest, 1)),
-		       coalesce(l.role, ''), coalesce(l.instance, ''), coalesce(l.version, ''), l.features, coalesce(l.expires_at, now())
-		FROM clusters c LEFT JOIN leases l ON l.cluster_id = c.id AND l.expires_at > now()
-		ORDER BY c.name`)
 	var (
-		heads             []Head
+		heads    []Head
+		readOnly bool
+	)
+	asked, batch := time.Now(), &pgx.Batch{}
+	batch.Queue(`SELECT current_setting('transaction_read_only')::boolean`).QueryRow(func(row pgx.Row) error { return row.Scan(&readOnly) })
+	batch.Queue(`
+		SELECT c.id, c.name, c.uid, c.revision, c.entry, c.decisions, c.committed_at, clock_timestamp(),
+		       (SELECT committed_at FROM entries e WHERE e.cluster_id = c.id AND e.revision = greatest(c.earliest, 1)),
+		       coalesce(l.role, ''), coalesce(l.token, 0), coalesce(l.instance, ''), coalesce(l.version, ''), l.features, coalesce(l.expires_at, now())
+		FROM clusters c LEFT JOIN leases l ON l.cluster_id = c.id
+		ORDER BY c.name`).Query(func(rows pgx.Rows) (err error) {
+		heads, err = s.scanHeads(rows, asked)
+		return err
+	})
+	if err := s.noteError(s.pool.SendBatch(ctx, batch).Close()); err != nil {
+		return nil, fmt.Errorf("read the clusters' heads: %w", err)
+	}
+	s.noteReadOnly(readOnly)
+	s.leases.dropUnseenSince(asked)
+	return heads, nil
+}
+
+func (s *Store) scanHeads(rows pgx.Rows, asked time.Time) (heads []Head, err error) {
+	var (
 		h                 Head
-		now, expiry       time.Time
-		role              Role
 		instance, version string
 		features          []int32
 	)
-	columns := []any{&h.Cluster, &h.UID, &h.Revision, &h.Entry, &h.Decisions, &h.Time, &now, (*zeronull.Timestamptz)(&h.Earliest), &role, &instance, &version, &features, &expiry}
-	_, err := pgx.ForEachRow(rows, columns, func() error {
+	lease := leaseReading{asked: asked}
+	columns := []any{
+		&lease.key.cluster, &h.Cluster, &h.UID, &h.Revision, &h.Entry, &h.Decisions, &h.Time, &lease.now, (*zeronull.Timestamptz)(&h.Earliest),
+		&lease.key.role, &lease.token, &instance, &version, &features, &lease.expiry,
+	}
+	_, err = pgx.ForEachRow(rows, columns, func() error {
 		if len(heads) == 0 || heads[len(heads)-1].Cluster != h.Cluster {
 			heads = append(heads, h)
 		}
-		holder := Holder{Agent: &pb.Agent{Instance: instance, Version: version}, Expiry: expiry, Remaining: expiry.Sub(now)}
+		if lease.token == releasedToken {
+			return nil
+		}
+		holder := Holder{Agent: &pb.Agent{Instance: instance, Version: version}, Expiry: lease.expiry, Remaining: s.leases.observe(lease).heldUntil.Sub(asked)}
+		if holder.Remaining <= 0 {
+			return nil
+		}
 		for _, f := range features {
 			holder.Agent.Features = append(holder.Agent.Features, pb.Feature(f))
 		}
-		switch head := &heads[len(heads)-1]; role {
+		switch head := &heads[len(heads)-1]; lease.key.role {
 		case Watcher:
 			head.Watcher = holder
 		case Writer:
@@ -108,8 +134,5 @@ func (s *Store) Heads(ctx context.Context) ([]Head, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, fmt.Errorf("read the clusters' heads: %w", err)
-	}
-	return heads, nil
+	return heads, err
 }

@@ -22,6 +22,9 @@ type Commit struct {
 	// DecidedAt, if set, makes the commit a decision taken in view of that position.
 	// It fails with [ErrConflict] if another decision has been recorded since.
 	DecidedAt *model.Position
+	// Imposed makes the commit a decision that is stored whatever was decided before. Decisions
+	// taken without knowing of it then fail with [ErrConflict].
+	Imposed bool
 	// Cursor, if set, is stored as the watcher's last batch.
 	Cursor *pb.Cursor
 
@@ -166,7 +169,7 @@ func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c Commit) (Entr
 
 	entry := Entry{Cluster: c.Cluster, Position: row.Position, Parent: row.Entry, Traceparent: c.Traceparent}
 	next := model.Position{Revision: row.Revision + 1, Entry: randomID(), Decisions: row.Decisions}
-	if c.DecidedAt != nil {
+	if c.DecidedAt != nil || c.Imposed {
 		next.Decisions++
 	}
 	changed := func(rows pgx.Rows) error {

@@ -47,7 +47,8 @@ type Grant struct {
 	Revision uint64
 }
 
-// Acquire takes a lease if it is free, has run out, or belongs to the same instance.
+// Acquire takes a lease if it is free, has run out, or belongs to the same instance. A
+// writer's lease has run out only once this Store has seen it go unrenewed for a term.
 //
 // A watcher's first request ties the cluster's name to its UID; a writer gets
 // [ErrNoCluster] until then. Unless a watcher resumes, every kind stops being
@@ -69,23 +70,31 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 				ErrWrongCluster, row.uid, hello.ClusterUid, hello.Cluster)
 		}
 
+		// A watcher acts only through commits, which check its token, so one that loses its lease
+		// early does no harm. A writer goes on for the term that it was promised, even if the
+		// database's clock has stepped past that.
+		current, err := s.lockLease(ctx, tx, row.id, role)
+		if err != nil {
+			return err
+		}
+		if free := current.abandoned || current.instance == hello.Instance || role == Watcher && current.expired; !free {
+			grant = Grant{Holder: current.instance}
+			return nil
+		}
+
 		lease := &Lease{Cluster: hello.Cluster, Role: role, token: randomID()}
 		features := make([]int32, len(hello.Features))
 		for i, f := range hello.Features {
 			features[i] = int32(f)
 		}
-		taken, err := tx.Exec(ctx, noteAbsence(` WHERE cluster_id = $1 AND role = $2`)+`
-			INSERT INTO leases AS l (cluster_id, role, token, instance, version, features, expires_at)
+		_, err = tx.Exec(ctx, noteAbsence(` WHERE cluster_id = $1 AND role = $2`)+`
+			INSERT INTO leases (cluster_id, role, token, instance, version, features, expires_at)
 			VALUES ($1, $2, $3, $4, $5, $6, clock_timestamp() + $7::interval)
 			ON CONFLICT (cluster_id, role) DO UPDATE
-			SET (token, instance, version, features, expires_at) = (excluded.token, excluded.instance, excluded.version, excluded.features, excluded.expires_at)
-			WHERE l.expires_at <= clock_timestamp() OR l.instance = excluded.instance`,
+			SET (token, instance, version, features, expires_at) = (excluded.token, excluded.instance, excluded.version, excluded.features, excluded.expires_at)`,
 			row.id, role, lease.token, hello.Instance, hello.Version, features, LeaseTerm)
 		if err != nil {
 			return err
-		}
-		if taken.RowsAffected() == 0 {
-			return tx.QueryRow(ctx, `SELECT instance FROM leases WHERE cluster_id = $1 AND role = $2`, row.id, role).Scan(&grant.Holder)
 		}
 
 		grant = Grant{Lease: lease, Revision: row.Revision}
@@ -107,6 +116,33 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 	return grant, nil
 }
 
+// leaseState is what decides whether a lease may pass on.
+type leaseState struct {
+	instance string
+	// abandoned is set if it was never taken, was released, or was seen to go unrenewed for a term.
+	abandoned bool
+	// expired is set if it has run out by the database's clock.
+	expired bool
+}
+
+// lockLease keeps a lease from being renewed until the transaction ends. It needs the cluster's lock.
+func (s *Store) lockLease(ctx context.Context, tx pgx.Tx, clusterID int32, role Role) (state leaseState, err error) {
+	r := leaseReading{key: leaseKey{clusterID, role}, asked: time.Now()}
+	err = tx.QueryRow(ctx, `SELECT instance, token, expires_at, clock_timestamp() FROM leases WHERE cluster_id = $1 AND role = $2 FOR NO KEY UPDATE`,
+		clusterID, role).Scan(&state.instance, &r.token, &r.expiry, &r.now)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return leaseState{abandoned: true}, nil
+	} else if err != nil {
+		return state, err
+	}
+	state.abandoned = r.token == releasedToken || r.asked.Sub(s.leases.observe(r).firstSeen) >= LeaseTerm
+	state.expired = !r.expiry.After(r.now)
+	return state, nil
+}
+
+// releasedToken is the token of a lease that its holder gave up.
+const releasedToken = 0
+
 // whereLease finds a lease by its cluster, role and token, if the database has the batch with a given sequence.
 const whereLease = ` WHERE cluster_id = (SELECT id FROM clusters WHERE name = $1 AND sequence >= $4) AND role = $2 AND token = $3`
 
@@ -126,7 +162,7 @@ func (s *Store) Renew(ctx context.Context, l *Lease) error {
 	if err == nil && tag.RowsAffected() == 0 {
 		err = ErrLeaseLost
 	}
-	if err != nil {
+	if s.noteError(err) != nil {
 		return fmt.Errorf("renew the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
 	}
 	return nil
@@ -135,7 +171,8 @@ func (s *Store) Renew(ctx context.Context, l *Lease) error {
 // Release frees a lease, unless it has already passed on.
 func (s *Store) Release(ctx context.Context, l *Lease) error {
 	// The row stays, to say since when nobody has held it.
-	if _, err := s.pool.Exec(ctx, `UPDATE leases SET token = 0, expires_at = least(expires_at, now())`+whereLease, l.Cluster, l.Role, l.token, 0); err != nil {
+	if _, err := s.pool.Exec(ctx, `UPDATE leases SET token = $5, expires_at = least(expires_at, now())`+whereLease,
+		l.Cluster, l.Role, l.token, 0, releasedToken); s.noteError(err) != nil {
 		return fmt.Errorf("release the %s lease of cluster %s: %w", l.Role, l.Cluster, err)
 	}
 	return nil

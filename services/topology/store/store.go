@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/exaring/otelpgx"
@@ -55,6 +56,8 @@ type Store struct {
 	pool *pgxpool.Pool
 	// browsers has an element for each running call of Browse.
 	browsers chan struct{}
+	leases   leaseClock
+	faults   faults
 }
 
 // Open prepares a pool, and connects on first use.
@@ -70,12 +73,19 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 	if !strings.Contains(url, "pool_max_conns") {
 		config.MaxConns = 16
 	}
+	if !strings.Contains(url, "target_session_attrs") && config.ConnConfig.ValidateConnect == nil && hasSeveralHosts(&config.ConnConfig.Config) {
+		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	config.ConnConfig.Tracer = otelpgx.NewTracer(otelpgx.WithTracerProvider(tracing))
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("open the database: %w", err)
 	}
 	return &Store{pool: pool, browsers: make(chan struct{}, max(config.MaxConns/browseShare, 1))}, nil
+}
+
+func hasSeveralHosts(config *pgconn.Config) bool {
+	return slices.ContainsFunc(config.Fallbacks, func(f *pgconn.FallbackConfig) bool { return f.Host != config.Host || f.Port != config.Port })
 }
 
 // hasUnescapedPassword reports whether a URL's password holds an unescaped /, ? or #. If such
@@ -103,7 +113,7 @@ func (s *Store) write(ctx context.Context, do func(pgx.Tx) error) error {
 	for try := 1; ; try++ {
 		err := pgx.BeginTxFunc(ctx, s.pool, readWrite, do)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != lockNotAvailable || try == lockTries {
-			return err
+			return s.noteError(err)
 		}
 	}
 }
@@ -132,7 +142,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 		_, err := provider.Up(ctx)
 		return err
 	})
-	if err != nil {
+	if s.noteError(err) != nil {
 		return fmt.Errorf("migrate the database: %w", err)
 	}
 	return nil
@@ -156,14 +166,18 @@ func (s *Store) Forget(ctx context.Context, cluster string) error {
 		if err != nil {
 			return err
 		}
-		var agents *string
-		err = tx.QueryRow(ctx, `SELECT string_agg(role || ' ' || instance, ' and ' ORDER BY role) FROM leases
-			WHERE cluster_id = $1 AND expires_at > clock_timestamp()`, row.id).Scan(&agents)
-		if err != nil {
-			return err
+		var agents []string
+		for _, role := range []Role{Watcher, Writer} {
+			lease, err := s.lockLease(ctx, tx, row.id, role)
+			if err != nil {
+				return err
+			}
+			if !lease.abandoned && !lease.expired {
+				agents = append(agents, string(role)+" "+lease.instance)
+			}
 		}
-		if agents != nil {
-			return fmt.Errorf("%w: stop its %s first", ErrInUse, *agents)
+		if len(agents) > 0 {
+			return fmt.Errorf("%w: stop its %s first", ErrInUse, strings.Join(agents, " and "))
 		}
 		batch := &pgx.Batch{}
 		batch.Queue(`SET LOCAL statement_timeout = '30min'`)

@@ -35,7 +35,7 @@ func (s *Store) Trim(ctx context.Context, cluster string, retention time.Duratio
 		case err == nil && horizon <= earliest:
 			return nil
 		case err == nil:
-			err = s.pool.SendBatch(ctx, trimming(id, earliest, min(horizon, earliest+trimStep))).Close()
+			err = s.noteError(s.pool.SendBatch(ctx, trimming(id, earliest, min(horizon, earliest+trimStep))).Close())
 		}
 		if err != nil {
 			return fmt.Errorf("trim the log of cluster %s: %w", cluster, err)

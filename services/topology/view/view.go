@@ -4,6 +4,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -47,6 +48,8 @@ type AgentStatus struct {
 	// WatchedUntil is when the watcher's lease runs out, unless it is seen renewed.
 	// A replica that loses its database thus goes stale by itself.
 	WatchedUntil time.Time
+	// Fault says what keeps the service from following a cluster that is not watched, if that is known.
+	Fault string
 	// Detached marks facts that no watcher is meant to follow, such as a dump's.
 	Detached bool
 	// Earliest is how far back the log reaches, or the zero time.
@@ -77,7 +80,7 @@ func (v *View) Watched(now time.Time) bool { return v.Detached || now.Before(v.W
 // Staleness says why the facts of the given kinds may be out of date, or returns "".
 func (v *View) Staleness(now time.Time, kinds ...pb.Kind) string {
 	if !v.Watched(now) {
-		return "no watcher is connected"
+		return cmp.Or(v.Fault, "no watcher is connected")
 	}
 	var listing []string
 	for _, kind := range kinds {
