@@ -14,6 +14,9 @@ const (
 	// diskFullMemory is how long a full disk is reported after a write met it. Writes that
 	// need no new page go on succeeding, so a success does not show that it is over.
 	diskFullMemory = 30 * time.Second
+	// diskFullDelay is how long no watcher is admitted after that, which spaces out their lists.
+	diskFullDelay = 3 * time.Second
+	diskFullFault = "Postgres is out of disk space"
 )
 
 // faults is what is known of why a database that answers takes no writes.
@@ -32,9 +35,15 @@ func (s *Store) Fault() string {
 	case s.faults.readOnly:
 		return "Postgres is read-only"
 	case time.Since(s.faults.diskFull) < diskFullMemory:
-		return "Postgres is out of disk space"
+		return diskFullFault
 	}
 	return ""
+}
+
+func (s *Store) sinceDiskFull() time.Duration {
+	s.faults.mu.Lock()
+	defer s.faults.mu.Unlock()
+	return time.Since(s.faults.diskFull)
 }
 
 // noteError learns what it can from a statement's error, and returns that error.

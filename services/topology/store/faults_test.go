@@ -88,6 +88,29 @@ func TestReadOnlyConnectionsAreReplaced(t *testing.T) {
 	await.True(t, "the fault to clear", func() bool { return head(t, polling).Cluster == "c" && polling.Fault() == "" })
 }
 
+func TestAWatcherDoesNotResumeOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	cursor := &pb.Cursor{Run: "r", Sequence: 1}
+	lease := f.acquire("c", "w", nil).Lease
+	f.commit(store.Commit{Lease: lease, Cursor: cursor, Deltas: []*pb.Delta{rack("a", "1")}})
+	if !f.acquire("c", "w", cursor).Resumed {
+		t.Fatal("the watcher did not resume before the fault")
+	}
+
+	pgtest.FillDisk(t, f.sql.Config().ConnString(), "entries")
+	if _, err := f.Commit(t.Context(), store.Commit{Cluster: "c", Deltas: []*pb.Delta{rack("a", "2")}}); err == nil || f.Fault() != "Postgres is out of disk space" {
+		t.Fatalf("got the error %v and the fault %q", err, f.Fault())
+	}
+	await.True(t, "the watcher to be admitted", func() bool {
+		grant, err := f.Acquire(t.Context(), store.Watcher, &pb.Hello{Cluster: "c", ClusterUid: "uid", Instance: "w", Resume: cursor})
+		if grant.Resumed {
+			t.Error("the watcher resumed")
+		}
+		return err == nil
+	})
+}
+
 func TestOfSeveralHostsTheOneThatTakesWritesIsUsed(t *testing.T) {
 	t.Parallel()
 	primary := pgtest.NewServer(t)

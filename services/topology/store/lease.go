@@ -54,6 +54,12 @@ type Grant struct {
 // [ErrNoCluster] until then. Unless a watcher resumes, every kind stops being
 // fresh in the same transaction.
 func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant Grant, err error) {
+	// A full disk may take a lease but no batch. A watcher that resumed again and again
+	// would then keep old facts looking fresh, so it must list, and not at once.
+	sinceDiskFull := s.sinceDiskFull()
+	if role == Watcher && sinceDiskFull < diskFullDelay {
+		return Grant{}, errors.New(diskFullFault)
+	}
 	err = s.write(ctx, func(tx pgx.Tx) error {
 		row, err := lockCluster(ctx, tx, hello.Cluster)
 		if errors.Is(err, ErrNoCluster) && role == Watcher {
@@ -103,7 +109,8 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 		}
 		// The batch after the cursor may have been stored and its acknowledgement lost.
 		at := hello.Resume
-		if grant.Resumed = at != nil && at.Run == row.run && (at.Sequence == row.sequence || at.Sequence+1 == row.sequence); grant.Resumed {
+		grant.Resumed = at != nil && at.Run == row.run && (at.Sequence == row.sequence || at.Sequence+1 == row.sequence) && sinceDiskFull >= diskFullMemory
+		if grant.Resumed {
 			return nil
 		}
 		entry, err := appendEntry(ctx, tx, row, Commit{Cursor: &pb.Cursor{}, Sweeps: []Sweep{{Kind: pb.Kind_KIND_FRESHNESS}}})
