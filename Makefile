@@ -19,8 +19,8 @@ help: ## List the targets
 build: ## Build bin/isoline
 	go build -ldflags '-X github.com/isoline-project/isoline/internal/version.Version=$(VERSION)' -o bin/isoline ./cmd/isoline
 
-demo: build tools ## Run Isoline on a local control plane with a GPU fleet (options: DEMOFLAGS=--help)
-	@hack/tools kubectl
+demo: build ## Run Isoline on a local control plane with a GPU fleet (options: DEMOFLAGS=--help)
+	@hack/tools kubernetes postgres kubectl
 	go build -o bin/demo ./integration/cmd/demo
 	@exec bin/demo $(DEMOFLAGS)
 
