@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,9 @@ var binary = sync.OnceValues(func() (string, error) {
 
 // Command is one invocation of isoline.
 type Command struct {
-	Args []string
+	// Binary is the path of another release's binary; by default it is [Binary].
+	Binary string
+	Args   []string
 	// Env holds NAME=VALUE pairs. The developer's own settings for Isoline, OpenTelemetry
 	// and Kubernetes are not inherited.
 	Env   []string
@@ -79,7 +82,7 @@ type Command struct {
 
 func (c Command) prepare(t testing.TB) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Binary(t), c.Args...)
+	cmd := exec.Command(cmp.Or(c.Binary, Binary(t)), c.Args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "OTEL_") || strings.HasPrefix(v, "KUBE") ||
 			strings.HasPrefix(v, "ISOLINE_") && !strings.HasPrefix(v, "ISOLINE_POSTGRES_BIN=")

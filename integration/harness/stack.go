@@ -29,6 +29,8 @@ type StackOptions struct {
 	WatcherRules, WriterRules []rbacv1.PolicyRule
 	// These follow each process's own arguments.
 	TopologyArgs, WatcherArgs, WriterArgs []string
+	// Binary is [Command.Binary] for every process.
+	Binary string
 	// Env is given to every process.
 	Env []string
 	// DatabaseURL defaults to a new database.
@@ -60,7 +62,7 @@ func NewStack(t testing.TB, sb *sandbox.Sandbox, opts StackOptions) *Stack {
 		if s.DatabaseURL == "" {
 			s.DatabaseURL = pgtest.URL(t)
 		}
-		s.Topology = Start(t, Command{Args: append([]string{"topology", "--database-url", s.DatabaseURL}, opts.TopologyArgs...), Env: opts.Env})
+		s.Topology = Start(t, Command{Binary: opts.Binary, Args: append([]string{"topology", "--database-url", s.DatabaseURL}, opts.TopologyArgs...), Env: opts.Env})
 	}
 	s.Topology.WaitReady()
 
@@ -75,7 +77,7 @@ func NewStack(t testing.TB, sb *sandbox.Sandbox, opts StackOptions) *Stack {
 			Must(t, err)
 		}
 		own := []string{command, "--server", s.Topology.Address, "--cluster", s.Cluster, "--kubeconfig", user.Kubeconfig}
-		return Start(t, Command{Args: append(own, args...), Env: opts.Env}), proxy
+		return Start(t, Command{Binary: opts.Binary, Args: append(own, args...), Env: opts.Env}), proxy
 	}
 	if opts.WatcherRules == nil {
 		opts.WatcherRules = []rbacv1.PolicyRule{sandbox.Rule(sandbox.Read, "*")}
