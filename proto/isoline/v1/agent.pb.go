@@ -572,9 +572,11 @@ type IngestResponse struct {
 	//
 	//	*IngestResponse_Lease
 	//	*IngestResponse_Ack
-	Message       isIngestResponse_Message `protobuf_oneof:"message"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Message isIngestResponse_Message `protobuf_oneof:"message"`
+	// Set beside a lease by a service that accepts a Resumption.
+	AcceptsResumption bool `protobuf:"varint,3,opt,name=accepts_resumption,json=acceptsResumption,proto3" json:"accepts_resumption,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *IngestResponse) Reset() {
@@ -630,6 +632,13 @@ func (x *IngestResponse) GetAck() *Ack {
 		}
 	}
 	return nil
+}
+
+func (x *IngestResponse) GetAcceptsResumption() bool {
+	if x != nil {
+		return x.AcceptsResumption
+	}
+	return false
 }
 
 type isIngestResponse_Message interface {
@@ -720,6 +729,7 @@ type Item struct {
 	//	*Item_SnapshotBegin
 	//	*Item_SnapshotEnd
 	//	*Item_Interruption
+	//	*Item_Resumption
 	Item          isItem_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -798,6 +808,15 @@ func (x *Item) GetInterruption() *Interruption {
 	return nil
 }
 
+func (x *Item) GetResumption() *Resumption {
+	if x != nil {
+		if x, ok := x.Item.(*Item_Resumption); ok {
+			return x.Resumption
+		}
+	}
+	return nil
+}
+
 type isItem_Item interface {
 	isItem_Item()
 }
@@ -817,8 +836,13 @@ type Item_SnapshotEnd struct {
 }
 
 type Item_Interruption struct {
-	// Marks the kind as retrying, and drops any snapshot of it that is still open.
+	// Marks the kind as retrying. Unless it is resumable, it drops any snapshot of the kind that is still open.
 	Interruption *Interruption `protobuf:"bytes,4,opt,name=interruption,proto3,oneof"`
+}
+
+type Item_Resumption struct {
+	// Marks the kind as fresh again, or as listing if a snapshot that is not in the background is open.
+	Resumption *Resumption `protobuf:"bytes,5,opt,name=resumption,proto3,oneof"`
 }
 
 func (*Item_Delta) isItem_Item() {}
@@ -829,11 +853,15 @@ func (*Item_SnapshotEnd) isItem_Item() {}
 
 func (*Item_Interruption) isItem_Item() {}
 
+func (*Item_Resumption) isItem_Item() {}
+
 // SnapshotBegin opens a complete listing of a kind.
 type SnapshotBegin struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
-	Id            uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
+	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	// True if the kind's watch goes on meanwhile. Neither the begin nor the end then changes its freshness.
+	Background    bool `protobuf:"varint,3,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -882,12 +910,20 @@ func (x *SnapshotBegin) GetId() uint64 {
 	return 0
 }
 
+func (x *SnapshotBegin) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
+}
+
 // SnapshotEnd closes a listing, and marks the kind as fresh or absent.
 type SnapshotEnd struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
 	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
-	// True if the cluster does not serve the kind.
+	// True if the cluster does not serve the kind. Such a snapshot removes nothing, and
+	// marks a built-in kind as retrying.
 	Absent        bool `protobuf:"varint,3,opt,name=absent,proto3" json:"absent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -946,9 +982,11 @@ func (x *SnapshotEnd) GetAbsent() bool {
 
 // Interruption says that the watcher has lost track of a kind.
 type Interruption struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
-	Error         string                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
+	Error string                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// True if the watcher means to go on from the same page or resource version.
+	Resumable     bool `protobuf:"varint,3,opt,name=resumable,proto3" json:"resumable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -997,6 +1035,58 @@ func (x *Interruption) GetError() string {
 	return ""
 }
 
+func (x *Interruption) GetResumable() bool {
+	if x != nil {
+		return x.Resumable
+	}
+	return false
+}
+
+// Resumption says that the watcher has gone on after a resumable Interruption, and has missed nothing.
+type Resumption struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          Kind                   `protobuf:"varint,1,opt,name=kind,proto3,enum=isoline.v1.Kind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resumption) Reset() {
+	*x = Resumption{}
+	mi := &file_isoline_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resumption) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resumption) ProtoMessage() {}
+
+func (x *Resumption) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resumption.ProtoReflect.Descriptor instead.
+func (*Resumption) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Resumption) GetKind() Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Kind_KIND_UNSPECIFIED
+}
+
 // Ack says that a batch is durable.
 type Ack struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1009,7 +1099,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_isoline_v1_agent_proto_msgTypes[14]
+	mi := &file_isoline_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1021,7 +1111,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_agent_proto_msgTypes[14]
+	mi := &file_isoline_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1034,7 +1124,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ack) GetSequence() uint64 {
@@ -1066,7 +1156,7 @@ type ApplyRequest struct {
 
 func (x *ApplyRequest) Reset() {
 	*x = ApplyRequest{}
-	mi := &file_isoline_v1_agent_proto_msgTypes[15]
+	mi := &file_isoline_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1168,7 @@ func (x *ApplyRequest) String() string {
 func (*ApplyRequest) ProtoMessage() {}
 
 func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_agent_proto_msgTypes[15]
+	mi := &file_isoline_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1181,7 @@ func (x *ApplyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyRequest.ProtoReflect.Descriptor instead.
 func (*ApplyRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ApplyRequest) GetMessage() isApplyRequest_Message {
@@ -1164,7 +1254,7 @@ type ApplyResponse struct {
 
 func (x *ApplyResponse) Reset() {
 	*x = ApplyResponse{}
-	mi := &file_isoline_v1_agent_proto_msgTypes[16]
+	mi := &file_isoline_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1176,7 +1266,7 @@ func (x *ApplyResponse) String() string {
 func (*ApplyResponse) ProtoMessage() {}
 
 func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_agent_proto_msgTypes[16]
+	mi := &file_isoline_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1189,7 +1279,7 @@ func (x *ApplyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyResponse.ProtoReflect.Descriptor instead.
 func (*ApplyResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ApplyResponse) GetMessage() isApplyResponse_Message {
@@ -1247,7 +1337,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_isoline_v1_agent_proto_msgTypes[17]
+	mi := &file_isoline_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1349,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_agent_proto_msgTypes[17]
+	mi := &file_isoline_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1362,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Order) GetId() uint64 {
@@ -1307,7 +1397,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_isoline_v1_agent_proto_msgTypes[18]
+	mi := &file_isoline_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1409,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_agent_proto_msgTypes[18]
+	mi := &file_isoline_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1422,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_isoline_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Report) GetId() uint64 {
@@ -1386,31 +1476,42 @@ const file_isoline_v1_agent_proto_rawDesc = "" +
 	"\x05hello\x18\x01 \x01(\v2\x11.isoline.v1.HelloH\x00R\x05hello\x125\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x15.isoline.v1.HeartbeatH\x00R\theartbeat\x12)\n" +
 	"\x05batch\x18\x03 \x01(\v2\x11.isoline.v1.BatchH\x00R\x05batchB\x10\n" +
-	"\amessage\x12\x05\xbaH\x02\b\x01\"k\n" +
+	"\amessage\x12\x05\xbaH\x02\b\x01\"\x9a\x01\n" +
 	"\x0eIngestResponse\x12)\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.isoline.v1.LeaseH\x00R\x05lease\x12#\n" +
-	"\x03ack\x18\x02 \x01(\v2\x0f.isoline.v1.AckH\x00R\x03ackB\t\n" +
+	"\x03ack\x18\x02 \x01(\v2\x0f.isoline.v1.AckH\x00R\x03ack\x12-\n" +
+	"\x12accepts_resumption\x18\x03 \x01(\bR\x11acceptsResumptionB\t\n" +
 	"\amessage\"\xaa\x01\n" +
 	"\x05Batch\x122\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x12.isoline.v1.CursorB\x06\xbaH\x03\xc8\x01\x01R\x06cursor\x12:\n" +
 	"\vtraceparent\x18\x02 \x01(\tB\x18\xbaH\x15r\x132\x11^[-0-9a-f]{0,55}$R\vtraceparent\x121\n" +
-	"\x05items\x18\x03 \x03(\v2\x10.isoline.v1.ItemB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05items\"\x82\x02\n" +
+	"\x05items\x18\x03 \x03(\v2\x10.isoline.v1.ItemB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05items\"\xbc\x02\n" +
 	"\x04Item\x12)\n" +
 	"\x05delta\x18\x01 \x01(\v2\x11.isoline.v1.DeltaH\x00R\x05delta\x12B\n" +
 	"\x0esnapshot_begin\x18\x02 \x01(\v2\x19.isoline.v1.SnapshotBeginH\x00R\rsnapshotBegin\x12<\n" +
 	"\fsnapshot_end\x18\x03 \x01(\v2\x17.isoline.v1.SnapshotEndH\x00R\vsnapshotEnd\x12>\n" +
-	"\finterruption\x18\x04 \x01(\v2\x18.isoline.v1.InterruptionH\x00R\finterruptionB\r\n" +
-	"\x04item\x12\x05\xbaH\x02\b\x01\"M\n" +
+	"\finterruption\x18\x04 \x01(\v2\x18.isoline.v1.InterruptionH\x00R\finterruption\x128\n" +
+	"\n" +
+	"resumption\x18\x05 \x01(\v2\x16.isoline.v1.ResumptionH\x00R\n" +
+	"resumptionB\r\n" +
+	"\x04item\x12\x05\xbaH\x02\b\x01\"m\n" +
 	"\rSnapshotBegin\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\x04R\x02id\"c\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1e\n" +
+	"\n" +
+	"background\x18\x03 \x01(\bR\n" +
+	"background\"c\n" +
 	"\vSnapshotEnd\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x16\n" +
-	"\x06absent\x18\x03 \x01(\bR\x06absent\"R\n" +
+	"\x06absent\x18\x03 \x01(\bR\x06absent\"p\n" +
 	"\fInterruption\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12\x14\n" +
-	"\x05error\x18\x02 \x01(\tR\x05error\"=\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1c\n" +
+	"\tresumable\x18\x03 \x01(\bR\tresumable\":\n" +
+	"\n" +
+	"Resumption\x12,\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\"=\n" +
 	"\x03Ack\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\"\xb0\x01\n" +
@@ -1446,7 +1547,7 @@ func file_isoline_v1_agent_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_agent_proto_rawDescData
 }
 
-var file_isoline_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_isoline_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_isoline_v1_agent_proto_goTypes = []any{
 	(*Hello)(nil),               // 0: isoline.v1.Hello
 	(*Cursor)(nil),              // 1: isoline.v1.Cursor
@@ -1462,57 +1563,60 @@ var file_isoline_v1_agent_proto_goTypes = []any{
 	(*SnapshotBegin)(nil),       // 11: isoline.v1.SnapshotBegin
 	(*SnapshotEnd)(nil),         // 12: isoline.v1.SnapshotEnd
 	(*Interruption)(nil),        // 13: isoline.v1.Interruption
-	(*Ack)(nil),                 // 14: isoline.v1.Ack
-	(*ApplyRequest)(nil),        // 15: isoline.v1.ApplyRequest
-	(*ApplyResponse)(nil),       // 16: isoline.v1.ApplyResponse
-	(*Order)(nil),               // 17: isoline.v1.Order
-	(*Report)(nil),              // 18: isoline.v1.Report
-	(Feature)(0),                // 19: isoline.v1.Feature
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
-	(*Delta)(nil),               // 21: isoline.v1.Delta
-	(Kind)(0),                   // 22: isoline.v1.Kind
-	(*Intent)(nil),              // 23: isoline.v1.Intent
-	(*Outcome)(nil),             // 24: isoline.v1.Outcome
+	(*Resumption)(nil),          // 14: isoline.v1.Resumption
+	(*Ack)(nil),                 // 15: isoline.v1.Ack
+	(*ApplyRequest)(nil),        // 16: isoline.v1.ApplyRequest
+	(*ApplyResponse)(nil),       // 17: isoline.v1.ApplyResponse
+	(*Order)(nil),               // 18: isoline.v1.Order
+	(*Report)(nil),              // 19: isoline.v1.Report
+	(Feature)(0),                // 20: isoline.v1.Feature
+	(*durationpb.Duration)(nil), // 21: google.protobuf.Duration
+	(*Delta)(nil),               // 22: isoline.v1.Delta
+	(Kind)(0),                   // 23: isoline.v1.Kind
+	(*Intent)(nil),              // 24: isoline.v1.Intent
+	(*Outcome)(nil),             // 25: isoline.v1.Outcome
 }
 var file_isoline_v1_agent_proto_depIdxs = []int32{
-	19, // 0: isoline.v1.Hello.features:type_name -> isoline.v1.Feature
+	20, // 0: isoline.v1.Hello.features:type_name -> isoline.v1.Feature
 	1,  // 1: isoline.v1.Hello.resume:type_name -> isoline.v1.Cursor
-	20, // 2: isoline.v1.Heartbeat.sent:type_name -> google.protobuf.Duration
+	21, // 2: isoline.v1.Heartbeat.sent:type_name -> google.protobuf.Duration
 	4,  // 3: isoline.v1.Lease.standby:type_name -> isoline.v1.Standby
 	5,  // 4: isoline.v1.Lease.welcome:type_name -> isoline.v1.Welcome
 	6,  // 5: isoline.v1.Lease.renewal:type_name -> isoline.v1.Renewal
-	20, // 6: isoline.v1.Renewal.sent:type_name -> google.protobuf.Duration
-	20, // 7: isoline.v1.Renewal.term:type_name -> google.protobuf.Duration
+	21, // 6: isoline.v1.Renewal.sent:type_name -> google.protobuf.Duration
+	21, // 7: isoline.v1.Renewal.term:type_name -> google.protobuf.Duration
 	0,  // 8: isoline.v1.IngestRequest.hello:type_name -> isoline.v1.Hello
 	2,  // 9: isoline.v1.IngestRequest.heartbeat:type_name -> isoline.v1.Heartbeat
 	9,  // 10: isoline.v1.IngestRequest.batch:type_name -> isoline.v1.Batch
 	3,  // 11: isoline.v1.IngestResponse.lease:type_name -> isoline.v1.Lease
-	14, // 12: isoline.v1.IngestResponse.ack:type_name -> isoline.v1.Ack
+	15, // 12: isoline.v1.IngestResponse.ack:type_name -> isoline.v1.Ack
 	1,  // 13: isoline.v1.Batch.cursor:type_name -> isoline.v1.Cursor
 	10, // 14: isoline.v1.Batch.items:type_name -> isoline.v1.Item
-	21, // 15: isoline.v1.Item.delta:type_name -> isoline.v1.Delta
+	22, // 15: isoline.v1.Item.delta:type_name -> isoline.v1.Delta
 	11, // 16: isoline.v1.Item.snapshot_begin:type_name -> isoline.v1.SnapshotBegin
 	12, // 17: isoline.v1.Item.snapshot_end:type_name -> isoline.v1.SnapshotEnd
 	13, // 18: isoline.v1.Item.interruption:type_name -> isoline.v1.Interruption
-	22, // 19: isoline.v1.SnapshotBegin.kind:type_name -> isoline.v1.Kind
-	22, // 20: isoline.v1.SnapshotEnd.kind:type_name -> isoline.v1.Kind
-	22, // 21: isoline.v1.Interruption.kind:type_name -> isoline.v1.Kind
-	0,  // 22: isoline.v1.ApplyRequest.hello:type_name -> isoline.v1.Hello
-	2,  // 23: isoline.v1.ApplyRequest.heartbeat:type_name -> isoline.v1.Heartbeat
-	18, // 24: isoline.v1.ApplyRequest.report:type_name -> isoline.v1.Report
-	3,  // 25: isoline.v1.ApplyResponse.lease:type_name -> isoline.v1.Lease
-	17, // 26: isoline.v1.ApplyResponse.order:type_name -> isoline.v1.Order
-	23, // 27: isoline.v1.Order.intent:type_name -> isoline.v1.Intent
-	24, // 28: isoline.v1.Report.outcome:type_name -> isoline.v1.Outcome
-	7,  // 29: isoline.v1.AgentService.Ingest:input_type -> isoline.v1.IngestRequest
-	15, // 30: isoline.v1.AgentService.Apply:input_type -> isoline.v1.ApplyRequest
-	8,  // 31: isoline.v1.AgentService.Ingest:output_type -> isoline.v1.IngestResponse
-	16, // 32: isoline.v1.AgentService.Apply:output_type -> isoline.v1.ApplyResponse
-	31, // [31:33] is the sub-list for method output_type
-	29, // [29:31] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	14, // 19: isoline.v1.Item.resumption:type_name -> isoline.v1.Resumption
+	23, // 20: isoline.v1.SnapshotBegin.kind:type_name -> isoline.v1.Kind
+	23, // 21: isoline.v1.SnapshotEnd.kind:type_name -> isoline.v1.Kind
+	23, // 22: isoline.v1.Interruption.kind:type_name -> isoline.v1.Kind
+	23, // 23: isoline.v1.Resumption.kind:type_name -> isoline.v1.Kind
+	0,  // 24: isoline.v1.ApplyRequest.hello:type_name -> isoline.v1.Hello
+	2,  // 25: isoline.v1.ApplyRequest.heartbeat:type_name -> isoline.v1.Heartbeat
+	19, // 26: isoline.v1.ApplyRequest.report:type_name -> isoline.v1.Report
+	3,  // 27: isoline.v1.ApplyResponse.lease:type_name -> isoline.v1.Lease
+	18, // 28: isoline.v1.ApplyResponse.order:type_name -> isoline.v1.Order
+	24, // 29: isoline.v1.Order.intent:type_name -> isoline.v1.Intent
+	25, // 30: isoline.v1.Report.outcome:type_name -> isoline.v1.Outcome
+	7,  // 31: isoline.v1.AgentService.Ingest:input_type -> isoline.v1.IngestRequest
+	16, // 32: isoline.v1.AgentService.Apply:input_type -> isoline.v1.ApplyRequest
+	8,  // 33: isoline.v1.AgentService.Ingest:output_type -> isoline.v1.IngestResponse
+	17, // 34: isoline.v1.AgentService.Apply:output_type -> isoline.v1.ApplyResponse
+	33, // [33:35] is the sub-list for method output_type
+	31, // [31:33] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_agent_proto_init() }
@@ -1542,13 +1646,14 @@ func file_isoline_v1_agent_proto_init() {
 		(*Item_SnapshotBegin)(nil),
 		(*Item_SnapshotEnd)(nil),
 		(*Item_Interruption)(nil),
+		(*Item_Resumption)(nil),
 	}
-	file_isoline_v1_agent_proto_msgTypes[15].OneofWrappers = []any{
+	file_isoline_v1_agent_proto_msgTypes[16].OneofWrappers = []any{
 		(*ApplyRequest_Hello)(nil),
 		(*ApplyRequest_Heartbeat)(nil),
 		(*ApplyRequest_Report)(nil),
 	}
-	file_isoline_v1_agent_proto_msgTypes[16].OneofWrappers = []any{
+	file_isoline_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
 		(*ApplyResponse_Lease)(nil),
 		(*ApplyResponse_Order)(nil),
 	}
@@ -1558,7 +1663,7 @@ func file_isoline_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_agent_proto_rawDesc), len(file_isoline_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

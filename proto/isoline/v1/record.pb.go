@@ -33,7 +33,7 @@ const (
 	FreshnessState_FRESHNESS_STATE_FRESH FreshnessState = 2
 	// The list or watch failed; the facts may be out of date.
 	FreshnessState_FRESHNESS_STATE_RETRYING FreshnessState = 3
-	// The cluster does not serve this kind, so it certainly has no such objects.
+	// The cluster does not serve this custom kind. Any facts of it are as they were last seen.
 	FreshnessState_FRESHNESS_STATE_ABSENT FreshnessState = 4
 )
 

@@ -217,16 +217,21 @@ func (c *cluster) write(ctx context.Context, s *session.Session[pb.ApplyRequest,
 // add returns once the service has stored a node.
 func (c *cluster) add(node string) {
 	c.t.Helper()
+	c.send(&pb.Item{Item: &pb.Item_Delta{Delta: fact.Put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: node}})}})
+}
+
+// send returns once the service has stored a batch.
+func (c *cluster) send(items ...*pb.Item) *pb.Ack {
+	c.t.Helper()
 	c.sequence++
-	delta := fact.Put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: node}})
-	batch := &pb.Batch{Cursor: &pb.Cursor{Run: "run", Sequence: c.sequence}, Items: []*pb.Item{{Item: &pb.Item_Delta{Delta: delta}}}}
+	batch := &pb.Batch{Cursor: &pb.Cursor{Run: "run", Sequence: c.sequence}, Items: items}
 	go func() {
 		select {
 		case c.batches <- batch:
 		case <-c.t.Context().Done():
 		}
 	}()
-	await.Receive(c.t, "the acknowledgement of "+node, c.acks)
+	return await.Receive(c.t, "an acknowledgement", c.acks)
 }
 
 func (c *cluster) wasWritten(node string) bool {

@@ -2,6 +2,7 @@ package agents
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/rpc"
 	"github.com/isoline-project/isoline/internal/telemetry"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -28,7 +30,7 @@ func (s *Server) Ingest(stream pb.AgentService_IngestServer) error {
 	session := &session[*pb.IngestRequest]{
 		Server: s, role: store.Watcher, recv: stream.Recv, work: make(chan *pb.IngestRequest, 1),
 		sendLease: func(l *pb.Lease) error {
-			return send(&pb.IngestResponse{Message: &pb.IngestResponse_Lease{Lease: l}})
+			return send(&pb.IngestResponse{Message: &pb.IngestResponse_Lease{Lease: l}, AcceptsResumption: true})
 		},
 	}
 	return session.run(stream.Context(), func(ctx context.Context) error {
@@ -73,7 +75,7 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 	}
 	s.commitSeconds.Observe(time.Since(start).Seconds())
 	s.deltas.WithLabelValues(lease.Cluster).Add(float64(len(entries[0].Deltas)))
-	if len(commit.Sweeps) > 0 {
+	if slices.ContainsFunc(batch.Items, func(item *pb.Item) bool { return item.GetSnapshotEnd() != nil }) {
 		// A watcher turns ready on this acknowledgement, and a query that follows should see the snapshot.
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
@@ -89,7 +91,12 @@ type snapshots map[pb.Kind]snapshot
 type snapshot struct {
 	id   uint64
 	seen sets.Set[fact.Key]
+	// background is true if the kind's watch goes on meanwhile.
+	background bool
 }
+
+// builtInNotFound is the cause shown when a watcher reports a built-in kind as absent.
+const builtInNotFound = "the API server, or a proxy before it, answers 404 for this built-in kind"
 
 // add enters one item in a commit.
 func (open snapshots) add(c *store.Commit, item *pb.Item) error {
@@ -110,8 +117,10 @@ func (open snapshots) add(c *store.Commit, item *pb.Item) error {
 
 	case *pb.Item_SnapshotBegin:
 		kind = item.SnapshotBegin.Kind
-		open[kind] = snapshot{item.SnapshotBegin.Id, sets.New[fact.Key]()}
-		mark(pb.FreshnessState_FRESHNESS_STATE_LISTING, "")
+		open[kind] = snapshot{item.SnapshotBegin.Id, sets.New[fact.Key](), item.SnapshotBegin.Background}
+		if !open[kind].background {
+			mark(pb.FreshnessState_FRESHNESS_STATE_LISTING, "")
+		}
 
 	case *pb.Item_SnapshotEnd:
 		kind = item.SnapshotEnd.Kind
@@ -120,22 +129,39 @@ func (open snapshots) add(c *store.Commit, item *pb.Item) error {
 			return status.Errorf(codes.InvalidArgument, "snapshot %d of %s ends, but is not open", item.SnapshotEnd.Id, fact.KindName(kind))
 		}
 		delete(open, kind)
+		if item.SnapshotEnd.Absent {
+			// A 404 does not say that the objects are gone, so their facts stay.
+			if known := kinds.ByID(kind); known != nil && known.Custom {
+				mark(pb.FreshnessState_FRESHNESS_STATE_ABSENT, "")
+			} else {
+				mark(pb.FreshnessState_FRESHNESS_STATE_RETRYING, builtInNotFound)
+			}
+			break
+		}
 		for i, earlier := range c.Deltas { // these are not stored yet, so the sweep would miss them
 			if key := fact.Target(earlier); key.Kind == kind && !s.seen.Has(key) {
 				c.Deltas[i] = fact.Remove(key)
 			}
 		}
 		c.Sweeps = append(c.Sweeps, store.Sweep{Kind: kind, Keep: s.seen})
-		if item.SnapshotEnd.Absent {
-			mark(pb.FreshnessState_FRESHNESS_STATE_ABSENT, "")
-		} else {
+		if !s.background {
 			c.Deltas = append(c.Deltas, fact.Put(view.Listed(kind, time.Now())))
 		}
 
 	case *pb.Item_Interruption:
 		kind = item.Interruption.Kind
-		delete(open, kind)
+		if !item.Interruption.Resumable {
+			delete(open, kind)
+		}
 		mark(pb.FreshnessState_FRESHNESS_STATE_RETRYING, item.Interruption.Error)
+
+	case *pb.Item_Resumption:
+		kind = item.Resumption.Kind
+		if s, listing := open[kind]; listing && !s.background {
+			mark(pb.FreshnessState_FRESHNESS_STATE_LISTING, "")
+		} else {
+			c.Deltas = append(c.Deltas, fact.Put(view.Listed(kind, time.Now())))
+		}
 	}
 	if !fact.Watched(kind) {
 		return status.Errorf(codes.InvalidArgument, "a watcher may not send the kind %s; if the watcher is newer than the service, upgrade the service first", fact.KindName(kind))

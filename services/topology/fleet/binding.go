@@ -34,6 +34,8 @@ func (p *pass) derive(key fact.Key) (out plan.Output) {
 	case p.state.Absent(pb.Kind_KIND_MEMBER_CLUSTER):
 		// This is an API that is missing, not a fleet with no clusters to withdraw from.
 		out.Report("ClustersNotServed", a.binding.Key, "%s is left alone while the API server does not serve cluster.karmada.io", key)
+	case len(p.clusters) == 0 && len(b.Clusters) > 0:
+		out.Report("NoClusters", a.binding.Key, "%s is left alone while the API server lists no Cluster at all", key)
 	case b.Placement == nil && b.Fault == "":
 		out.Warn("ScheduleBindingFailed", a.binding, "%s has no spec.placement", key)
 	default:

@@ -313,7 +313,29 @@ func TestMissingClusterAPIWithdrawsNothing(t *testing.T) {
 	)
 	w.expectWrites()
 	w.hub.Apply(fact.Put(fact.Freshness(pb.Kind_KIND_MEMBER_CLUSTER, pb.FreshnessState_FRESHNESS_STATE_FRESH, "")))
-	w.expect("web", "NoClusterFit")
+	w.expectWrites() // an empty list is no better ground
+	w.put(cluster{Name: "b", GPUs: 9}.YAML())
+	w.expect("web", "Success b:1")
+}
+
+func TestOneComponentWithNoReplicasGoesToEverySelectedCluster(t *testing.T) {
+	w := newWorld(t, cluster{Name: "a", GPUs: 9}, cluster{Name: "b", GPUs: 9})
+	w.bind("job", 1, dynamic)
+	w.expect("job", "Success a:1")
+	w.editSpec("job", func(b *pb.Binding) { b.Replicas, b.Replica, b.Components = 0, nil, 1 })
+	w.expect("job", "Success a:0 b:0")
+}
+
+func TestEveryWriteThatEmptiesTheClustersCountsTowardTheBrake(t *testing.T) {
+	w := newWorld(t, cluster{Name: "a", GPUs: 9})
+	w.bind("web", 1, dynamic)
+	w.expect("web", "Success a:1")
+	w.editSpec("web", func(b *pb.Binding) { b.Replicas = 0 })
+	w.update()
+	if risks := slices.Collect(w.fromScratch().Risks()); len(risks) != 1 || risks[0].Key.Name != "web" {
+		t.Errorf("at risk: %v", risks)
+	}
+	w.expect("web", "Success")
 }
 
 func TestMalformedBindingHoldsUpNoOther(t *testing.T) {

@@ -35,7 +35,7 @@ func (p *pass) steps(a *allotment, verdict schedule.Verdict, waitsFor string) (s
 			Intent:   intent(a.binding, specPart, "set clusters to "+describe(verdict.Clusters), &pb.BindingWrite{Write: &pb.BindingWrite_Spec{Spec: write}}),
 			WaitsFor: waitsFor,
 		}
-		if verdict.Reason == schedule.NoClusterFit && len(b.Clusters) > 0 {
+		if len(verdict.Clusters) == 0 && len(b.Clusters) > 0 {
 			step.Intent.Summary = "withdraw from " + describe(b.Clusters)
 			step.Risks = []*pb.Fact{a.binding}
 		}

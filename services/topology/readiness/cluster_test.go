@@ -183,7 +183,7 @@ func (c *cluster) status(rule string) *pb.ReadinessRuleStatus {
 
 func (c *cluster) problems() (problems []string) {
 	for p := range c.outputs.Snapshot().Problems() {
-		problems = append(problems, p.Object.Name+" "+p.Reason)
+		problems = append(problems, p.Object.GetName()+" "+p.Reason)
 	}
 	return problems
 }

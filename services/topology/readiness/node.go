@@ -82,11 +82,12 @@ func (s *ruleSet) plan(node *pb.Fact) nodePlan {
 // stays while any rule requires it. Rules act from the given phase on.
 func reconcileTaint(node *pb.Fact, group []verdict, from phase) []*write {
 	acts := func(v verdict) bool { return v.rule.phase >= from && v.rule.phase != dryRun }
-	var required, enforced, removable, owned bool
+	var required, enforced, removable, cleared, owned bool
 	for _, v := range group {
 		required = required || v.want == taintPresent && v.rule.phase != dryRun
 		enforced = enforced || v.want == taintPresent && acts(v)
 		removable = removable || v.want == taintAbsent && acts(v)
+		cleared = cleared || v.want == taintAbsent && acts(v) && (v.satisfied || v.rule.phase != leaving)
 		owned = owned || v.owns()
 	}
 	taint, tainted := group[0].rule.taint, group[0].tainted
@@ -94,6 +95,7 @@ func reconcileTaint(node *pb.Fact, group []verdict, from phase) []*write {
 
 	// Adding the taint is a write of its own, because only that can need approval.
 	add, rest := write{node: node, verb: "add", taint: taint}, write{node: node, verb: "update", taint: taint}
+	rest.ruleGone = remove && !cleared
 	for i := range group {
 		v := &group[i]
 		r := v.rule
@@ -146,6 +148,8 @@ type write struct {
 	patch    pb.ReadinessNodeWrite
 	events   []*pb.Event
 	waitsFor string
+	// ruleGone is true if the write removes the taint only because its rule is deleted.
+	ruleGone bool
 }
 
 func (w *write) add(v *verdict) {
@@ -238,7 +242,7 @@ func (w *write) step() plan.Step {
 	for _, action := range w.patch.Actions {
 		step.Concerns = append(step.Concerns, fact.Key{Kind: pb.Kind_KIND_NODE_READINESS_RULE, Name: action.Rule})
 	}
-	if w.patch.GetAddTaint().GetEffect() == "NoExecute" {
+	if w.ruleGone || w.patch.GetAddTaint().GetEffect() == "NoExecute" {
 		step.Risks = []*pb.Fact{w.node}
 	}
 	return step

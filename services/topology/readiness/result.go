@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -19,11 +21,17 @@ import (
 var Kinds = []pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_NODE, pb.Kind_KIND_NODE_READINESS_RULE}
 
 // New returns the result for one cluster.
-func New() plan.Result { return &result{rules: &ruleSet{}, trackers: map[string]*statusTracker{}} }
+func New() plan.Result {
+	return &result{rules: &ruleSet{}, trackers: map[string]*statusTracker{}, frozen: sets.New[string]()}
+}
 
 type result struct {
 	rules    *ruleSet
 	trackers map[string]*statusTracker // by rule name
+	// absent is true while the rules' API is not served. No node is written meanwhile, and
+	// frozen has the nodes that would be.
+	absent bool
+	frozen sets.Set[string]
 }
 
 // statusTracker is what the result remembers of one rule between updates.
@@ -58,7 +66,9 @@ func (*result) Needs() []pb.Kind { return Kinds }
 
 func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 	nodes := map[string]bool{}
-	redefined := false
+	absent := in.State.Absent(pb.Kind_KIND_NODE_READINESS_RULE)
+	redefined := absent != x.absent
+	x.absent = absent
 	for _, change := range in.Changes {
 		switch change.Key.Kind {
 		case pb.Kind_KIND_NODE:
@@ -89,6 +99,11 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 	for name := range nodes {
 		x.updateNode(in.State, name, out)
 	}
+	var api plan.Output
+	if len(x.frozen) > 0 {
+		api.Report("RulesNotServed", nil, "the readiness taints of %d nodes are left alone while the API server does not serve NodeReadinessRules", len(x.frozen))
+	}
+	out.Set("api", api)
 	for _, r := range x.rules.all {
 		l := x.trackers[r.name]
 		// A new rule can be in conflict with one that has not changed.
@@ -139,8 +154,13 @@ func (x *result) updateNode(state *model.State, name string, out *plan.Outputs) 
 	p := x.rules.plan(node)
 
 	var output plan.Output
-	for _, w := range p.writes {
-		output.Steps = append(output.Steps, w.step())
+	if x.absent && len(p.writes) > 0 {
+		x.frozen.Insert(name)
+	} else {
+		x.frozen.Delete(name)
+		for _, w := range p.writes {
+			output.Steps = append(output.Steps, w.step())
+		}
 	}
 	if len(p.unreadable) > 0 {
 		output.Warn("InvalidAnnotation", node,

@@ -126,6 +126,9 @@ func (v *View) WaitsFor(p *Plan, step plan.Step) string {
 	if v.Absent(target.Kind) {
 		return "the " + fact.KindName(target.Kind) + " CRD to be installed"
 	}
+	if len(step.Risks) > 0 && v.lacksNodes(p) {
+		return "the API server to list a node"
+	}
 	for _, object := range step.Risks {
 		if v.Get(permitKey(p.Feature, object)) != nil {
 			continue
@@ -146,6 +149,11 @@ func (v *View) WaitsFor(p *Plan, step plan.Step) string {
 // Problems yields what is wrong in the cluster, by feature.
 func (v *View) Problems() iter.Seq[*pb.Problem] {
 	return func(yield func(*pb.Problem) bool) {
+		for _, problem := range v.sourceProblems() {
+			if !yield(problem) {
+				return
+			}
+		}
 		for _, p := range v.Plans {
 			if p.brake.engaged && !yield(p.brake.problem(p.Feature)) {
 				return

@@ -107,7 +107,7 @@ func (j *job) admit(t term, cluster *pb.Fact) (*candidate, cause) {
 			return nil, unserved
 		}
 	}
-	hasPods := j.replicas > 0 || j.Binding.Components > 1
+	hasPods := j.replicas > 0 || !j.counted && j.Binding.Components > 0
 	if j.Stale.Has(name) && hasPods && !j.byCapacity() { // which learns it from the capacity
 		if !listed {
 			return nil, stale

@@ -87,8 +87,8 @@ func compile(b *pb.Binding) (*rules, error) {
 	if listed > maxListed {
 		return nil, fmt.Errorf("its %d affinities, weights and spread constraints are more than the limit of %d", listed, maxListed)
 	}
-	workload := b.Replicas > 0 || b.Replica != nil || b.Components > 0
-	r := &rules{counted: workload && b.Components < 2, strategy: p.Strategy, clusters: unbounded}
+	hasCount := b.Replicas > 0 || b.Replica != nil
+	r := &rules{counted: hasCount && b.Components < 2, strategy: p.Strategy, clusters: unbounded}
 	if err := r.addTerms(p); err != nil {
 		return nil, err
 	}
