@@ -30,11 +30,14 @@ func newFeed(q *queue, kind pb.Kind) *feed { return &feed{queue: q, kind: kind} 
 
 func digestKey(key *pb.Key) uint64 { return xxhash.Sum64String(key.Namespace + "/" + key.Name) }
 
-// begin opens a snapshot, in which every fact is sent.
-func (f *feed) begin(ctx context.Context) {
+// begin opens a snapshot, in which every fact is sent. One in the background leaves the kind's freshness as it is.
+func (f *feed) begin(ctx context.Context, background bool) {
 	f.snapshot++
-	f.digests, f.interruption = make(map[uint64]uint64, len(f.digests)), ""
-	f.queue.push(ctx, &pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: f.kind, Id: f.snapshot}}}, 0)
+	f.digests = make(map[uint64]uint64, len(f.digests))
+	if !background {
+		f.interruption = ""
+	}
+	f.queue.push(ctx, &pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: f.kind, Id: f.snapshot, Background: background}}}, 0)
 }
 
 func (f *feed) end(ctx context.Context, absent bool) {
@@ -43,7 +46,7 @@ func (f *feed) end(ctx context.Context, absent bool) {
 
 // replace sends a whole snapshot.
 func (f *feed) replace(ctx context.Context, facts ...*pb.Fact) {
-	f.begin(ctx)
+	f.begin(ctx, false)
 	for _, each := range facts {
 		f.put(ctx, each)
 	}
@@ -74,12 +77,20 @@ func (f *feed) remove(ctx context.Context, key *pb.Key) {
 }
 
 // interrupt says that the kind is no longer fresh, and reports whether the cause is new.
-func (f *feed) interrupt(ctx context.Context, cause error) bool {
+func (f *feed) interrupt(ctx context.Context, cause error, resumable bool) bool {
 	text := fact.Text(cause.Error())
 	if text == f.interruption {
 		return false
 	}
 	f.interruption = text
-	f.queue.push(ctx, &pb.Item{Item: &pb.Item_Interruption{Interruption: &pb.Interruption{Kind: f.kind, Error: text}}}, len(text))
+	f.queue.push(ctx, &pb.Item{Item: &pb.Item_Interruption{Interruption: &pb.Interruption{Kind: f.kind, Error: text, Resumable: resumable}}}, len(text))
 	return true
+}
+
+// resume takes back a resumable interruption, if there is one.
+func (f *feed) resume(ctx context.Context) {
+	if f.interruption != "" {
+		f.interruption = ""
+		f.queue.push(ctx, &pb.Item{Item: &pb.Item_Resumption{Resumption: &pb.Resumption{Kind: f.kind}}}, 0)
+	}
 }

@@ -26,18 +26,14 @@ const (
 	// are so many that smaller pages would slow their list.
 	pageSize, podPageSize = 100, 250
 
-	snapshotInterval = time.Hour
 	watchTimeout     = 5 * time.Minute
-	// absentInterval is how often a kind that is not served is asked for again.
-	absentInterval   = 3 * time.Second
-	retryStep        = 500 * time.Millisecond
-	maxRetryDelay    = 5 * time.Second
 	progressInterval = 3 * time.Second
+	// catchUpQuiet is how long a resumed watch must have no event for its backlog to be over.
+	catchUpQuiet = 500 * time.Millisecond
 )
 
 // listWatch follows one kind: a consistent list, page by page, then a watch from its
-// version. After any break it lists again, since only a list reveals what was
-// deleted meanwhile.
+// version. After a failure it goes on from the same page or version if it can.
 type listWatch struct {
 	*Watcher
 	resource  *kube.Resource
@@ -46,9 +42,13 @@ type listWatch struct {
 	namespace string
 	options   metav1.ListOptions
 	// version is the newest resource version seen.
-	version  string
+	version string
+	// current is the API server's version when it was last asked. A resumed watch has caught up there.
+	current  string
+	outage   outage
+	relist   relist
 	rechecks *rechecks
-	// sole, if set, is shown each version of the kind's only object, and nil when there is none.
+	// onSingleton, if set, is shown each version of the kind's only object, and nil when there is none.
 	onSingleton func(runtime.Object)
 }
 
@@ -66,89 +66,123 @@ func (w *Watcher) newListWatch(resource *kube.Resource, feed *feed) *listWatch {
 
 // run returns nil when ctx ends.
 func (lw *listWatch) run(ctx context.Context) error {
-	for failures := 0; ctx.Err() == nil; {
+	for restarts := (outage{}); ctx.Err() == nil; {
 		started := time.Now()
 		err := lw.follow(ctx)
+		if time.Since(started) > 2*maxRetryDelay {
+			restarts = outage{}
+		}
 		switch {
 		case errors.Is(err, errOtherCluster):
 			return err
-		case err == nil || ctx.Err() != nil:
-			continue
-		case time.Since(started) > 2*maxRetryDelay:
-			failures = 0
+		case ctx.Err() != nil:
+		case errors.Is(err, errAbsent):
+			lw.awaitServed(ctx)
+		default:
+			if lw.feed.interrupt(ctx, err, false) {
+				lw.log.Warn("lost track of the kind; listing it again", "error", err)
+			}
+			restarts.wait(ctx, err)
 		}
-		if lw.feed.interrupt(ctx, err) {
-			lw.log.Warn("lost track of the kind; listing it again", "error", err)
-		}
-		sleep(ctx, wait.Jitter(min(retryStep*time.Duration(failures), maxRetryDelay), 0.2))
-		failures++
 	}
 	return nil
 }
 
-// follow sends one snapshot and what comes after it. It returns nil when the next snapshot is due.
+// follow sends one snapshot and what comes after it, until the kind must be listed again.
 func (lw *listWatch) follow(ctx context.Context) error {
+	lw.outage = outage{}
 	if err := lw.verify(ctx); err != nil {
 		return err
 	}
-	err := lw.list(ctx)
-	if apierrors.IsNotFound(err) { // Only this means absent: a forbidden kind may well have objects.
-		return lw.awaitServed(ctx)
+	if lw.resource.Version() != lw.resource.GVK.Version {
+		_ = lw.resource.Discover(ctx, 0) // The kind's own version may be back. If this fails, the list says why.
 	}
-	if err != nil {
-		return fmt.Errorf("list: %w", err)
+	if err := lw.list(ctx); err != nil {
+		return err
 	}
-	for due := time.Now().Add(wait.Jitter(snapshotInterval, 0.1)); time.Now().Before(due); {
+	lw.relist.due = time.NewTimer(lw.relistInterval())
+	defer lw.relist.stop()
+	for {
 		started := time.Now()
-		if err := lw.watch(ctx); err != nil {
-			return fmt.Errorf("watch: %w", err)
+		err := lw.watch(ctx)
+		if err == nil {
+			// A watch ends the same way when it times out, when its CRD changes, and when
+			// the API server stops for etcd to be restored.
+			err = lw.checkVersion(ctx)
 		}
-		// A watch ends the same way when it times out, when its CRD is deleted, and when
-		// the API server stops for etcd to be restored.
-		if err := lw.checkVersion(ctx); apierrors.IsNotFound(err) {
-			return nil
-		} else if err != nil {
-			return fmt.Errorf("resume the watch: %w", err)
+		for ; err != nil; err = lw.checkVersion(ctx) {
+			if err := lw.awaitRetry(ctx, fmt.Errorf("watch: %w", lw.explain(ctx, err))); err != nil {
+				return err
+			}
 		}
 		sleep(ctx, retryStep-time.Since(started))
 	}
-	return nil
 }
 
-func (lw *listWatch) list(ctx context.Context) error {
+func (lw *listWatch) pageOptions() metav1.ListOptions {
 	options := lw.options
 	if options.Limit = pageSize; lw.resource.ID == pb.Kind_KIND_POD {
 		options.Limit = podPageSize
 	}
+	return options
+}
+
+// readPage makes one request. It may be called from any goroutine.
+func (lw *listWatch) readPage(ctx context.Context, options metav1.ListOptions) (runtime.Object, metav1.ListInterface, error) {
+	page, err := lw.resource.List(ctx, lw.namespace, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	list, err := meta.ListAccessor(page)
+	if err == nil && list.GetResourceVersion() == "" {
+		err = errors.New("the reply has no resource version, so it is not the API server's list")
+	}
+	return page, list, err
+}
+
+// awaitPage asks for one page until it comes, or the list must start again.
+func (lw *listWatch) awaitPage(ctx context.Context, options metav1.ListOptions) (runtime.Object, metav1.ListInterface, error) {
+	for {
+		page, list, err := lw.readPage(ctx, options)
+		if err == nil && lw.outage.failures > 0 {
+			err = lw.verify(ctx)
+		}
+		if err == nil {
+			return page, list, nil
+		}
+		// A kind that is being listed is not fresh anyway, so a short wait is not reported.
+		if apierrors.IsTooManyRequests(err) && (lw.outage.failures < quietThrottles || options.Continue != "" && !lw.acceptsResumption.Load()) {
+			lw.outage.wait(ctx, err)
+		} else if err := lw.awaitRetry(ctx, fmt.Errorf("list: %w", lw.explain(ctx, err))); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func (lw *listWatch) list(ctx context.Context) error {
+	options := lw.pageOptions()
 	started := time.Now()
 	for count, reported := 0, started; ; {
-		page, err := lw.resource.List(ctx, lw.namespace, options)
-		if err != nil {
-			return err
-		}
-		list, err := meta.ListAccessor(page)
+		page, list, err := lw.awaitPage(ctx, options)
 		if err != nil {
 			return err
 		}
 		if options.Continue == "" {
-			lw.feed.begin(ctx)
+			lw.feed.begin(ctx, false)
 			lw.rechecks.reset()
 		}
+		lw.resumed(ctx)
 		err = meta.EachListItem(page, func(object runtime.Object) error {
 			count++
 			_, err := lw.put(ctx, object)
 			return err
 		})
 		if err != nil {
-			return err
+			return fmt.Errorf("list: %w", err)
 		}
 		if options.Continue = list.GetContinue(); options.Continue == "" {
 			lw.version = list.GetResourceVersion()
-			lw.feed.end(ctx, false)
-			if count == 0 {
-				lw.show(nil)
-			}
-			lw.snapshots.WithLabelValues(fact.KindName(lw.resource.ID)).Inc()
+			lw.endSnapshot(ctx, count)
 			lw.log.Debug("listed", "objects", count, "took", time.Since(started))
 			return nil
 		}
@@ -159,19 +193,35 @@ func (lw *listWatch) list(ctx context.Context) error {
 	}
 }
 
-func (lw *listWatch) normalize(object runtime.Object) (*pb.Fact, error) {
-	if f := lw.resource.Normalize(object); f != nil {
-		return f, nil
+func (lw *listWatch) endSnapshot(ctx context.Context, objects int) {
+	lw.feed.end(ctx, false)
+	if objects == 0 {
+		lw.show(nil)
 	}
-	return nil, fmt.Errorf("the API server sent a %T", object)
+	lw.snapshots.WithLabelValues(fact.KindName(lw.resource.ID)).Inc()
 }
 
+func (lw *listWatch) normalize(object runtime.Object) (*pb.Fact, error) {
+	f := lw.resource.Normalize(object)
+	if f == nil {
+		return nil, fmt.Errorf("the API server sent a %T", object)
+	}
+	if version := lw.resource.Version(); version != lw.resource.GVK.Version {
+		if err := lw.resource.CheckSpec(object); err != nil {
+			return nil, fmt.Errorf("%s is not served, and Isoline cannot read %s at %s: %w", lw.resource.GVK.Version, fact.KeyOf(f), version, err)
+		}
+	}
+	return f, nil
+}
+
+// put takes an object that has just been read.
 func (lw *listWatch) put(ctx context.Context, object runtime.Object) (sent bool, err error) {
 	f, err := lw.normalize(object)
 	if err != nil {
 		return false, err
 	}
-	lw.rechecks.check(object, f)
+	lw.relist.noteWatched(fact.KeyOf(f))
+	lw.rechecks.check(object, f, true)
 	lw.show(object)
 	return lw.feed.put(ctx, f), nil
 }
@@ -185,26 +235,47 @@ func (lw *listWatch) show(object runtime.Object) {
 // watch returns nil when the server ends the stream.
 func (lw *listWatch) watch(ctx context.Context) error {
 	timeout := wait.Jitter(watchTimeout, 1)
-	ctx, cancel := context.WithTimeout(ctx, timeout+time.Minute)
+	watching, cancel := context.WithTimeout(ctx, timeout+time.Minute)
 	defer cancel()
 	options := lw.options
 	options.ResourceVersion, options.AllowWatchBookmarks, options.TimeoutSeconds = lw.version, true, new(int64(timeout.Seconds()))
-	stream, err := lw.resource.Watch(ctx, lw.namespace, options)
+	stream, err := lw.resource.Watch(watching, lw.namespace, options)
 	if err != nil {
 		return err
 	}
 	defer stream.Stop()
 
+	// A resumed watch begins with what was missed, and the kind is fresh only after that.
+	var quiet <-chan time.Time
+	if lw.outage.failures > 0 {
+		quiet = time.After(catchUpQuiet)
+	}
 	ticks := lw.rechecks.ticks()
 	for {
 		select {
+		case <-quiet:
+			lw.resumed(ctx)
+			quiet = nil
+		case <-lw.relist.due.C:
+			lw.beginRelist(ctx)
+		case object, open := <-lw.relist.objects:
+			if open {
+				err = lw.putRelisted(ctx, object)
+			} else {
+				lw.endRelist(ctx)
+			}
 		case <-ticks:
 			err = lw.recheckDue(ctx)
 		case event, open := <-stream.ResultChan():
 			if !open {
-				return ctx.Err()
+				return watching.Err()
 			}
-			err = lw.handle(ctx, event)
+			if err = lw.handle(ctx, event); quiet != nil && before(lw.version, lw.current) {
+				quiet = time.After(catchUpQuiet)
+			} else if quiet != nil && err == nil {
+				lw.resumed(ctx)
+				quiet = nil
+			}
 		}
 		if err != nil {
 			return err
@@ -228,6 +299,7 @@ func (lw *listWatch) handle(ctx context.Context, event watch.Event) error {
 		return nil
 	case watch.Deleted:
 		key := &pb.Key{Kind: lw.resource.ID, Namespace: object.GetNamespace(), Name: object.GetName()}
+		lw.relist.noteWatched(fact.FromProto(key))
 		lw.rechecks.forget(key)
 		lw.show(nil)
 		lw.feed.remove(ctx, key)
@@ -246,43 +318,31 @@ func (lw *listWatch) handle(ctx context.Context, event watch.Event) error {
 func (lw *listWatch) currentVersion(ctx context.Context) (string, error) {
 	options := lw.options
 	options.Limit = 1
-	page, err := lw.resource.List(ctx, lw.namespace, options)
+	_, list, err := lw.readPage(ctx, options)
 	if err != nil {
 		return "", err
 	}
-	return meta.NewAccessor().ResourceVersion(page)
+	return list.GetResourceVersion(), nil
 }
 
 // checkVersion fails if the API server is behind what was seen. It would accept a
 // watch from a future version, and say nothing until it got there.
-func (lw *listWatch) checkVersion(ctx context.Context) error {
-	current, err := lw.currentVersion(ctx)
-	if err != nil {
+func (lw *listWatch) checkVersion(ctx context.Context) (err error) {
+	if lw.current, err = lw.currentVersion(ctx); err != nil {
 		return err
 	}
-	now, errNow := strconv.ParseUint(current, 10, 64)
-	seen, errSeen := strconv.ParseUint(lw.version, 10, 64)
-	if errNow == nil && errSeen == nil && now < seen {
-		return fmt.Errorf("the resource version went back from %d to %d, as after a restore of etcd", seen, now)
+	if before(lw.current, lw.version) {
+		return fmt.Errorf("the resource version went back from %s to %s, as after a restore of etcd", lw.version, lw.current)
+	}
+	if lw.outage.failures > 0 {
+		return lw.verify(ctx)
 	}
 	return nil
 }
 
-// awaitServed reports the kind as absent, and returns when it no longer is.
-func (lw *listWatch) awaitServed(ctx context.Context) error {
-	lw.feed.begin(ctx)
-	lw.feed.end(ctx, true)
-	for {
-		sleep(ctx, absentInterval)
-		if _, err := lw.currentVersion(ctx); !apierrors.IsNotFound(err) {
-			return err
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
+// before reports whether a is known to be an earlier resource version than b.
+func before(a, b string) bool {
+	x, errA := strconv.ParseUint(a, 10, 64)
+	y, errB := strconv.ParseUint(b, 10, 64)
+	return errA == nil && errB == nil && x < y
 }

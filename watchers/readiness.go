@@ -42,7 +42,7 @@ type lastSeen struct {
 	silent  []string // condition types
 }
 
-func (h *heartbeats) check(object runtime.Object, f *pb.Fact, now time.Time) (again time.Time) {
+func (h *heartbeats) check(object runtime.Object, f *pb.Fact, now time.Time, latest bool) (again time.Time) {
 	node, ok := object.(*corev1.Node)
 	if !ok || f.GetNode() == nil {
 		return time.Time{}
@@ -55,7 +55,7 @@ func (h *heartbeats) check(object runtime.Object, f *pb.Fact, now time.Time) (ag
 			continue
 		}
 		due := beat.Add(limit.AsDuration())
-		c.Silent = !due.After(now) && (!known || last.version == next.version || slices.Contains(last.silent, c.Type))
+		c.Silent = !due.After(now) && (!known || latest && last.version == next.version || slices.Contains(last.silent, c.Type))
 		if c.Silent {
 			next.silent = append(next.silent, c.Type)
 		} else if again.IsZero() || due.Before(again) {

@@ -40,7 +40,7 @@ func TestHeartbeatLimit(t *testing.T) {
 			}},
 		}
 		f := kinds.ByID(pb.Kind_KIND_NODE).Normalize(node)
-		again, want := check(node, f, minute(step.now)), minute(step.beat+10)
+		again, want := check(node, f, minute(step.now), true), minute(step.beat+10)
 		if step.silent {
 			want = time.Time{}
 		}

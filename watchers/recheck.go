@@ -4,17 +4,18 @@ import (
 	"context"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kube"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
 // heartbeatChecker marks the conditions in a fact whose heartbeats are too old. It returns
-// when the same object would give another fact, or the zero time.
-type heartbeatChecker func(object runtime.Object, f *pb.Fact, now time.Time) time.Time
+// when the same object would give another fact, or the zero time. latest is false for an object
+// that was read at a past version.
+type heartbeatChecker func(object runtime.Object, f *pb.Fact, now time.Time, latest bool) time.Time
 
 // rechecks tracks the objects whose facts will change without an event. If nil, it tracks none.
 type rechecks struct {
@@ -34,11 +35,11 @@ func newRechecks(a heartbeatChecker) *rechecks {
 	return &rechecks{a, map[fact.Key]recheck{}}
 }
 
-func (a *rechecks) check(object runtime.Object, f *pb.Fact) {
+func (a *rechecks) check(object runtime.Object, f *pb.Fact, latest bool) {
 	if a == nil {
 		return
 	}
-	if at := a.checker(object, f, time.Now()); at.IsZero() {
+	if at := a.checker(object, f, time.Now(), latest); at.IsZero() {
 		a.forget(f.Key)
 	} else {
 		a.due[fact.KeyOf(f)] = recheck{at, f.ResourceVersion}
@@ -70,12 +71,12 @@ func (lw *listWatch) recheckDue(ctx context.Context) error {
 		if time.Now().Before(due.at) {
 			continue
 		}
-		delete(lw.rechecks.due, key)
 		object, err := lw.resource.Get(ctx, key.Namespace, key.Name)
-		if apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
+		if err != nil && !kube.IsObjectNotFound(err, key.Name) {
 			return err
+		}
+		if delete(lw.rechecks.due, key); err != nil {
+			continue
 		}
 		if version, _ := meta.NewAccessor().ResourceVersion(object); version == due.version {
 			if _, err := lw.put(ctx, object); err != nil {

@@ -145,7 +145,9 @@ func (r *run) acknowledge(ack *pb.Ack) {
 			r.listing.Delete(item.SnapshotEnd.Kind)
 			r.unreported.Delete(item.SnapshotEnd.Kind)
 		case *pb.Item_Interruption:
-			r.listing.Delete(item.Interruption.Kind)
+			if !item.Interruption.Resumable {
+				r.listing.Delete(item.Interruption.Kind)
+			}
 			r.unreported.Delete(item.Interruption.Kind)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,8 @@ type Config struct {
 	Settings *pb.Settings
 	// VolcanoConfig names Volcano's ConfigMap.
 	VolcanoConfig types.NamespacedName
+	// RelistInterval is the time between the lists that run beside each watch.
+	RelistInterval time.Duration
 }
 
 // Watcher watches one cluster.
@@ -45,6 +48,8 @@ type Watcher struct {
 	// run is the current pass from snapshots on; it may outlive a session.
 	run    *run
 	listed atomic.Bool
+	// acceptsResumption is false for a service so old that every interruption needs a new list.
+	acceptsResumption atomic.Bool
 }
 
 type ingestSession = session.Session[pb.IngestRequest, pb.IngestResponse]
@@ -74,7 +79,7 @@ func New(config Config, tel telemetry.Telemetry) (*Watcher, error) {
 	}
 	w.agent = &session.Agent[pb.IngestRequest, pb.IngestResponse]{
 		Config: config.Config, Log: tel.Log,
-		Open: pb.AgentServiceClient.Ingest, Hello: w.hello, Serve: w.serve, Lease: (*pb.IngestResponse).GetLease,
+		Open: pb.AgentServiceClient.Ingest, Hello: w.hello, Serve: w.serve, Lease: w.lease,
 		Heartbeat: func(h *pb.Heartbeat) *pb.IngestRequest {
 			return &pb.IngestRequest{Message: &pb.IngestRequest_Heartbeat{Heartbeat: h}}
 		},
@@ -111,6 +116,13 @@ func (w *Watcher) hello(ctx context.Context, hello *pb.Hello) (*pb.IngestRequest
 	}
 	hello.ClusterUid, hello.Resume = w.uid, w.run.cursor()
 	return &pb.IngestRequest{Message: &pb.IngestRequest_Hello{Hello: hello}}, nil
+}
+
+func (w *Watcher) lease(message *pb.IngestResponse) *pb.Lease {
+	if message.GetLease().GetWelcome() != nil {
+		w.acceptsResumption.Store(message.AcceptsResumption)
+	}
+	return message.GetLease()
 }
 
 var errOtherCluster = errors.New("the kubeconfig now leads to another cluster")

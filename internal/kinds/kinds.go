@@ -4,6 +4,9 @@
 package kinds
 
 import (
+	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -14,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	strictjson "sigs.k8s.io/json"
 	topologyv1alpha1 "volcano.sh/apis/pkg/apis/topology/v1alpha1"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -90,6 +94,26 @@ func (k *Kind) Decode(data []byte) (*pb.Fact, error) {
 	return k.finish(f), nil
 }
 
+// CheckSpec fails unless Isoline knows every field in the spec of a [Raw] object. That
+// makes it safe to read an object of another API version as if it were of the kind's own.
+func (k *Kind) CheckSpec(object runtime.Object) error {
+	raw, ok := object.(*Raw)
+	if !ok {
+		return fmt.Errorf("it came as a %T", object)
+	}
+	var parts struct {
+		Spec json.RawMessage `json:"spec"`
+	}
+	if err := kjson.Unmarshal(raw.whole, &parts); err != nil || parts.Spec == nil {
+		return cmp.Or(err, errors.New("it has no spec"))
+	}
+	unknown, err := strictjson.UnmarshalStrict(fmt.Appendf(nil, `{"spec":%s}`, parts.Spec), k.empty(), strictjson.DisallowUnknownFields)
+	if len(unknown) > 0 {
+		return unknown[0]
+	}
+	return err
+}
+
 func (k *Kind) finish(f *pb.Fact) *pb.Fact {
 	f.Key.Kind = k.ID
 	if !k.Namespaced {
@@ -101,6 +125,7 @@ func (k *Kind) finish(f *pb.Fact) *pb.Fact {
 type reader struct {
 	fromObject func(metav1.Object) (*pb.Fact, error)
 	fromJSON   func([]byte) (*pb.Fact, error)
+	empty      func() any
 }
 
 // read adapts a normalizer, which completes a fact that already has the object's
@@ -124,6 +149,7 @@ func read[T any, P interface {
 	}
 	return reader{
 		fromJSON: fromJSON,
+		empty:    func() any { return new(T) },
 		fromObject: func(object metav1.Object) (*pb.Fact, error) {
 			switch object := object.(type) {
 			case P:

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // for a kubeconfig with auth-provider: oidc
 	"k8s.io/client-go/rest"
 
 	"github.com/isoline-project/isoline/internal/kinds"
@@ -28,6 +31,8 @@ const (
 type Client struct {
 	config *rest.Config
 	http   *http.Client
+	// documents has a *document for each discovery path.
+	documents sync.Map
 }
 
 // NewClient makes no request. The role goes into the user agent.
@@ -38,13 +43,15 @@ func NewClient(config *rest.Config, role string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	return &Client{config, client}, nil
+	return &Client{config: config, http: client}, nil
 }
 
 // Resource reaches the objects of one kind.
 type Resource struct {
 	*kinds.Kind
-	rest rest.Interface
+	client  *Client
+	rest    rest.Interface
+	version atomic.Pointer[string]
 }
 
 // Resource gives typed objects over protobuf, or a [kinds.Raw] for a custom kind.
@@ -63,12 +70,18 @@ func (c *Client) Resource(kind *kinds.Kind) (*Resource, error) {
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
-	return &Resource{kind, client}, nil
+	r := &Resource{Kind: kind, client: c, rest: client}
+	r.version.Store(&kind.GVK.Version)
+	return r, nil
 }
 
 // Request starts a request. An empty namespace is all of them.
 func (r *Resource) Request(method, namespace string) *rest.Request {
-	return r.rest.Verb(method).NamespaceIfScoped(namespace, namespace != "").Resource(r.Resource)
+	request := r.rest.Verb(method)
+	if r.Custom {
+		request.AbsPath("/apis", r.GVK.Group, r.Version())
+	}
+	return request.NamespaceIfScoped(namespace, namespace != "").Resource(r.Resource)
 }
 
 func (r *Resource) collection(namespace string, options metav1.ListOptions) *rest.Request {

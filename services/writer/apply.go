@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -117,7 +118,7 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 		return err
 	}
 	if intent.Observed == nil {
-		err = create(ctx, resource, intent.Target, change)
+		err = create(ctx, held, resource, intent.Target, change)
 	} else {
 		err = update(ctx, held, resource, intent.Observed, change)
 	}
@@ -127,11 +128,34 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 	return err
 }
 
-func create(ctx context.Context, resource *kube.Resource, key *pb.Key, change write) error {
+// persist makes a request again whenever the server says to, for as long as the lease is held.
+func persist(ctx context.Context, held func() bool, request func() error) error {
+	return kube.RetryThrottled(ctx, func() error {
+		if !held() {
+			return errExpired
+		}
+		return request()
+	})
+}
+
+// atServedVersion is [persist] for a request that is made once more if its kind has moved to another version.
+func atServedVersion(ctx context.Context, held func() bool, resource *kube.Resource, name string, request func() error) error {
+	version := resource.Version()
+	err := persist(ctx, held, request)
+	if resource.Custom && apierrors.IsNotFound(err) && !kube.IsObjectNotFound(err, name) &&
+		resource.Discover(ctx, time.Second) == nil && resource.Version() != version {
+		return persist(ctx, held, request)
+	}
+	return err
+}
+
+func create(ctx context.Context, held func() bool, resource *kube.Resource, key *pb.Key, change write) error {
 	h := change.body.header()
-	h.APIVersion, h.Kind = resource.GVK.ToAPIVersionAndKind()
 	h.Metadata.Namespace, h.Metadata.Name = key.Namespace, key.Name
-	err := send(ctx, resource, request{method: http.MethodPost, namespace: key.Namespace}, change.body)
+	err := atServedVersion(ctx, held, resource, key.Name, func() error {
+		h.APIVersion, h.Kind = resource.GVK.GroupKind().WithVersion(resource.Version()).ToAPIVersionAndKind()
+		return send(ctx, resource, request{method: http.MethodPost, namespace: key.Namespace}, change.body)
+	})
 	if apierrors.IsAlreadyExists(err) {
 		return errSuperseded
 	}
@@ -147,36 +171,34 @@ func update(ctx context.Context, held func() bool, resource *kube.Resource, obse
 		return errors.New("the intent has no UID and resource version to make the write conditional on")
 	}
 	for conflicts := 1; ; conflicts++ {
-		var err error
-		to := request{http.MethodPatch, key.Namespace, key.Name, change.subresource}
-		if change.body == nil {
-			to.method = http.MethodDelete
-			err = send(ctx, resource, to, metav1.DeleteOptions{
-				Preconditions: &metav1.Preconditions{UID: new(types.UID(observed.Uid)), ResourceVersion: &version},
-			})
-		} else {
+		err := atServedVersion(ctx, held, resource, key.Name, func() error {
+			to := request{http.MethodPatch, key.Namespace, key.Name, change.subresource}
+			if change.body == nil {
+				to.method = http.MethodDelete
+				return send(ctx, resource, to, metav1.DeleteOptions{
+					Preconditions: &metav1.Preconditions{UID: new(types.UID(observed.Uid)), ResourceVersion: &version},
+				})
+			}
 			m := &change.body.header().Metadata
 			m.UID, m.ResourceVersion = observed.Uid, version
-			err = send(ctx, resource, to, change.body)
-		}
+			return send(ctx, resource, to, change.body)
+		})
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return err
 		}
 
 		object, readErr := resource.Get(ctx, key.Namespace, key.Name)
-		if apierrors.IsNotFound(readErr) {
+		if kube.IsObjectNotFound(readErr, key.Name) {
 			return errSuperseded
 		} else if readErr != nil {
 			return readErr
 		}
 		current := resource.Normalize(object)
 		switch {
-		case !fact.Same(current, withoutClockFields(observed)):
+		case !fact.Same(fact.Portable(current), fact.Portable(withoutClockFields(observed))):
 			return errSuperseded
 		case conflicts == maxConflicts || apierrors.IsNotFound(err): // the object is there, so the subresource is not
 			return err
-		case !held():
-			return errExpired
 		}
 		version = current.ResourceVersion
 	}
@@ -195,7 +217,7 @@ func withoutClockFields(f *pb.Fact) *pb.Fact {
 
 type request struct{ method, namespace, name, subresource string }
 
-// send makes one request, with no retry: that is for the service to time.
+// send makes one request, with no retry.
 func send[B any](ctx context.Context, resource *kube.Resource, to request, body B) error {
 	data, err := json.Marshal(body)
 	if err != nil {

@@ -103,7 +103,9 @@ func (e *events) run(ctx context.Context) {
 func (e *events) create(ctx context.Context, event *eventsv1.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	return send(ctx, e.resource, request{method: http.MethodPost, namespace: event.Namespace}, event)
+	return kube.RetryThrottled(ctx, func() error {
+		return send(ctx, e.resource, request{method: http.MethodPost, namespace: event.Namespace}, event)
+	})
 }
 
 func (e *events) build(target *kube.Resource, intent *pb.Intent, event *pb.Event, salt string) *eventsv1.Event {

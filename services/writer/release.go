@@ -76,9 +76,19 @@ func (b blocker) release(ctx context.Context, client *kube.Client, dryRun bool) 
 	if err != nil {
 		return nil, err
 	}
+	var discovery error
+	if resource.Custom {
+		if discovery = resource.Discover(ctx, 0); errors.Is(discovery, kube.ErrNotServed) {
+			return nil, nil
+		}
+	}
 	var waiting []*pb.Fact
-	err = pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return resource.List(ctx, metav1.NamespaceAll, options)
+	err = pager.New(func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
+		err = kube.RetryThrottled(ctx, func() error {
+			page, err = resource.List(ctx, metav1.NamespaceAll, options)
+			return err
+		})
+		return page, err
 	}).EachListItem(ctx, metav1.ListOptions{FieldSelector: b.fieldSelector}, func(object runtime.Object) error {
 		f := resource.Normalize(object)
 		if _, waits := b.removal(f); waits {
@@ -86,7 +96,7 @@ func (b blocker) release(ctx context.Context, client *kube.Client, dryRun bool) 
 		}
 		return nil
 	})
-	if resource.Custom && apierrors.IsNotFound(err) {
+	if errors.Is(discovery, kube.ErrNoDiscovery) && apierrors.IsNotFound(err) {
 		return nil, nil
 	}
 
@@ -117,7 +127,7 @@ func (b blocker) remove(ctx context.Context, resource *kube.Resource, f *pb.Fact
 			return err
 		}
 		object, err := resource.Get(ctx, f.Key.Namespace, f.Key.Name)
-		if apierrors.IsNotFound(err) {
+		if kube.IsObjectNotFound(err, f.Key.Name) {
 			return nil
 		} else if err != nil {
 			return err

@@ -126,7 +126,7 @@ func (a *applier) order(ctx context.Context, order dispatch.Order) error {
 	}
 	ctx, a.spans[order.ID] = a.tel.Tracer().Start(telemetry.Continue(ctx, order.Cause.Traceparent), "dispatch", options...)
 	return a.send(&pb.ApplyResponse{Message: &pb.ApplyResponse_Order{Order: &pb.Order{
-		Id: order.ID, Traceparent: telemetry.Traceparent(ctx), Intent: order.Intent,
+		Id: order.ID, Traceparent: telemetry.Traceparent(ctx), Intent: portable(order.Intent),
 	}}})
 }
 

@@ -35,6 +35,15 @@ const (
 	maxBackoff         = 15 * time.Second
 )
 
+// A write that is superseded more than maxSuperseded times, though its target's fact
+// stays the same, is recorded as failing with neverMatches.
+const maxSuperseded = 3
+
+var neverMatches = &pb.Outcome{
+	Result: pb.OutcomeResult_OUTCOME_RESULT_FAILED, Reason: "Conflict",
+	Error: "the writer keeps finding the object other than the watcher reports it; are they of different releases, or does a proxy answer 404?",
+}
+
 // Order is a step that has been handed out.
 type Order struct {
 	ID uint64
@@ -47,6 +56,8 @@ type attempt struct {
 	Order
 	step  plan.StepID
 	tries int
+	// superseded counts such outcomes in a row while the target's fact has stayed the same.
+	superseded int
 	// result is unset while the order is in flight.
 	result pb.OutcomeResult
 	// until is when the step may be sent again.
@@ -222,6 +233,11 @@ func (d *Dispatcher) Report(v *view.View, orderID uint64, outcome *pb.Outcome, n
 	delete(d.inFlight, orderID)
 	if a.yields() {
 		d.backgroundInFlight--
+	}
+	if outcome.Result != pb.OutcomeResult_OUTCOME_RESULT_SUPERSEDED || a.Announces() {
+		a.superseded = 0
+	} else if a.superseded++; a.superseded > maxSuperseded {
+		outcome = neverMatches
 	}
 	a.result = outcome.Result
 	limit := maxObservationWait

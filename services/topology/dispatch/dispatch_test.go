@@ -146,6 +146,21 @@ func TestAFailingWriteBacksOffDelaysNoOtherAndIsRecordedOnce(t *testing.T) {
 	}
 }
 
+func TestAWriteThatIsAlwaysSupersededShowsAsFailing(t *testing.T) {
+	b := newBench(t, 1, write("a.spec"))
+	for try := 1; try <= 5; try++ {
+		b.sends(time.Minute, "a.spec")
+		b.report("a.spec", pb.OutcomeResult_OUTCOME_RESULT_SUPERSEDED)
+		if failing := b.view().Failure(key("a"), "spec") != nil; failing != (try > 3) {
+			t.Errorf("after try %d, failing is %t", try, failing)
+		}
+	}
+	b.sends(time.Minute, "a.spec")
+	if b.report("a.spec", applied); b.view().Count(pb.Kind_KIND_FAILURE) > 0 {
+		t.Error("the failure outlived a success")
+	}
+}
+
 func TestBackgroundStepsComeLastAndLeaveHalfTheWindow(t *testing.T) {
 	b := newBench(t, 4, write("a.status"), write("b.status"), write("c.status"), write("d.spec"))
 	b.sends(0, "d.spec a.status b.status")

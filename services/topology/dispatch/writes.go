@@ -85,7 +85,7 @@ func (p *pass) newScan() *scan {
 			continue
 		}
 		if a.targetChanged(p.view) {
-			a.tries, a.until = 0, time.Time{}
+			a.tries, a.superseded, a.until = 0, 0, time.Time{}
 		}
 		if a.until.After(p.now) {
 			s.lock(a)

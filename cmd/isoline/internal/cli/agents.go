@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
@@ -97,11 +98,13 @@ func loadKubeconfig(path, kubeContext string) (*rest.Config, string, error) {
 type watcherFlags struct {
 	settings  settingsFlags
 	configMap string
+	relist    time.Duration
 }
 
 func (w *watcherFlags) bind(cmd *cobra.Command) {
 	w.settings.bind(cmd.Flags())
 	cmd.Flags().StringVar(&w.configMap, "volcano-configmap", "volcano-system/volcano-controller-configmap", "`NAMESPACE/NAME` of Volcano's controller ConfigMap")
+	cmd.Flags().DurationVar(&w.relist, "relist-interval", watchers.DefaultRelistInterval, "time between the lists that run beside each watch")
 }
 
 func (w *watcherFlags) build(s session.Config, api *rest.Config, tel telemetry.Telemetry) (runner, error) {
@@ -113,7 +116,10 @@ func (w *watcherFlags) build(s session.Config, api *rest.Config, tel telemetry.T
 	if err != nil {
 		return nil, err
 	}
-	return watchers.New(watchers.Config{Config: s, REST: api, Settings: settings, VolcanoConfig: configMap}, tel)
+	if w.relist < time.Second {
+		return nil, errors.New("--relist-interval must be at least 1s")
+	}
+	return watchers.New(watchers.Config{Config: s, REST: api, Settings: settings, VolcanoConfig: configMap, RelistInterval: w.relist}, tel)
 }
 
 func namespacedName(flag, value string) (types.NamespacedName, error) {
