@@ -139,18 +139,19 @@ func (r *rig) active(a *agents) (holder *harness.Process, serving *replica) {
 // probe waits for one change to go all the way from the watcher to the writer.
 func (r *rig) probe() {
 	r.t.Helper()
-	tainted := func() (bool, error) {
-		node, err := r.sandbox.Client.CoreV1().Nodes().Get(r.t.Context(), probeNode, metav1.GetOptions{})
-		return err == nil && len(node.Spec.Taints) > 0, err
-	}
-	was, err := tainted()
+	was, err := r.probeTainted()
 	harness.Must(r.t, err)
 	health := corev1.ConditionFalse
 	if was {
 		health = corev1.ConditionTrue
 	}
 	harness.Must(r.t, r.sandbox.SetCondition(r.t.Context(), probeNode, healthCondition, health))
-	harness.EventuallyEqual(r.t, !was, tainted)
+	harness.EventuallyEqual(r.t, !was, r.probeTainted)
+}
+
+func (r *rig) probeTainted() (bool, error) {
+	node, err := r.sandbox.Client.CoreV1().Nodes().Get(r.t.Context(), probeNode, metav1.GetOptions{})
+	return err == nil && len(node.Spec.Taints) > 0, err
 }
 
 // suffer brings a fault on under churn, and makes every check after it.

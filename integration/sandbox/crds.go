@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/yaml"
 
 	"github.com/isoline-project/isoline/internal/test/checkout"
@@ -78,6 +81,36 @@ func (s *Sandbox) RemoveCRDs(ctx context.Context, names ...string) error {
 		}
 	}
 	return nil
+}
+
+// ServeVersions makes an installed CRD serve exactly these versions. One that it lacks gets
+// the schema of its first. It returns before the API server has taken the change in.
+func (s *Sandbox) ServeVersions(ctx context.Context, name string, served ...string) error {
+	c, err := loadCRD(name)
+	if err != nil {
+		return err
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		object, err := s.Dynamic.Resource(definitions).Get(ctx, c.Metadata.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		spec := object.Object["spec"].(map[string]any)
+		versions, missing := spec["versions"].([]any), sets.New(served...)
+		for _, each := range versions {
+			version := each.(map[string]any)
+			version["served"] = missing.Has(version["name"].(string))
+			missing.Delete(version["name"].(string))
+		}
+		for name := range missing {
+			version := maps.Clone(versions[0].(map[string]any))
+			version["name"], version["served"], version["storage"] = name, true, false
+			versions = append(versions, version)
+		}
+		spec["versions"] = versions
+		_, err = s.Dynamic.Resource(definitions).Update(ctx, object, metav1.UpdateOptions{})
+		return err
+	})
 }
 
 type crd struct {
