@@ -157,6 +157,15 @@ func (s *State) Lookup(index Index, value string) iter.Seq[*pb.Fact] {
 	}
 }
 
+// Has reports whether an index lists any fact under a value.
+func (s *State) Has(index Index, value string) (found bool) {
+	s.indexed.Ascend(indexed{index: index, value: value}, func(item indexed) bool {
+		found = item.index == index && item.value == value
+		return false
+	})
+	return found
+}
+
 // Empty reports whether an index lists no fact at all.
 func (s *State) Empty(index Index) bool {
 	empty := true

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/tidwall/btree"
@@ -14,7 +15,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// Node is a node with the room that is left on it.
+// Node is a node with the capacity that is left on it.
 type Node struct {
 	// ID is small and dense, and is what bitmaps hold. It stays the same while the
 	// node exists, but depends on the order of arrival: never let it decide an answer.
@@ -33,7 +34,32 @@ type Node struct {
 	// Pods counts bound, unfinished pods.
 	Pods int
 
-	edition uint64
+	// freeList repeats Free. It is filled in when the node is published.
+	freeList []freeAmount
+	edition  uint64
+}
+
+type freeAmount struct {
+	resource unique.Handle[string]
+	amount   int64
+}
+
+// ReadFree sets each amount to what Free has of the resource at the same position. It is
+// several times quicker than the map, which matters where every node is read.
+func (n *Node) ReadFree(resources []unique.Handle[string], amounts []int64) {
+	clear(amounts)
+	for _, free := range n.freeList {
+		if i := slices.Index(resources, free.resource); i >= 0 {
+			amounts[i] = free.amount
+		}
+	}
+}
+
+func (n *Node) listFree() {
+	n.freeList = make([]freeAmount, 0, len(n.Free))
+	for _, resource := range slices.Sorted(maps.Keys(n.Free)) {
+		n.freeList = append(n.freeList, freeAmount{unique.Make(resource), n.Free[resource]})
+	}
 }
 
 // Node returns the node of that name, or nil.
@@ -103,10 +129,18 @@ type nodeEditor struct {
 	// vacated holds the ids of nodes removed in this edition. A node that is in two
 	// successive states has one id in both, even if it was gone in between.
 	vacated map[string]uint32
+	// edited holds the ids of the nodes stored in this edition.
+	edited roaring.Bitmap
 }
 
 func (e *nodeEditor) publish() nodeTable {
 	t := e.table
+	for id := range roaring.Values(&e.edited) {
+		if node := t.byID[id]; node != nil {
+			node.listFree()
+		}
+	}
+	e.edited.Clear()
 	t.edition++
 	e.sharedByID = true
 	// Clip makes an append copy the ids, which earlier states may see.
@@ -125,6 +159,7 @@ func (e *nodeEditor) store(id uint32, node *Node) {
 		e.table.byID = append(e.table.byID, nil)
 	}
 	e.table.byID[id] = node
+	e.edited.Add(id)
 }
 
 // setNode stores a node's fact, or removes the node if f is nil.

@@ -2,8 +2,8 @@ package placement
 
 import (
 	"iter"
-	"maps"
 	"slices"
+	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +22,23 @@ type capacityTree struct {
 	first []*treeNode
 	// blocked marks, by node id, the nodes that count as full for now. It may be nil.
 	blocked []bool
+	memory  *treeMemory
+}
+
+// treeMemory is most of what a large question allocates. Reusing it spares the garbage collector.
+type treeMemory struct {
+	nodes []treeNode
+	all   []*treeNode
+}
+
+var treeMemories = sync.Pool{New: func() any { return new(treeMemory) }}
+
+// free ends the life of the tree and of its tree nodes.
+func (t *capacityTree) free() {
+	clear(t.memory.nodes)
+	clear(t.all)
+	t.memory.all = t.all
+	treeMemories.Put(t.memory)
 }
 
 // treeBuilder holds what is needed only while a tree is built.
@@ -52,7 +69,9 @@ func newCapacityTree(q *question, levels []level, survivors *roaring.Bitmap, com
 		b.isIncluded[id] = true
 	}
 	size := int(b.included.GetCardinality())
-	t.all, b.slab = make([]*treeNode, 0, size+size/8+4), make([]treeNode, size+size/8+4)
+	t.memory = treeMemories.Get().(*treeMemory)
+	t.memory.nodes = slices.Grow(t.memory.nodes[:0], size+size/8+4)[:size+size/8+4]
+	t.all, b.slab = t.memory.all[:0], t.memory.nodes
 
 	t.root = b.add(nil)
 	t.root.domain = &treeDomain{nodes: s.State().AllNodes()}
@@ -76,23 +95,19 @@ func newCapacityTree(q *question, levels []level, survivors *roaring.Bitmap, com
 // above zero. A class whose every pod has restrictions of its own is narrowed to their union.
 func (b *treeBuilder) boundClasses() *roaring.Bitmap {
 	q := b.tree.question
-	unions, unrestricted := make([]map[*roaring.Bitmap]bool, len(q.classes)), make([]bool, len(q.classes))
+	within, unrestricted := make([][]*roaring.Bitmap, len(q.classes)), make([]bool, len(q.classes))
 	for i, pod := range q.pods {
-		switch class := pod.class.Index; {
-		case i > 0 && pod == q.pods[i-1]:
-		case pod.within == nil:
+		if class := pod.class.Index; pod.within == nil {
 			unrestricted[class] = true
-		case unions[class] == nil:
-			unions[class] = map[*roaring.Bitmap]bool{pod.within: true}
-		default:
-			unions[class][pod.within] = true
+		} else if i == 0 || pod != q.pods[i-1] {
+			within[class] = append(within[class], pod.within)
 		}
 	}
 	usable := roaring.New()
 	for i, class := range q.classes {
 		allowed := class.allowed
 		if !unrestricted[i] {
-			allowed = roaring.And(allowed, union(maps.Keys(unions[i])))
+			allowed = roaring.And(allowed, union(within[i]))
 		}
 		class.maxPods = make([]int32, len(b.tree.first))
 		ids := allowed.ToArray()
@@ -106,15 +121,18 @@ func (b *treeBuilder) boundClasses() *roaring.Bitmap {
 }
 
 // union is quick for many sets of one node, for each of which roaring would copy all that it has so far.
-func union(sets iter.Seq[*roaring.Bitmap]) *roaring.Bitmap {
+func union(sets []*roaring.Bitmap) *roaring.Bitmap {
 	all := roaring.New()
-	for set := range sets {
+	var singles []uint32
+	for _, set := range sets {
 		if set.GetCardinality() == 1 {
-			all.Add(set.Minimum())
+			singles = append(singles, set.Minimum())
 		} else {
 			all.Or(set)
 		}
 	}
+	slices.Sort(singles)
+	all.AddMany(singles)
 	return all
 }
 

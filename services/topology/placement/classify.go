@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"unique"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
-	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // classifier sorts pods into classes, and gives interchangeable pods the same requirements.
@@ -20,7 +21,7 @@ type classifier struct {
 	common []*framework.NodeRestriction
 
 	bySignature  map[filterSignature]interned
-	requests     map[string]int
+	requests     [][]request
 	classes      map[string]*podClass
 	requirements map[string]*podRequirements
 }
@@ -46,9 +47,14 @@ type podConstraints struct {
 	requests int
 }
 
+func newPodConstraints() *podConstraints {
+	const usual = 8
+	return &podConstraints{list: make([]framework.Constraint, 0, usual), filters: make([]int, 0, usual), interned: make([]interned, 0, usual)}
+}
+
 // classify runs the filters over the question's pods.
 func (q *question) classify(all []framework.Filter, common []*framework.NodeRestriction) error {
-	var rules []framework.Rule
+	rules := make([]framework.Rule, 0, len(all))
 	for _, filter := range all {
 		if rule := filter.PreFilter(q.cycle); q.cycle.Err != nil {
 			return q.cycle.Err
@@ -56,13 +62,17 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 			rules = append(rules, rule)
 		}
 	}
+	withVolumes := 0 // each such spec is likely to have signatures of its own
+	for _, spec := range q.cycle.Specs {
+		withVolumes += min(len(spec.GetVolumes()), 1)
+	}
 	c := &classifier{
-		question: q, common: common, bySignature: map[filterSignature]interned{},
-		requests: map[string]int{}, classes: map[string]*podClass{}, requirements: map[string]*podRequirements{},
+		question: q, common: common, bySignature: make(map[filterSignature]interned, 2*withVolumes),
+		classes: map[string]*podClass{}, requirements: make(map[string]*podRequirements, withVolumes),
 	}
 	pods := q.cycle.Pods
 	q.pods = make([]*podRequirements, len(pods))
-	var current, previous podConstraints
+	current, previous := newPodConstraints(), newPodConstraints()
 	for i, pod := range pods {
 		current.list, current.filters = current.list[:0], current.filters[:0]
 		for filter, rule := range rules {
@@ -79,8 +89,8 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 			if !sameRequests {
 				current.requests = c.requestsID(pod.Spec)
 			}
-			c.intern(&current, &previous)
-			q.pods[i] = c.requirementsOf(pod, &current)
+			c.intern(current, previous)
+			q.pods[i] = c.requirementsOf(current)
 			current, previous = previous, current
 		}
 		if len(q.classes) > maxClasses {
@@ -93,21 +103,25 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 }
 
 func (c *classifier) requestsID(spec *pb.PodSpec) int {
-	key := fmt.Sprint(requestsOf(spec))
-	if _, known := c.requests[key]; !known {
-		c.requests[key] = len(c.requests)
+	requests := requestsOf(spec)
+	if i := slices.IndexFunc(c.requests, func(known []request) bool { return slices.Equal(known, requests) }); i >= 0 {
+		return i
 	}
-	return c.requests[key]
+	c.requests = append(c.requests, requests)
+	return len(c.requests) - 1
 }
+
+var podSlot = request{name: "pods", handle: unique.Make("pods"), amount: 1}
 
 // requestsOf returns what a pod takes of each resource, by name after the pod itself.
 func requestsOf(spec *pb.PodSpec) []request {
-	requests := []request{{name: "pods", amount: 1}}
-	for _, name := range slices.Sorted(maps.Keys(spec.GetRequests())) {
-		if amount := spec.Requests[name]; amount > 0 && name != "pods" {
-			requests = append(requests, request{name: name, amount: amount})
+	requests := append(make([]request, 0, len(spec.GetRequests())+1), podSlot)
+	for name, amount := range spec.GetRequests() {
+		if amount > 0 && name != podSlot.name {
+			requests = append(requests, request{name: name, handle: unique.Make(name), amount: amount})
 		}
 	}
+	slices.SortFunc(requests[1:], func(a, b request) int { return strings.Compare(a.name, b.name) })
 	return requests
 }
 
@@ -143,14 +157,14 @@ func (p *podConstraints) key(buffer []byte, perPod bool) []byte {
 	return buffer
 }
 
-func (c *classifier) requirementsOf(pod *workload.Pod, constraints *podConstraints) *podRequirements {
+func (c *classifier) requirementsOf(constraints *podConstraints) *podRequirements {
 	var buffer [64]byte
 	if p := c.requirements[string(constraints.key(buffer[:], true))]; p != nil {
 		return p
 	}
 	class := c.classes[string(constraints.key(buffer[:], false))]
 	if class == nil {
-		class = c.newClass(pod, constraints)
+		class = c.newClass(constraints)
 		c.classes[string(constraints.key(buffer[:], false))] = class
 	}
 
@@ -170,12 +184,12 @@ func (c *classifier) requirementsOf(pod *workload.Pod, constraints *podConstrain
 	return p
 }
 
-func (c *classifier) newClass(pod *workload.Pod, constraints *podConstraints) *podClass {
+func (c *classifier) newClass(constraints *podConstraints) *podClass {
 	q := c.question
-	class := &podClass{PodClass: framework.PodClass{Index: len(q.classes)}, requests: requestsOf(pod.Spec), restrictions: slices.Clip(c.common)}
+	class := &podClass{PodClass: framework.PodClass{Index: len(q.classes)}, requests: slices.Clone(c.requests[constraints.requests]), restrictions: slices.Clip(c.common)}
 	q.classes = append(q.classes, class)
 	class.locateResources(q.snapshot.pods)
-	var all []framework.Constraint
+	all := make([]framework.Constraint, 0, len(constraints.interned))
 	for _, entry := range constraints.interned {
 		if entry.perPod {
 			continue

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 )
@@ -23,6 +22,8 @@ type domainSets struct {
 type weightedDomain struct {
 	*treeNode
 	weight float64
+	// pods is its capacity for the first class, which orders the domains that meet the whole demand.
+	pods int
 }
 
 func (n *narrowing) newDomainSets(units []*treeNode) *domainSets {
@@ -31,11 +32,17 @@ func (n *narrowing) newDomainSets(units []*treeNode) *domainSets {
 		if n.survivors[p.index] {
 			s.fixed = append(s.fixed, p)
 		} else {
-			s.optional = append(s.optional, weightedDomain{p, n.weight(n.supplyOf(p))})
+			s.optional = append(s.optional, weightedDomain{p, n.weight(n.supplyOf(p)), int(n.supplyOf(p)[0])})
 		}
 	}
 	slices.SortFunc(s.optional, func(a, b weightedDomain) int {
-		return cmp.Or(cmp.Compare(b.weight, a.weight), cmp.Compare(n.supplyOf(b.treeNode)[0], n.supplyOf(a.treeNode)[0]), a.index-b.index)
+		switch {
+		case a.weight != b.weight:
+			return trueFirst(a.weight > b.weight, b.weight > a.weight)
+		case a.pods != b.pods:
+			return b.pods - a.pods
+		}
+		return a.index - b.index
 	})
 	measures := len(n.demand)
 	s.weightBefore, s.largestFrom = make([]float64, len(s.optional)+1), make([]float64, (len(s.optional)+1)*measures)

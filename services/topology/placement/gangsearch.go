@@ -183,6 +183,7 @@ func (s *Snapshot) newGangSearch(ctx context.Context, g *rankedGang, options sea
 func (gs *gangSearch) close() {
 	gs.question.snapshot.work += gs.search.work
 	gs.question.close()
+	gs.search.tree.free()
 }
 
 // groups nests the gang by its levels. It returns the outermost group, and all by id.

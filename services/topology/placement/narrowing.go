@@ -32,9 +32,8 @@ type narrowing struct {
 	countable bool
 
 	best []int
-	// bestAt is the pods' places. If promised is set, it is a better set that has not been searched yet.
-	bestAt, promised []*treeNode
-	promisedScope    *treeNode
+	// bestAt is the pods' places. For a countable gang, bestSet is the domains that they go in.
+	bestAt, bestSet []*treeNode
 	// floor is a cost that no placement can beat at any tier.
 	floor []int
 
@@ -57,7 +56,7 @@ func newNarrowing(s *search, root *group) *narrowing {
 	}
 	var amounts []float64
 	if len(root.counts) > 1 {
-		amounts = make([]float64, len(s.question.snapshot.pods.Resources()))
+		amounts = make([]float64, s.question.snapshot.pods.ResourceCount())
 		for _, amount := range root.requested(len(amounts)) {
 			n.demand = append(n.demand, amount*(1-roundingMargin))
 		}
@@ -86,19 +85,78 @@ func (n *narrowing) supplyOf(p *treeNode) []float64 {
 	return n.supply[p.index*len(n.demand):][:len(n.demand)]
 }
 
-// improve starts from the placement that the search has made under top, and leaves the best
-// that it finds in search.at.
-func (n *narrowing) improve(top *treeNode) {
+// place leaves the gang's places in search.at. If there are none, certain says whether there
+// can be none.
+func (n *narrowing) place(improve bool) (placed, certain bool) {
+	if n.countable {
+		return n.placeByCount(improve), true
+	}
 	s := n.search
-	n.best, n.workLimit = n.costUnder(top), s.work+narrowingWork
+	top, certain := s.place(n.root)
+	if top != nil && improve {
+		n.bestAt = slices.Clone(s.at)
+		n.improve(n.costUnder(top))
+		s.at = n.bestAt
+	}
+	return top != nil, certain
+}
+
+// placeByCount needs no search, as each node takes as many of the pods as its capacity says.
+func (n *narrowing) placeByCount(improve bool) bool {
+	s := n.search
+	candidates := s.candidates(n.root)
+	if len(candidates) == 0 {
+		return false
+	}
+	top := slices.MinFunc(candidates, s.tighter)
+	used := n.fill([]*treeNode{top})
+	if !improve {
+		return true
+	}
+	for _, p := range used {
+		s.tree.first[p.node.ID].addUsed(+1)
+	}
+	cost := n.costUnder(top)
+	for _, p := range used {
+		s.tree.first[p.node.ID].addUsed(-1)
+	}
+	n.improve(cost)
+	if n.bestSet != nil {
+		n.fill(n.bestSet)
+	}
+	return true
+}
+
+// fill gives a countable gang's pods their places in some domains, in order. It returns the
+// nodes that got any.
+func (n *narrowing) fill(set []*treeNode) (used []*treeNode) {
+	s, own := n.search, n.root.own[0]
+	pods, taken := own.pods, make([]bool, len(s.tree.first))
+	used = make([]*treeNode, 0, len(pods))
+	for _, domain := range set {
+		for _, p := range s.nodeOrder(own.class, len(pods), domain) {
+			if here := min(own.class.capacity[p.index], len(pods)); here > 0 && !taken[p.node.ID] {
+				for _, pod := range pods[:here] {
+					s.at[pod] = p
+				}
+				pods, used, taken[p.node.ID] = pods[here:], append(used, p), true
+			}
+		}
+	}
+	return used
+}
+
+// improve looks for a placement that costs less than the one found so far.
+func (n *narrowing) improve(cost []int) {
+	s := n.search
+	n.best, n.workLimit = cost, s.work+narrowingWork
 	if slices.Max(n.best) <= 1 {
 		return
 	}
-	n.floor = n.lowerBounds()
+	n.findFloor()
 	if n.atFloor(0) {
 		return
 	}
-	n.bestAt = slices.Clone(s.at)
 	scopes := slices.DeleteFunc(s.tree.root.domainsOf(n.root.level, nil), func(p *treeNode) bool {
 		return !n.enough(n.supplyOf(p)) || slices.ContainsFunc(n.root.mustReach, func(nodes *roaring.Bitmap) bool { return !p.intersects(nodes) })
 	})
@@ -106,13 +164,6 @@ func (n *narrowing) improve(top *treeNode) {
 	for _, n.scope = range scopes {
 		n.descend([]*treeNode{n.scope}, 0)
 	}
-	if n.promised != nil {
-		n.scope = n.promisedScope
-		if n.searchIn(n.promised) {
-			return
-		}
-	}
-	s.at = n.bestAt
 }
 
 // unitsUnder appends the widest places under p whose tier is no higher than the given one.
@@ -140,25 +191,31 @@ func (n *narrowing) costUnder(top *treeNode) []int {
 	return cost
 }
 
-// lowerBounds divides the demand by the largest supply of one domain, at each tier.
-func (n *narrowing) lowerBounds() []int {
-	floor, largest := make([]int, len(n.tiers)), make([]float64, len(n.demand))
-	for i, tier := range n.tiers {
-		clear(largest)
+// findFloor divides the demand by the largest supply of one domain, at each tier.
+func (n *narrowing) findFloor() {
+	n.floor = make([]int, len(n.tiers))
+	largest := make([]float64, len(n.demand))
+	smallestNode := math.Inf(+1)
+	for i, tier := range slices.Backward(n.tiers) {
 		for _, p := range n.search.tree.all {
-			if p.tier() <= tier {
+			if p.tier() == tier {
 				for d, amount := range n.supplyOf(p) {
 					largest[d] = max(largest[d], amount)
+				}
+				if tier == nodeTier && n.supplyOf(p)[0] > 0 {
+					smallestNode = min(smallestNode, n.supplyOf(p)[0])
 				}
 			}
 		}
 		for d, amount := range n.demand {
 			if amount > 0 {
-				floor[i] = max(floor[i], int(math.Ceil(amount/largest[d])))
+				n.floor[i] = max(n.floor[i], int(math.Ceil(amount/largest[d])))
 			}
 		}
+		if tier == nodeTier && n.countable && smallestNode == largest[0] {
+			n.floor[i] = math.MaxInt // all nodes are alike, so any set of them is filled at the same cost
+		}
 	}
-	return floor
 }
 
 // atFloor reports whether nothing can be gained from one tier down.
@@ -207,7 +264,11 @@ func (n *narrowing) descend(parents []*treeNode, depth int) {
 			return true
 		})
 	}
-	for sets.find(n.best[depth]-1, improves) {
+	for improved := true; improved; {
+		improved = sets.find(n.best[depth]-1, improves)
+	}
+	if n.atFloor(depth + 1) {
+		return
 	}
 	sets.find(n.best[depth], func(set []*treeNode) bool {
 		n.descend(set, depth+1)
@@ -222,7 +283,7 @@ func (n *narrowing) improveWith(set []*treeNode, depth int) bool {
 		for i := depth + 1; i < len(n.tiers); i++ {
 			n.best[i] = math.MaxInt32
 		}
-		n.promised, n.promisedScope = slices.Clone(set), n.scope
+		n.bestSet = slices.Clone(set)
 		return true
 	}
 	if !n.searchIn(set) {

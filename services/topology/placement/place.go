@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/bits-and-blooms/bitset"
+
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -160,12 +162,9 @@ func (s *Snapshot) place(ctx context.Context, g *rankedGang, options PlaceOption
 	for _, with := range tries {
 		root, _ = gs.groups(with)
 		narrowing := newNarrowing(gs.search, root)
-		var top *treeNode
-		if top, certain = gs.search.place(root); top == nil {
+		var placed bool
+		if placed, certain = narrowing.place(!options.AnyNodes); !placed {
 			continue
-		}
-		if !options.AnyNodes {
-			narrowing.improve(top)
 		}
 		gs.search.arrange(root)
 		gs.accept(answer, root, narrowing)
@@ -186,17 +185,17 @@ func (s *Snapshot) place(ctx context.Context, g *rankedGang, options PlaceOption
 func (gs *gangSearch) accept(answer *Placement, root *group, n *narrowing) {
 	g, s, at := gs.gang, gs.question.snapshot, gs.search.at
 	answer.Pins = make([]Pin, len(g.pending))
-	ids := make([]uint32, len(at))
+	ids := bitset.New(uint(len(gs.search.tree.first)))
 	for i, m := range g.pending {
-		answer.Pins[i], ids[i] = Pin{m.role, m.Member, at[i].node.Name}, at[i].node.ID
+		answer.Pins[i] = Pin{m.role, m.Member, at[i].node.Name}
+		ids.Set(uint(at[i].node.ID))
 	}
-	nodes := roaring.BitmapOf(ids...)
-	nodes.Or(g.survivorNodes)
+	nodes := roaring.Or(roaring.FromBitSet(ids), g.survivorNodes)
 	holdsAll := func(domain *roaring.Bitmap) bool { return domain.AndCardinality(nodes) == nodes.GetCardinality() }
 
 	// The narrowest domain is the one of the lowest tier, or a label's value if that has fewer nodes.
 	narrowest := gs.search.tree.root
-	for place := gs.search.tree.first[ids[0]]; place != nil; place = place.next {
+	for place := gs.search.tree.first[at[0].node.ID]; place != nil; place = place.next {
 		p := place
 		for !holdsAll(p.nodeIDs()) {
 			p = p.parent

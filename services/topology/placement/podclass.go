@@ -3,6 +3,7 @@ package placement
 import (
 	"math/bits"
 	"slices"
+	"unique"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -15,6 +16,7 @@ const maxClasses = 256
 
 type request struct {
 	name     string
+	handle   unique.Handle[string]
 	resource int
 	amount   int64
 }
@@ -57,7 +59,7 @@ type podRequirements struct {
 // locateResources fills in the snapshot's index for each request.
 func (c *podClass) locateResources(s *framework.Snapshot) {
 	for i, r := range c.requests {
-		c.requests[i].resource = s.Resource(r.name)
+		c.requests[i].resource = s.Resource(r.handle)
 	}
 }
 

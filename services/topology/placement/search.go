@@ -71,7 +71,6 @@ type attempt struct {
 
 func newSearch(ctx context.Context, tree *capacityTree) *search {
 	q := tree.question
-	q.assignments = make([]assignment, 0, len(q.pods))
 	return &search{
 		ctx: ctx, question: q, tree: tree, at: make([]*treeNode, len(q.pods)),
 		interPod: implementing[framework.InterPodConstraint](q.constraints), ordered: slices.ContainsFunc(q.classes, (*podClass).waits),
@@ -103,10 +102,8 @@ func (s *search) patience() int {
 	return fullPatience
 }
 
-// place puts a group in the domain with the least capacity, among those of the lowest tier
-// that hold it. If it finds none, certain says whether there is none.
-func (s *search) place(g *group) (top *treeNode, certain bool) {
-	var candidates []*treeNode
+// candidates returns the places whose bounds allow a group.
+func (s *search) candidates(g *group) (candidates []*treeNode) {
 	var gather func(p *treeNode)
 	gather = func(p *treeNode) {
 		if !slices.ContainsFunc(g.counts, func(c classCount) bool { return c.class.capacity[p.index] < c.pods }) {
@@ -119,7 +116,13 @@ func (s *search) place(g *group) (top *treeNode, certain bool) {
 		}
 	}
 	gather(s.tree.root)
+	return candidates
+}
 
+// place puts a group in the domain with the least capacity, among those of the lowest tier
+// that hold it. If it finds none, certain says whether there is none.
+func (s *search) place(g *group) (top *treeNode, certain bool) {
+	candidates := s.candidates(g)
 	// The best candidate nearly always holds the gang, so the rest are sorted only if it does not.
 	certain = true
 	for i := range candidates {
@@ -176,6 +179,7 @@ func (s *search) try(g *group, top *treeNode, patience int) bool {
 func (s *search) run(g *group, top *treeNode, how strategy, patience int) bool {
 	q := s.question
 	start := len(q.assignments)
+	q.assignments = slices.Grow(q.assignments, len(g.pods))
 	s.attempt = attempt{
 		top: top, strategy: how, patience: patience, deepest: start, advanced: s.work, nested: len(g.inner) > 0,
 		nodesAlike: len(g.mustReach) == 0 && !slices.ContainsFunc(g.pods, func(pod int) bool { return len(q.pods[pod].checks) > 0 }),
@@ -205,7 +209,7 @@ func (s *search) copiesBySum(g *group, top *treeNode) int {
 	if len(g.counts) < 2 {
 		return math.MaxInt
 	}
-	resources := len(s.question.snapshot.pods.Resources())
+	resources := s.question.snapshot.pods.ResourceCount()
 	requested, available := g.requested(resources), make([]float64, resources)
 	for leaf := range top.leaves(s.question.classes) {
 		s.work++

@@ -21,7 +21,8 @@ import (
 type claimResolver struct {
 	snapshot *framework.Snapshot
 	state    *model.State
-	// users counts, by namespace/name, the pods being placed that name a claim.
+	pods     []*workload.Pod
+	// users counts, by namespace/name, the pods that name a claim. It is nil until needed.
 	users   map[string]int
 	planned map[string]*pb.PersistentVolumeClaim
 	// defaulted gives, for a template that names no class, a copy with the default one.
@@ -56,16 +57,11 @@ func resolverFor(c *framework.CycleState) *claimResolver {
 	}
 	return framework.Shared(c, func(c *framework.CycleState) *claimResolver {
 		r := &claimResolver{
-			snapshot: c.Snapshot, state: c.Snapshot.State, users: make(map[string]int, len(c.Specs)),
-			planned: map[string]*pb.PersistentVolumeClaim{}, defaulted: map[*pb.PersistentVolumeClaim]*pb.PersistentVolumeClaim{},
+			snapshot: c.Snapshot, state: c.Snapshot.State, pods: c.Pods,
+			planned: make(map[string]*pb.PersistentVolumeClaim, len(c.Claims)), defaulted: map[*pb.PersistentVolumeClaim]*pb.PersistentVolumeClaim{},
 		}
 		for _, f := range c.Claims {
 			r.planned[f.Key.Namespace+"/"+f.Key.Name] = f.GetPersistentVolumeClaim()
-		}
-		for _, pod := range c.Pods {
-			for _, key := range (claimIndex{}).Values(pod) {
-				r.users[key]++
-			}
 		}
 		return r
 	})
@@ -97,6 +93,9 @@ func (claimIndex) Values(pod *workload.Pod) (keys []string) {
 
 // otherUsers yields the pods of the snapshot that use a claim.
 func (r *claimResolver) otherUsers(key string) iter.Seq[*framework.PodInfo] {
+	if !r.snapshot.AnyAssumed() && !r.state.Has(model.PodsByClaim, key) {
+		return noPods
+	}
 	return r.snapshot.Lookup(claimIndex{}, []string{key}, r.state.Lookup(model.PodsByClaim, key))
 }
 
@@ -174,7 +173,18 @@ func (r *claimResolver) waitsForConsumer(c *podClaim) bool {
 // private reports whether a claim is unbound and has one pod. Pods with such claims are
 // interchangeable, and each copy of a gang gets new ones.
 func (r *claimResolver) private(c *podClaim) bool {
-	if c.body.GetBound() || r.users[c.key] > 1 {
+	if c.body.GetBound() {
+		return false
+	}
+	if r.users == nil {
+		r.users = make(map[string]int, len(r.pods))
+		for _, pod := range r.pods {
+			for _, key := range (claimIndex{}).Values(pod) {
+				r.users[key]++
+			}
+		}
+	}
+	if r.users[c.key] > 1 {
 		return false
 	}
 	for range r.otherUsers(c.key) {
@@ -183,11 +193,15 @@ func (r *claimResolver) private(c *podClaim) bool {
 	return true
 }
 
-// events lists the changes that could alter what a claim asks of a node.
-func (c *podClaim) events() []framework.Event {
-	events := []framework.Event{{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Subject: c.key}}
-	if name := c.body.GetVolumeName(); name != "" {
-		return append(events, framework.Event{Kind: pb.Kind_KIND_PERSISTENT_VOLUME, Subject: "/" + name})
+// claimWatch waits for the changes that could alter what a claim asks of a node.
+type claimWatch struct{ key, volume string }
+
+func (c *podClaim) watch() claimWatch { return claimWatch{c.key, c.body.GetVolumeName()} }
+
+func (w claimWatch) WaitsFor() []framework.Event {
+	events := []framework.Event{{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Subject: w.key}, claimFreed(w.key)}
+	if w.volume != "" {
+		return append(events, framework.Event{Kind: pb.Kind_KIND_PERSISTENT_VOLUME, Subject: "/" + w.volume})
 	}
 	return append(events, framework.Event{Kind: pb.Kind_KIND_STORAGE_CLASS})
 }

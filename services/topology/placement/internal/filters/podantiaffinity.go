@@ -68,7 +68,7 @@ func (repelledLabelIndex) Values(pod *workload.Pod) []string { return model.Repe
 func podsThatMayRepel(c *framework.CycleState) iter.Seq[*framework.PodInfo] {
 	state := c.Snapshot.State
 	if state.Empty(model.PodsByRepelledLabel) && !c.Snapshot.AnyAssumed() {
-		return func(func(*framework.PodInfo) bool) {}
+		return noPods
 	}
 	values, seen := []string{model.Any}, map[[2]string]bool{}
 	for _, pod := range c.Pods {

@@ -82,7 +82,7 @@ func (b *binder) constraints(list []framework.Constraint, pod *workload.Pod) []f
 	for i := range claims {
 		claim := &claims[i]
 		restrict := func(cause framework.Cause, nodes *roaring.Bitmap) {
-			list = append(list, &framework.NodeRestriction{Cause: cause, Nodes: nodes, PerPod: true, Events: claim.events()})
+			list = append(list, &framework.NodeRestriction{Cause: cause, Nodes: nodes, PerPod: true, Requeuer: claim.watch()})
 		}
 		switch affinity := claim.volume.GetPersistentVolume().GetNodeAffinity(); {
 		case !claim.usable:

@@ -41,7 +41,13 @@ func (volumeRestrictions) PreFilter(c *framework.CycleState) framework.Rule {
 			if !claim.usable || !onePod && !(c.Strict && attachesToOneNode(&claim)) || r.private(&claim) {
 				continue
 			}
-			list = append(list, r.exclusive(&claim, onePod)...)
+			list = append(list, &exclusiveClaim{key: claim.key, onePod: onePod})
+			if nodes := r.nodesOfUsers(claim.key); nodes != nil {
+				if onePod {
+					nodes.Clear()
+				}
+				list = append(list, &framework.NodeRestriction{Cause: reasonClaimInUse.For(claim.key), Nodes: nodes, PerPod: true, Requeuer: claim.watch()})
+			}
 		}
 		return list
 	}
@@ -55,24 +61,15 @@ func attachesToOneNode(claim *podClaim) bool {
 	return !shared(claim.body.AccessModes) && !shared(claim.volume.GetPersistentVolume().GetAccessModes())
 }
 
-// exclusive returns the constraints of a claim that only one pod, or one node, can use.
-func (r *claimResolver) exclusive(claim *podClaim, onePod bool) []framework.Constraint {
-	shared := &exclusiveClaim{key: claim.key, onePod: onePod}
-	var nodes *roaring.Bitmap
-	for user := range r.otherUsers(claim.key) {
+// nodesOfUsers returns the nodes of the other pods that use a claim, or nil if there are none.
+func (r *claimResolver) nodesOfUsers(key string) (nodes *roaring.Bitmap) {
+	for user := range r.otherUsers(key) {
 		if nodes == nil {
 			nodes = roaring.New()
 		}
-		if !onePod {
-			nodes.Add(r.snapshot.NodeOf(user).ID)
-		}
+		nodes.Add(r.snapshot.NodeOf(user).ID)
 	}
-	if nodes == nil {
-		return []framework.Constraint{shared}
-	}
-	return []framework.Constraint{shared, &framework.NodeRestriction{
-		Cause: reasonClaimInUse.For(claim.key), Nodes: nodes, PerPod: true, Events: append(claim.events(), claimFreed(claim.key)),
-	}}
+	return nodes
 }
 
 func claimFreed(key string) framework.Event { return podEvent("freed claim", key) }

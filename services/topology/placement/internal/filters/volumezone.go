@@ -36,7 +36,7 @@ func (volumeZone) PreFilter(c *framework.CycleState) framework.Rule {
 				continue
 			}
 			if nodes := zoneNodes(r.state, claim.volume.Labels); nodes != nil {
-				list = append(list, &framework.NodeRestriction{Cause: reasonVolumeZone.For(claim.body.VolumeName), Nodes: nodes, PerPod: true, Events: claim.events()})
+				list = append(list, &framework.NodeRestriction{Cause: reasonVolumeZone.For(claim.body.VolumeName), Nodes: nodes, PerPod: true, Requeuer: claim.watch()})
 			}
 		}
 		return list

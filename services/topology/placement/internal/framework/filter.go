@@ -3,6 +3,7 @@
 package framework
 
 import (
+	"cmp"
 	"iter"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -57,7 +58,7 @@ type Signer interface{ Signature() Signature }
 // Signature is equal for the constraints of one filter that behave alike. The search uses
 // the first of them for all.
 type Signature struct {
-	Key string
+	Key, Detail string
 	// PerPod is set if each pod of a gang is likely to have its own key, as with bound
 	// volumes. Such a constraint is checked for each pod, and does not split pods into classes.
 	PerPod bool
@@ -141,11 +142,11 @@ type BindOrder interface {
 type NodeRestriction struct {
 	Cause Cause
 	Nodes *roaring.Bitmap
-	// Key tells apart restrictions that have the same cause.
+	// Key tells restrictions of one reason apart, where the subject of their cause does not.
 	Key    string
 	PerPod bool
-	// Events lists what could widen it, besides changes to nodes.
-	Events []Event
+	// Requeuer says what could widen it. It is nil if only changes to nodes can.
+	Requeuer Requeuer
 }
 
 // Check implements [Constraint].
@@ -155,8 +156,13 @@ func (r *NodeRestriction) Check(node *NodeInfo, causes *Causes) bool {
 
 // Signature implements [Signer].
 func (r *NodeRestriction) Signature() Signature {
-	return Signature{r.Cause.Reason.Text + "\x00" + r.Cause.Subject + "\x00" + r.Key, r.PerPod}
+	return Signature{Key: cmp.Or(r.Key, r.Cause.Subject), Detail: r.Cause.Reason.Text, PerPod: r.PerPod}
 }
 
 // WaitsFor implements [Requeuer].
-func (r *NodeRestriction) WaitsFor() []Event { return r.Events }
+func (r *NodeRestriction) WaitsFor() []Event {
+	if r.Requeuer == nil {
+		return nil
+	}
+	return r.Requeuer.WaitsFor()
+}

@@ -2,6 +2,7 @@ package framework
 
 import (
 	"slices"
+	"unique"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -18,10 +19,12 @@ type NodeInfo struct {
 // PodsResource is the index of the resource that counts pods.
 const PodsResource = 0
 
+var podsResource = unique.Make("pods")
+
 // nodeCache keeps the nodes that have been asked about. It has a page for each range of
 // ids, so that a question about a few nodes does not pay for all.
 type nodeCache struct {
-	resources []string
+	resources []unique.Handle[string]
 	pages     []*nodePage
 	// edition rises when a node is added or removed, or changes its labels.
 	edition int
@@ -33,7 +36,7 @@ type nodePage struct {
 }
 
 const (
-	pageSize = 64
+	pageSize = 32
 	// maxCachedResources is how many resources a snapshot tracks from one question to the next.
 	maxCachedResources = 16
 )
@@ -41,13 +44,13 @@ const (
 // BeginQuestion must come before a question's calls of Resource.
 func (s *Snapshot) BeginQuestion() {
 	if len(s.resources) == 0 || len(s.resources) > maxCachedResources {
-		s.resources, s.pages = []string{PodsResource: "pods"}, nil
+		s.resources, s.pages = append(make([]unique.Handle[string], 0, 4), podsResource), nil
 	}
 	s.questions++
 }
 
 // Resource returns a resource's index. Asking for a new one ends the life of every NodeInfo.
-func (s *Snapshot) Resource(name string) int {
+func (s *Snapshot) Resource(name unique.Handle[string]) int {
 	if i := slices.Index(s.resources, name); i >= 0 {
 		return i
 	}
@@ -55,8 +58,8 @@ func (s *Snapshot) Resource(name string) int {
 	return len(s.resources) - 1
 }
 
-// Resources returns the names of the resources, by index.
-func (s *Snapshot) Resources() []string { return s.resources }
+// ResourceCount returns the length of every [NodeInfo.Available].
+func (s *Snapshot) ResourceCount() int { return len(s.resources) }
 
 // NodeIDLimit returns a number above every node's id.
 func (s *Snapshot) NodeIDLimit() int {
@@ -88,17 +91,17 @@ func (s *Snapshot) load(id uint32) *NodeInfo {
 	n := &page.nodes[id%pageSize]
 	n.Node, n.Available = s.State.NodeByID(id), page.amounts[int(id%pageSize)*width:][:width]
 
-	free := n.Free
 	if s.options.Empty {
-		free = n.Fact.GetNode().GetAllocatable()
-	}
-	for i, name := range s.resources {
-		n.Available[i] = free[name]
+		for i, name := range s.resources {
+			n.Available[i] = n.Fact.GetNode().GetAllocatable()[name.Value()]
+		}
+	} else {
+		n.ReadFree(s.resources, n.Available)
 	}
 	charge := func(requests map[string]int64, pods int64) {
 		n.Available[PodsResource] -= pods
 		for i, name := range s.resources[1:] {
-			n.Available[i+1] -= pods * requests[name]
+			n.Available[i+1] -= pods * requests[name.Value()]
 		}
 	}
 	if len(s.assumedOn) > 0 {
