@@ -23,6 +23,9 @@ const (
 	renewPausePerWork = 40 * time.Microsecond
 )
 
+// minRenewPause is a variable so that tests can leave renewals out.
+var minRenewPause = 500 * time.Millisecond
+
 // queue is the result's side of the scheduler. It gathers the input of the next cycle, runs
 // the scheduler one step at a time, and takes in the outcomes.
 type queue struct {
@@ -149,7 +152,7 @@ func (u *update) collect(output stepOutput) {
 		q.nextCycle = u.in.Now.Add(min(minCyclePause+time.Duration(output.cycleWork)*cyclePausePerWork, maxCyclePause))
 	}
 	if output.renewalWork > 0 {
-		q.nextRenewal = u.in.Now.Add(minCyclePause + time.Duration(output.renewalWork)*renewPausePerWork)
+		q.nextRenewal = u.in.Now.Add(minRenewPause + time.Duration(output.renewalWork)*renewPausePerWork)
 	}
 	if !slices.Equal(output.reservations, r.roster.reservations) {
 		r.roster = newRoster(output.reservations)

@@ -18,7 +18,7 @@ import (
 // variable so that tests can pause a cycle anywhere.
 var stepWork = 200_000
 
-// renewalWork is how much work one renewal of explanations may start.
+// renewalWork is the work after which a renewal of explanations ends.
 const renewalWork = 20_000
 
 // scheduler finds nodes for the queued gangs. It works in scheduling cycles. A cycle sees one

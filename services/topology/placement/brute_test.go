@@ -72,8 +72,8 @@ func randomScenario(rng *rand.Rand) string {
 	}
 	nodes := 3 + rng.IntN(4)
 	node := func() string { return fmt.Sprint("n", rng.IntN(nodes)) }
-	tie := func() string { return pick("a", "b") + "/" + pick("host", "rack", "zone") }
-	level := func() string { return pick("block", "rack", "rack", "host") }
+	term := func() string { return pick("a", "b") + "/" + pick("host", "rack", "zone") }
+	level := func() string { return pick("block", "rack", "rack", "host", "zone") }
 
 	b.WriteString("class local\n")
 	for i := range nodes {
@@ -85,12 +85,12 @@ func randomScenario(rng *rand.Rand) string {
 			pick("4", "8", "8"), pick("4", "8"), sometimes(10, "taint=t"))
 	}
 	for i := range rng.IntN(3) {
-		fmt.Fprintf(&b, "pod old%d node=%s app=%s gpu=%s%s%s\n", i, node(), pick("a", "b", "c"), pick("0", "2", "4"), sometimes(4, "port=1"), sometimes(6, "anti="+tie()))
+		fmt.Fprintf(&b, "pod old%d node=%s app=%s gpu=%s%s%s\n", i, node(), pick("a", "b", "c"), pick("0", "2", "4"), sometimes(4, "port=1"), sometimes(6, "anti="+term()))
 	}
 	for i := range 5 {
 		fmt.Fprintf(&b, "volume free%d class=local host=%s\n", i, node())
 	}
-	fmt.Fprintf(&b, "volume shared\ngang%s\n", sometimes(3, "require="+pick("block", "block", "rack")))
+	fmt.Fprintf(&b, "volume shared\ngang%s\n", sometimes(3, "require="+pick("block", "block", "rack", "zone")))
 	for role, left := 0, 1+rng.IntN(5); left > 0; role++ {
 		pods := 1 + rng.IntN(left)
 		left -= pods
@@ -103,7 +103,7 @@ func randomScenario(rng *rand.Rand) string {
 			survivor = sometimes(6, "at="+node())
 		}
 		fmt.Fprintf(&b, "role r%d pods=%d app=%s gpu=%s cpu=%s%s%s%s%s%s%s%s%s%s\n", role, pods, pick("a", "b"), pick("0", "2", "3", "4", "5"), pick("0", "1", "3"),
-			sometimes(5, "pool=p"), sometimes(6, "port=1"), sometimes(6, "anti="+tie()), sometimes(8, "near="+tie()), sometimes(6, "spread="+tie()),
+			sometimes(5, "pool=p"), sometimes(6, "port=1"), sometimes(6, "anti="+term()), sometimes(8, "near="+term()), sometimes(6, "spread="+term()),
 			sometimes(4, "require="+level()), sometimes(4, "slice=2 slice-require="+level()), volumes, survivor)
 	}
 	return b.String()
@@ -114,10 +114,10 @@ type oracle struct {
 	*world
 	nodes []*pb.Fact
 	// pods is those that exist, followed by the members; open is the members that need a node.
-	pods, members, open []*seat
+	pods, members, open []*oraclePod
 }
 
-type seat struct {
+type oraclePod struct {
 	workload.Pod
 	node   *pb.Fact
 	member *workload.Member
@@ -130,13 +130,13 @@ func newOracle(w *world) *oracle {
 		if f.GetNode() != nil {
 			o.nodes = append(o.nodes, f)
 		} else if f.GetPod() != nil {
-			o.pods = append(o.pods, &seat{Pod: workload.PodOf(f), node: o.find(f.GetPod().NodeName)})
+			o.pods = append(o.pods, &oraclePod{Pod: workload.PodOf(f), node: o.find(f.GetPod().NodeName)})
 		}
 	}
 	for i := range w.gang.Roles {
 		role := &w.gang.Roles[i]
 		for j := range role.Members {
-			s := &seat{role.Members[j].Pod, o.find(role.Members[j].Node), &role.Members[j], role}
+			s := &oraclePod{role.Members[j].Pod, o.find(role.Members[j].Node), &role.Members[j], role}
 			o.pods, o.members = append(o.pods, s), append(o.members, s)
 			if s.node == nil {
 				o.open = append(o.open, s)
@@ -155,7 +155,7 @@ func (o *oracle) find(name string) *pb.Fact {
 
 func (o *oracle) assign(pins []placement.Pin) {
 	for _, pin := range pins {
-		o.open[slices.IndexFunc(o.open, func(s *seat) bool { return s.member == pin.Member })].node = o.find(pin.Node)
+		o.open[slices.IndexFunc(o.open, func(s *oraclePod) bool { return s.member == pin.Member })].node = o.find(pin.Node)
 	}
 }
 
@@ -186,18 +186,18 @@ func (o *oracle) tier() int {
 	return 3
 }
 
-func together(seats []*seat, level string) bool {
-	path := func(s *seat) string {
+func together(pods []*oraclePod, level string) bool {
+	path := func(s *oraclePod) string {
 		if level == "rack" {
 			return s.node.Labels["block"] + s.node.Labels["rack"]
 		}
 		return s.node.Labels[level]
 	}
-	return level == "" || !slices.ContainsFunc(seats, func(s *seat) bool { return path(s) == "" || path(s) != path(seats[0]) })
+	return level == "" || !slices.ContainsFunc(pods, func(s *oraclePod) bool { return path(s) == "" || path(s) != path(pods[0]) })
 }
 
-func where(seats []*seat, keep func(*seat) bool) []*seat {
-	return slices.DeleteFunc(slices.Clone(seats), func(s *seat) bool { return s.node == nil || !keep(s) })
+func where(pods []*oraclePod, keep func(*oraclePod) bool) []*oraclePod {
+	return slices.DeleteFunc(slices.Clone(pods), func(s *oraclePod) bool { return s.node == nil || !keep(s) })
 }
 
 func selects(spec *pb.PodSpec, node *pb.Fact) bool {
@@ -211,17 +211,17 @@ func reaches(pv *pb.Fact, node *pb.Fact) bool {
 	return true
 }
 
-func picked(selector *pb.LabelSelector, s *seat) bool {
+func picked(selector *pb.LabelSelector, s *oraclePod) bool {
 	return selector.MatchLabels["app"] == s.Labels["app"]
 }
 
-func sameDomain(a, b *seat, key string) bool {
+func sameDomain(a, b *oraclePod, key string) bool {
 	return a.node.Labels[key] != "" && a.node.Labels[key] == b.node.Labels[key]
 }
 
 // fitsNode applies the rules that more pods can only break.
-func (o *oracle) fitsNode(s *seat) bool {
-	here := where(o.pods, func(other *seat) bool { return other.node == s.node })
+func (o *oracle) fitsNode(s *oraclePod) bool {
+	here := where(o.pods, func(other *oraclePod) bool { return other.node == s.node })
 	for resource, amount := range s.Spec.Requests {
 		var sum int64
 		for _, other := range here {
@@ -232,21 +232,21 @@ func (o *oracle) fitsNode(s *seat) bool {
 		}
 	}
 	if len(s.node.GetNode().Taints) > 0 || !selects(s.Spec, s.node) ||
-		len(s.Spec.HostPorts) > 0 && len(where(here, func(other *seat) bool { return len(other.Spec.HostPorts) > 0 })) > 1 {
+		len(s.Spec.HostPorts) > 0 && len(where(here, func(other *oraclePod) bool { return len(other.Spec.HostPorts) > 0 })) > 1 {
 		return false
 	}
-	repels := func(a, b *seat) bool {
+	repels := func(a, b *oraclePod) bool {
 		return slices.ContainsFunc(a.Spec.PodAntiAffinity, func(t *pb.PodAffinityTerm) bool { return picked(t.Selector, b) && sameDomain(a, b, t.TopologyKey) })
 	}
-	return o.hasVolume(s, here) && len(where(o.pods, func(other *seat) bool { return other != s && (repels(s, other) || repels(other, s)) })) == 0
+	return o.hasVolume(s, here) && len(where(o.pods, func(other *oraclePod) bool { return other != s && (repels(s, other) || repels(other, s)) })) == 0
 }
 
-func (o *oracle) hasVolume(s *seat, here []*seat) bool {
+func (o *oracle) hasVolume(s *oraclePod, here []*oraclePod) bool {
 	if len(s.Spec.Volumes) == 0 {
 		return true
 	}
 	claim := s.Spec.Volumes[0].GetClaim()
-	same := func(other *seat) bool {
+	same := func(other *oraclePod) bool {
 		return len(other.Spec.Volumes) > 0 && other.Spec.Volumes[0].GetClaim() == claim
 	}
 	if claim != "" {
@@ -263,25 +263,25 @@ func (o *oracle) hasVolume(s *seat, here []*seat) bool {
 
 func (o *oracle) valid() bool {
 	for _, s := range o.open {
-		role := where(o.members, func(other *seat) bool { return other.role == s.role })
+		role := where(o.members, func(other *oraclePod) bool { return other.role == s.role })
 		if !o.fitsNode(s) || !o.spreadHolds(s) || !together(o.members, o.gang.Required.Name) || !together(role, s.role.Required.Name) {
 			return false
 		}
 		for _, slice := range s.role.Slices {
-			if !together(where(role, func(other *seat) bool { return other.member.Rank/slice.Size == s.member.Rank/slice.Size }), slice.Required.Name) {
+			if !together(where(role, func(other *oraclePod) bool { return other.member.Rank/slice.Size == s.member.Rank/slice.Size }), slice.Required.Name) {
 				return false
 			}
 		}
 	}
-	return o.binds(where(o.pods, func(s *seat) bool { return !slices.Contains(o.open, s) }), o.open)
+	return o.binds(where(o.pods, func(s *oraclePod) bool { return !slices.Contains(o.open, s) }), o.open)
 }
 
-func (o *oracle) spreadHolds(s *seat) bool {
+func (o *oracle) spreadHolds(s *oraclePod) bool {
 	for _, c := range s.Spec.Spread {
 		counts, lowest := map[string]int{}, math.MaxInt
 		for _, node := range o.nodes {
 			if value, ok := node.Labels[c.TopologyKey]; ok && selects(s.Spec, node) {
-				counts[value] += len(where(o.pods, func(other *seat) bool { return other.node == node && picked(c.Selector, other) }))
+				counts[value] += len(where(o.pods, func(other *oraclePod) bool { return other.node == node && picked(c.Selector, other) }))
 			}
 		}
 		for _, n := range counts {
@@ -296,13 +296,15 @@ func (o *oracle) spreadHolds(s *seat) bool {
 
 // binds reports whether the waiting pods get past their affinities. A pod goes as
 // the first of its kind only when no other pod can go.
-func (o *oracle) binds(bound, waiting []*seat) bool {
+func (o *oracle) binds(bound, waiting []*oraclePod) bool {
 	for _, asFirst := range []bool{false, true} {
 		for i, s := range waiting {
 			if slices.ContainsFunc(s.Spec.PodAffinity, func(t *pb.PodAffinityTerm) bool {
-				kin := where(bound, func(other *seat) bool { return picked(t.Selector, other) && other.node.Labels[t.TopologyKey] != "" })
+				kin := where(bound, func(other *oraclePod) bool {
+					return picked(t.Selector, other) && other.node.Labels[t.TopologyKey] != ""
+				})
 				first := asFirst && len(kin) == 0 && picked(t.Selector, s) && s.node.Labels[t.TopologyKey] != ""
-				return !first && !slices.ContainsFunc(kin, func(other *seat) bool { return sameDomain(s, other, t.TopologyKey) })
+				return !first && !slices.ContainsFunc(kin, func(other *oraclePod) bool { return sameDomain(s, other, t.TopologyKey) })
 			}) {
 				continue
 			}

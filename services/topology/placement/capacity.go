@@ -35,7 +35,7 @@ func (s *Snapshot) Capacity(ctx context.Context, gang *workload.Gang) (*pb.Clust
 }
 
 func (s *Snapshot) countCopies(ctx context.Context, g *rankedGang) (*pb.ClusterCapacity, error) {
-	gs, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, complete: true})
+	gs, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, complete: true, repeated: true})
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 		withVolumes += min(len(spec.GetVolumes()), 1)
 	}
 	c := &classifier{
-		question: q, common: common, bySignature: make(map[filterSignature]interned, 2*withVolumes),
+		question: q, common: common, bySignature: make(map[filterSignature]interned, withVolumes),
 		classes: map[string]*podClass{}, requirements: make(map[string]*podRequirements, withVolumes),
 	}
 	pods := q.cycle.Pods

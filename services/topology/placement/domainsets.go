@@ -66,6 +66,14 @@ func (n *narrowing) weight(supply []float64) (sum float64) {
 	return sum
 }
 
+// weightAt returns the weight of the lightest domain in the heaviest set of a size.
+func (s *domainSets) weightAt(size int) float64 {
+	if i := min(size-len(s.fixed), len(s.optional)) - 1; i >= 0 {
+		return s.optional[i].weight
+	}
+	return 0
+}
+
 // mayReach reports whether supply could become enough with some more domains from a position on.
 func (s *domainSets) mayReach(supply []float64, from, more int) bool {
 	n := s.narrowing

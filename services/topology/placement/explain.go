@@ -53,6 +53,9 @@ func (s *Snapshot) explain(ctx context.Context, g *rankedGang, within *roaring.B
 	report.Shortfalls = e.shortfalls(e.root, now.search.tree.root)
 	report.GangsAhead = s.gangsAhead(report.Shortfalls)
 	empty.search.work = 0
+	if spec := g.pods[0].Spec; len(report.GangsAhead) > 0 && g.pods[0].UID == "" && spec.GetPriorityClassName() != "" && spec.GetPriority() == 0 {
+		report.NotEvaluated = append(report.NotEvaluated, fmt.Sprintf("the priority class %q, which may put the gang ahead of those that wait", spec.GetPriorityClassName()))
+	}
 
 	switch {
 	case report.TooSmall:

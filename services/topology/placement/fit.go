@@ -38,12 +38,13 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 		}
 	}
 	worded := map[framework.Cause]*pb.Cause{}
+	node := &framework.NodeInfo{Available: make([]int64, s.pods.ResourceCount())}
 	nodes = make([]string, 0, candidates.GetCardinality())
 	for id := range roaring.Values(candidates) {
 		if id%256 == 0 && ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
-		node := s.pods.Node(id)
+		s.pods.ReadNode(id, node)
 		causes := q.causesOn(requirements, node)
 		if len(causes) == 0 {
 			nodes = append(nodes, node.Name)
@@ -94,7 +95,7 @@ type NodeCopies struct {
 // each could take, up to [workload.MaxPods]. Each node is judged by itself: where the copies
 // share volumes, repel each other or spread, [Snapshot.Capacity] has the total.
 func (s *Snapshot) Copies(pod workload.Pod) (list []NodeCopies, err error) {
-	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All, strict: true})
+	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All, strict: true, repeated: true})
 	if err != nil {
 		return nil, err
 	}

@@ -2,10 +2,12 @@ package placement
 
 import (
 	"maps"
+	"math"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
@@ -61,9 +63,16 @@ func (s *Snapshot) gains(diff *Diff, before, after *domains.Tree) (gains []gain)
 		add(c.Before, +1)
 		add(c.After, -1)
 	}
+	nominated := sets.New[string]()
+	for pod := range state.Lookup(model.NominatedPods, model.Any) {
+		nominated.Insert(pod.GetPod().NominatedNodeName)
+	}
 	for name, amounts := range freed {
 		maps.DeleteFunc(amounts, func(_ string, amount int64) bool { return amount <= 0 })
 		if node := state.Node(name); node != nil && len(amounts) > 0 && !renewed.Contains(node.ID) {
+			if nominated.Has(name) { // only questions count those pods, so the node may have been fuller than it looks
+				amounts = nil
+			}
 			gains = append(gains, gain{node, amounts})
 		}
 	}
@@ -142,6 +151,9 @@ func (d *demand) helpedBy(g gain, node *framework.NodeInfo, resources []request)
 		copies = min(copies, node.Available[resources[i].resource]/r.amount)
 	}
 	return copies > 0 && g.relieves(node, resources, func(i int) float64 {
+		if d.survivors {
+			return math.Inf(+1)
+		}
 		usable := float64(copies) * float64(d.requests[i].amount)
 		for _, other := range d.others {
 			usable += other.usable(d.requests[i].name, node, resources)

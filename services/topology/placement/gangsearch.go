@@ -170,10 +170,12 @@ type searchOptions struct {
 	within  *roaring.Bitmap
 	// complete keeps the nodes where no pod fits in the tree.
 	complete bool
+	// repeated is for counting copies.
+	repeated bool
 }
 
 func (s *Snapshot) newGangSearch(ctx context.Context, g *rankedGang, options searchOptions) (*gangSearch, error) {
-	q, err := newQuestion(s, g.pods, questionOptions{filters: options.filters, strict: true, within: options.within, survivors: g.survivors})
+	q, err := newQuestion(s, g.pods, questionOptions{filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors})
 	if err != nil {
 		return nil, err
 	}

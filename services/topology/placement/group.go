@@ -46,6 +46,9 @@ type podsOfClass struct {
 	pods  []int
 	// interchangeable is true if all have the same requirements.
 	interchangeable bool
+	// withLater adds to their number the group's pods that are placed after them, counted as
+	// pods of this class. A leader thus starts in a domain that has space for its workers.
+	withLater int
 }
 
 // grouper turns a gang's levels into nested groups.
@@ -154,7 +157,11 @@ func (r *grouper) fill(g *group, role string, cuts []workload.Slice, members []r
 func (r *grouper) finish(g *group) {
 	slices.SortStableFunc(g.own, r.harder)
 	counts := make([]int, len(r.question.classes))
-	for _, own := range g.own {
+	for i, own := range g.own {
+		own.withLater = len(own.pods)
+		for _, later := range g.own[i+1:] {
+			own.withLater += len(later.pods) * own.class.capacity[0] / max(later.class.capacity[0], own.class.capacity[0], 1)
+		}
 		counts[own.class.Index] += len(own.pods)
 		g.pods = append(g.pods, own.pods...)
 	}
@@ -175,6 +182,11 @@ func (r *grouper) finish(g *group) {
 			g.inner = append(g.inner, equivalentGroups{child})
 		}
 	}
+	total := 0
+	for _, n := range counts {
+		total += n
+	}
+	g.pods = slices.Grow(g.pods, total-len(g.pods))
 	slices.SortStableFunc(g.inner, func(a, b equivalentGroups) int {
 		return cmp.Or(trueFirst(len(a[0].mustReach) > 0, len(b[0].mustReach) > 0), len(b[0].pods)-len(a[0].pods))
 	})

@@ -35,7 +35,7 @@ func (s *search) match(r *podsOfClass, order []*treeNode) []*choice {
 		}
 	}
 	m := matching{assigned: make([][]*choice, len(order)), capacity: func(i int) int { return r.class.capacity[order[i].index] }}
-	sets := map[*roaring.Bitmap]*nodeSet{}
+	sets := make(map[*roaring.Bitmap]*nodeSet, len(r.pods))
 	var restricted, free []*choice
 	for _, pod := range r.pods {
 		within := s.question.pods[pod].within
@@ -45,11 +45,12 @@ func (s *search) match(r *podsOfClass, order []*treeNode) []*choice {
 		}
 		if sets[within] == nil {
 			sets[within] = &nodeSet{}
-			for id := range roaring.Values(within) {
+			within.Iterate(func(id uint32) bool {
 				if i, ok := position[id]; ok {
 					sets[within].nodes = append(sets[within].nodes, i)
 				}
-			}
+				return true
+			})
 			slices.Sort(sets[within].nodes)
 		}
 		c := &choice{pod: pod, nodeSet: sets[within]}

@@ -37,6 +37,11 @@ type narrowing struct {
 	// floor is a cost that no placement can beat at any tier.
 	floor []int
 
+	// units and lightest are by tier: memory for the domains being chosen from, and the weight
+	// of the last that was needed when such domains were last sorted.
+	units    [][]*treeNode
+	lightest []float64
+
 	scope *treeNode
 	// open is the nodes that are not blocked, once any are.
 	open      []*treeNode
@@ -157,6 +162,7 @@ func (n *narrowing) improve(cost []int) {
 	if n.atFloor(0) {
 		return
 	}
+	n.units, n.lightest = make([][]*treeNode, len(n.tiers)), make([]float64, len(n.tiers))
 	scopes := slices.DeleteFunc(s.tree.root.domainsOf(n.root.level, nil), func(p *treeNode) bool {
 		return !n.enough(n.supplyOf(p)) || slices.ContainsFunc(n.root.mustReach, func(nodes *roaring.Bitmap) bool { return !p.intersects(nodes) })
 	})
@@ -183,7 +189,7 @@ func unitsUnder(units []*treeNode, p *treeNode, tier int, keep func(*treeNode) b
 // costUnder counts the domains that the gang uses now, by tier.
 func (n *narrowing) costUnder(top *treeNode) []int {
 	cost := make([]int, len(n.tiers))
-	var units []*treeNode
+	units := make([]*treeNode, 0, min(top.used, len(n.search.tree.all)))
 	for i, tier := range n.tiers {
 		units = unitsUnder(units[:0], top, tier, func(p *treeNode) bool { return p.used > 0 })
 		cost[i] = len(units)
@@ -245,14 +251,18 @@ func (n *narrowing) descend(parents []*treeNode, depth int) {
 	if n.atFloor(depth) || !n.spend(1) {
 		return
 	}
-	var units []*treeNode
+	units := n.units[depth][:0]
 	for _, p := range parents {
 		units = unitsUnder(units, p, n.tiers[depth], func(p *treeNode) bool {
 			return n.survivors[p.index] || slices.Max(n.supplyOf(p)[:len(n.root.counts)]) > 0
 		})
 	}
-	n.spend(len(units))
+	n.units[depth] = units
+	if !n.spend(len(units)) || !n.promising(units, depth) {
+		return
+	}
 	sets := n.newDomainSets(units)
+	n.lightest[depth] = sets.weightAt(n.best[depth])
 	improves := func(set []*treeNode) bool { return n.improveWith(set, depth) }
 
 	// The smallest set with enough supply often holds the gang, which saves going there one by one.
@@ -274,6 +284,20 @@ func (n *narrowing) descend(parents []*treeNode, depth int) {
 		n.descend(set, depth+1)
 		return n.atFloor(depth + 1)
 	})
+}
+
+// promising rules out most sets of domains without sorting them. Whatever the threshold, k
+// domains weigh no more than k times that, plus all that any domain has above it.
+func (n *narrowing) promising(units []*treeNode, depth int) bool {
+	size, threshold := n.best[depth], n.lightest[depth]
+	if n.atFloor(depth + 1) {
+		size--
+	}
+	most := float64(size) * threshold
+	for _, p := range units {
+		most += max(n.weight(n.supplyOf(p))-threshold, 0)
+	}
+	return most >= n.weight(n.demand)-roundingMargin
 }
 
 // improveWith reports whether a set of domains gives a better placement, and keeps it if so.

@@ -4,7 +4,7 @@ import "slices"
 
 // packPods gives each of some pods a node under p, filling one node before the next.
 func (s *search) packPods(own *podsOfClass, p *treeNode, next func() bool) bool {
-	order := s.nodeOrder(own.class, len(own.pods), p)
+	order := s.nodeOrder(own.class, own.withLater, p)
 	if !own.interchangeable {
 		return s.packEach(own, order, next)
 	}

@@ -119,6 +119,7 @@ func (s *Snapshot) refuseByCount(ctx context.Context, g *rankedGang, options Pla
 	}
 	root, _ := gs.groups(preferences{})
 	if lacking, found := gs.search.shortage(root); found {
+		lacking.survivors = len(g.survivors) > 0
 		answer.refusal = &refusal{demands: []demand{lacking}}
 		return answer, nil
 	}
@@ -193,14 +194,13 @@ func (gs *gangSearch) accept(answer *Placement, root *group, n *narrowing) {
 	nodes := roaring.Or(roaring.FromBitSet(ids), g.survivorNodes)
 	holdsAll := func(domain *roaring.Bitmap) bool { return domain.AndCardinality(nodes) == nodes.GetCardinality() }
 
-	// The narrowest domain is the one of the lowest tier, or a label's value if that has fewer nodes.
 	narrowest := gs.search.tree.root
 	for place := gs.search.tree.first[at[0].node.ID]; place != nil; place = place.next {
 		p := place
 		for !holdsAll(p.nodeIDs()) {
 			p = p.parent
 		}
-		if p.tier() < narrowest.tier() || p.tier() == labelTier && p.nodeIDs().GetCardinality() < narrowest.nodeIDs().GetCardinality() {
+		if p.tier() < narrowest.tier() {
 			narrowest = p
 		}
 	}
@@ -215,6 +215,14 @@ func (gs *gangSearch) accept(answer *Placement, root *group, n *narrowing) {
 	}
 	report.Verdict, report.Domain = pb.Verdict_VERDICT_FITS, narrowest.reference()
 	report.Summary = fmt.Sprintf("%s %s %s", plural(len(g.pods), "pod"), preposition, narrowest)
+	// The value of a label that the gang names may be narrower than any domain of the tree.
+	for _, l := range g.levels {
+		value, ok := l.labelValue(at[0].node.Node)
+		if domain := s.State().WithLabel(l.Name, value); ok && l.kind == byLabel && holdsAll(domain) && domain.GetCardinality() < s.NodesOf(report.Domain).GetCardinality() {
+			report.Domain = labelReference(l.Name, value)
+			report.Summary = fmt.Sprintf("%s in %s %s", plural(len(g.pods), "pod"), l.Name, value)
+		}
+	}
 	if preferred := g.resolved[g.Preferred]; preferred.known() {
 		report.PreferenceMissed = !slices.ContainsFunc(s.domainsAround(preferred, at[0].node.Node), holdsAll)
 	}

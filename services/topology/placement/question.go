@@ -43,8 +43,8 @@ type assignment struct {
 // questionOptions says how pods are to be judged.
 type questionOptions struct {
 	filters []framework.Filter
-	// strict is [framework.CycleState.Strict].
-	strict bool
+	// strict and repeated are as in [framework.CycleState].
+	strict, repeated bool
 	// within, if set, is the only nodes that the pods may use.
 	within *roaring.Bitmap
 	// survivors is the pods of the same gang that already have a node.
@@ -54,7 +54,7 @@ type questionOptions struct {
 func newQuestion(s *Snapshot, pods []*workload.Pod, options questionOptions) (*question, error) {
 	q := &question{
 		snapshot: s, undo: s.Checkpoint(),
-		cycle: &framework.CycleState{Snapshot: s.pods, Pods: pods, Claims: s.claims, Strict: options.strict},
+		cycle: &framework.CycleState{Snapshot: s.pods, Pods: pods, Claims: s.claims, Strict: options.strict, Repeated: options.repeated},
 	}
 	s.pods.BeginQuestion()
 	s.work += len(pods)

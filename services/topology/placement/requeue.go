@@ -29,6 +29,8 @@ type demand struct {
 	pods     int
 	// others is the gang's other classes, which may compete for the same nodes.
 	others []demand
+	// survivors is true if the gang has any. The snapshot may not count what they take.
+	survivors bool
 }
 
 var (
@@ -41,7 +43,7 @@ var (
 func (gs *gangSearch) refusal(root *group) *refusal {
 	r, events := &refusal{}, sets.New[framework.Event]()
 	for _, c := range root.counts {
-		r.demands = append(r.demands, demand{level: root.level, requests: c.class.requests, pods: c.pods})
+		r.demands = append(r.demands, demand{level: root.level, requests: c.class.requests, pods: c.pods, survivors: len(gs.gang.survivors) > 0})
 	}
 	if len(r.demands) > 1 {
 		all := slices.Clone(r.demands)
@@ -67,7 +69,7 @@ func (gs *gangSearch) refusal(root *group) *refusal {
 type Diff struct {
 	objects []model.Change
 	pods    []framework.PodChange
-	// arrived is the pods that were assumed, and have come.
+	// arrived is the pods that are new to some questions, though they take no more from the snapshot.
 	arrived []*framework.PodInfo
 	// opened is nodes that gangs were kept off, and may now use.
 	opened []string
@@ -100,7 +102,7 @@ type bucket[K comparable] struct {
 	// smallest and largest bound the demands' requests, and fewest their pods.
 	smallest, largest []request
 	fewest            int
-	// mixed is true if a demand has others.
+	// mixed is true if a demand has others or survivors, so that largest does not bound what a gang takes.
 	mixed bool
 }
 
@@ -139,7 +141,7 @@ func (r *Refused[K]) Add(key K, answers ...*Placement) {
 			b = &bucket[K]{demands: map[*demand]K{}, smallest: slices.Clone(d.requests), largest: slices.Clone(d.requests), fewest: d.pods}
 			r.buckets[d.bucketKey()] = b
 		}
-		b.demands[d], b.fewest, b.mixed = key, min(b.fewest, d.pods), b.mixed || len(d.others) > 0
+		b.demands[d], b.fewest, b.mixed = key, min(b.fewest, d.pods), b.mixed || len(d.others) > 0 || d.survivors
 		for j, request := range d.requests {
 			b.smallest[j].amount, b.largest[j].amount = min(b.smallest[j].amount, request.amount), max(b.largest[j].amount, request.amount)
 		}

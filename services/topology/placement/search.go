@@ -326,7 +326,8 @@ func (s *search) tryNode(pod int, p *treeNode) bool {
 // arrange reorders interchangeable pods and equivalent groups so that ranks follow the tree.
 func (s *search) arrange(g *group) {
 	for _, own := range g.own {
-		if own.interchangeable {
+		inOrder := slices.IsSortedFunc(own.pods, func(a, b int) int { return s.at[a].index - s.at[b].index })
+		if own.interchangeable && !inOrder {
 			indexes := make([]int, len(own.pods))
 			for i, pod := range own.pods {
 				indexes[i] = s.at[pod].index

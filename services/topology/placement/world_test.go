@@ -21,15 +21,19 @@ const hostname = "kubernetes.io/hostname"
 
 var now = time.Unix(1000, 0)
 
-// derive makes a view as the service does. Its domains come from the labels block and rack,
-// and from mesh, which is a second hierarchy.
+// derive makes a view as the service does.
 func derive(facts []*pb.Fact) *view.View {
+	return view.Of("test", append(slices.Clip(facts), levelsConfig(facts)), now)
+}
+
+// levelsConfig takes the domains from the labels block and rack, and from mesh, which is a
+// second hierarchy.
+func levelsConfig(facts []*pb.Fact) *pb.Fact {
 	config := &pb.VolcanoConfig{ListsSources: true, Hierarchies: []*pb.Hierarchy{{Name: "network", Levels: []string{"block", "rack"}}}}
 	if slices.ContainsFunc(facts, func(f *pb.Fact) bool { return f.Labels["mesh"] != "" }) {
 		config.Hierarchies = append(config.Hierarchies, &pb.Hierarchy{Name: "mesh", Levels: []string{"mesh"}})
 	}
-	configMap := &pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_VOLCANO_CONFIG, Name: "config"}, Body: &pb.Fact_VolcanoConfig{VolcanoConfig: config}}
-	return view.Of("test", append(slices.Clip(facts), configMap), now)
+	return &pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_VOLCANO_CONFIG, Name: "config"}, Body: &pb.Fact_VolcanoConfig{VolcanoConfig: config}}
 }
 
 // line is one line of a scenario: a verb, a name, and options as key=value.

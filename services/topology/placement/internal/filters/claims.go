@@ -2,8 +2,11 @@ package filters
 
 import (
 	"cmp"
-	"iter"
 	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"k8s.io/apimachinery/pkg/types"
 
 	"google.golang.org/protobuf/proto"
 
@@ -22,8 +25,10 @@ type claimResolver struct {
 	snapshot *framework.Snapshot
 	state    *model.State
 	pods     []*workload.Pod
-	// users counts, by namespace/name, the pods that name a claim. It is nil until needed.
-	users   map[string]int
+	// unused is true if no pod of the snapshot has a claim.
+	unused bool
+	// users counts the pods that name each claim. It is nil until needed.
+	users   map[types.NamespacedName]int32
 	planned map[string]*pb.PersistentVolumeClaim
 	// defaulted gives, for a template that names no class, a copy with the default one.
 	defaulted map[*pb.PersistentVolumeClaim]*pb.PersistentVolumeClaim
@@ -58,6 +63,7 @@ func resolverFor(c *framework.CycleState) *claimResolver {
 	return framework.Shared(c, func(c *framework.CycleState) *claimResolver {
 		r := &claimResolver{
 			snapshot: c.Snapshot, state: c.Snapshot.State, pods: c.Pods,
+			unused:  !c.Snapshot.AnyAssumed() && c.Snapshot.State.Empty(model.PodsByClaim),
 			planned: make(map[string]*pb.PersistentVolumeClaim, len(c.Claims)), defaulted: map[*pb.PersistentVolumeClaim]*pb.PersistentVolumeClaim{},
 		}
 		for _, f := range c.Claims {
@@ -91,12 +97,19 @@ func (claimIndex) Values(pod *workload.Pod) (keys []string) {
 	return keys
 }
 
-// otherUsers yields the pods of the snapshot that use a claim.
-func (r *claimResolver) otherUsers(key string) iter.Seq[*framework.PodInfo] {
-	if !r.snapshot.AnyAssumed() && !r.state.Has(model.PodsByClaim, key) {
-		return noPods
+// nodesOfUsers returns the nodes of the snapshot's pods that use a claim, or nil if there are none.
+func (r *claimResolver) nodesOfUsers(key string) *roaring.Bitmap {
+	if r.unused || !r.snapshot.AnyAssumed() && !r.state.Has(model.PodsByClaim, key) {
+		return nil
 	}
-	return r.snapshot.Lookup(claimIndex{}, []string{key}, r.state.Lookup(model.PodsByClaim, key))
+	nodes := roaring.New()
+	for user := range r.snapshot.Lookup(claimIndex{}, []string{key}, r.state.Lookup(model.PodsByClaim, key)) {
+		nodes.Add(r.snapshot.NodeOf(user).ID)
+	}
+	if nodes.IsEmpty() {
+		return nil
+	}
+	return nodes
 }
 
 // claimsOf returns a pod's claims, each once. The next call for another pod overwrites them.
@@ -173,24 +186,24 @@ func (r *claimResolver) waitsForConsumer(c *podClaim) bool {
 // private reports whether a claim is unbound and has one pod. Pods with such claims are
 // interchangeable, and each copy of a gang gets new ones.
 func (r *claimResolver) private(c *podClaim) bool {
-	if c.body.GetBound() {
+	return !c.body.GetBound() && !r.sharedInGang(c) && r.nodesOfUsers(c.key) == nil
+}
+
+// sharedInGang reports whether several of the pods being placed name a claim.
+func (r *claimResolver) sharedInGang(c *podClaim) bool {
+	if len(r.pods) == 1 {
 		return false
 	}
 	if r.users == nil {
-		r.users = make(map[string]int, len(r.pods))
+		r.users = make(map[types.NamespacedName]int32, len(r.pods))
 		for _, pod := range r.pods {
-			for _, key := range (claimIndex{}).Values(pod) {
-				r.users[key]++
+			for _, volume := range pod.Spec.GetVolumes() {
+				r.users[types.NamespacedName{Namespace: pod.Namespace, Name: claimName(pod, volume)}]++
 			}
 		}
 	}
-	if r.users[c.key] > 1 {
-		return false
-	}
-	for range r.otherUsers(c.key) {
-		return false
-	}
-	return true
+	namespace, name, _ := strings.Cut(c.key, "/")
+	return r.users[types.NamespacedName{Namespace: namespace, Name: name}] > 1
 }
 
 // claimWatch waits for the changes that could alter what a claim asks of a node.
@@ -199,7 +212,7 @@ type claimWatch struct{ key, volume string }
 func (c *podClaim) watch() claimWatch { return claimWatch{c.key, c.body.GetVolumeName()} }
 
 func (w claimWatch) WaitsFor() []framework.Event {
-	events := []framework.Event{{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Subject: w.key}, claimFreed(w.key)}
+	events := []framework.Event{{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Subject: w.key}}
 	if w.volume != "" {
 		return append(events, framework.Event{Kind: pb.Kind_KIND_PERSISTENT_VOLUME, Subject: "/" + w.volume})
 	}

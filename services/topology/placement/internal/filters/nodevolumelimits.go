@@ -33,7 +33,7 @@ func (nodeVolumeLimits) PreFilter(c *framework.CycleState) framework.Rule {
 	}
 	counter := &attachCounter{resolver: r, nodes: map[uint32]*nodeAttachments{}}
 	return func(list []framework.Constraint, pod *workload.Pod) []framework.Constraint {
-		all := counter.attachmentsOf(pod, r.private)
+		all := counter.attachmentsOf(pod, true)
 		if len(all) == 0 {
 			return list
 		}
@@ -66,8 +66,8 @@ type nodeAttachments struct {
 }
 
 // attachmentsOf leaves out the volumes that no driver counts. A claim with no volume counts
-// under its class's provisioner.
-func (c *attachCounter) attachmentsOf(pod *workload.Pod, private func(*podClaim) bool) (list []attachment) {
+// under its class's provisioner. Placing is set for the question's own pods.
+func (c *attachCounter) attachmentsOf(pod *workload.Pod, placing bool) (list []attachment) {
 	add := func(a attachment) {
 		if a.driver != "" && (a.handle == "" || !slices.Contains(list, a)) {
 			list = append(list, a)
@@ -81,7 +81,7 @@ func (c *attachCounter) attachmentsOf(pod *workload.Pod, private func(*podClaim)
 			add(attachment{pv.Attachment.GetDriver(), pv.Attachment.GetHandle()})
 		} else if claim.body != nil {
 			a := attachment{driver: c.resolver.class(claim.body.GetStorageClass()).GetProvisioner()}
-			if !private(&claim) {
+			if !placing || !c.resolver.private(&claim) {
 				a.handle = "claim " + claim.key
 			}
 			add(a)
@@ -112,7 +112,7 @@ func (c *attachCounter) on(node *framework.NodeInfo) *nodeAttachments {
 		n.free[driver] = int(limit)
 	}
 	for pod := range r.snapshot.PodsOn(node) {
-		n.use(c.attachmentsOf(&pod.Pod, func(*podClaim) bool { return false }), +1)
+		n.use(c.attachmentsOf(&pod.Pod, false), +1)
 	}
 	// A volume stays attached for a while after its last pod has gone.
 	for f := range r.state.Lookup(model.AttachmentsByNode, node.Name) {

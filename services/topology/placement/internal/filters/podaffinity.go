@@ -34,7 +34,7 @@ func (podAffinity) PreFilter(c *framework.CycleState) framework.Rule {
 		if len(terms) == 0 {
 			return nil
 		}
-		return []*affinityTerms{sets.intern(id, func() *affinityTerms { return newAffinityTerms(c.Snapshot, id, terms) })}
+		return []*affinityTerms{sets.intern(id, func() *affinityTerms { return newAffinityTerms(c, id, terms) })}
 	})
 	return sets.rule()
 }
@@ -59,12 +59,13 @@ type affinityTerm struct {
 	largeEnough map[int32]int
 }
 
-func newAffinityTerms(snapshot *framework.Snapshot, id string, terms []*framework.Term) *affinityTerms {
+func newAffinityTerms(c *framework.CycleState, id string, terms []*framework.Term) *affinityTerms {
+	snapshot := c.Snapshot
 	t := &affinityTerms{id: id, state: snapshot.State}
 	for _, term := range terms {
 		t.terms = append(t.terms, affinityTerm{Term: term, topology: snapshot.Topology(term.TopologyKey), selected: map[int32]int{}})
 	}
-	for pod := range snapshot.Matching(terms[0]) {
+	for _, pod := range c.Matching(terms[0]) {
 		switch {
 		case !t.selects(&pod.Pod):
 		case pod.Tentative:

@@ -45,7 +45,7 @@ func (podAntiAffinity) PreFilter(c *framework.CycleState) framework.Rule {
 		return nil
 	}
 	for _, t := range terms.all {
-		for pod := range snapshot.Matching(t.term) {
+		for _, pod := range c.Matching(t.term) {
 			t.count(termRole{selected: true}, snapshot.NodeOf(pod), +1)
 		}
 	}
@@ -68,7 +68,7 @@ func (repelledLabelIndex) Values(pod *workload.Pod) []string { return model.Repe
 func podsThatMayRepel(c *framework.CycleState) iter.Seq[*framework.PodInfo] {
 	state := c.Snapshot.State
 	if state.Empty(model.PodsByRepelledLabel) && !c.Snapshot.AnyAssumed() {
-		return noPods
+		return func(func(*framework.PodInfo) bool) {}
 	}
 	values, seen := []string{model.Any}, map[[2]string]bool{}
 	for _, pod := range c.Pods {

@@ -110,7 +110,7 @@ func newSpreadTerm(c *framework.CycleState, id string, term *framework.Term, con
 	}
 	t.domainsWith = []int{int(domains.GetCardinality())}
 	t.tooFewDomains = t.domainsWith[0] < int(constraint.MinDomains)
-	for pod := range snapshot.Matching(term) {
+	for _, pod := range c.Matching(term) {
 		if !pod.Terminating {
 			t.count(snapshot.NodeOf(pod), +1)
 			t.countOnNode(snapshot.NodeOf(pod), termRole{selected: true}, +1)

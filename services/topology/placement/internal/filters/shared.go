@@ -105,6 +105,3 @@ func (u *nodeUsage[T]) pop(node *framework.NodeInfo, items []T) {
 	used := u.byNode[node.ID]
 	u.byNode[node.ID] = used[:len(used)-len(items)]
 }
-
-// noPods is an empty sequence.
-func noPods(func(*framework.PodInfo) bool) {}

@@ -1,9 +1,8 @@
 package filters
 
 import (
+	"cmp"
 	"slices"
-
-	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
@@ -38,15 +37,18 @@ func (volumeRestrictions) PreFilter(c *framework.CycleState) framework.Rule {
 		}
 		for _, claim := range r.claimsOf(pod) {
 			onePod := hasMode(claim.body.GetAccessModes(), corev1.ReadWriteOncePod)
-			if !claim.usable || !onePod && !(c.Strict && attachesToOneNode(&claim)) || r.private(&claim) {
+			exclusive := onePod || claim.usable && c.Strict && attachesToOneNode(&claim)
+			if !claim.usable || !exclusive || r.private(&claim) {
 				continue
 			}
-			list = append(list, &exclusiveClaim{key: claim.key, onePod: onePod})
+			if c.Repeated || r.sharedInGang(&claim) {
+				list = append(list, &exclusiveClaim{key: claim.key, onePod: onePod})
+			}
 			if nodes := r.nodesOfUsers(claim.key); nodes != nil {
 				if onePod {
 					nodes.Clear()
 				}
-				list = append(list, &framework.NodeRestriction{Cause: reasonClaimInUse.For(claim.key), Nodes: nodes, PerPod: true, Requeuer: claim.watch()})
+				list = append(list, &framework.NodeRestriction{Cause: reasonClaimInUse.For(claim.key), Nodes: nodes, PerPod: true, Requeuer: usersWatch{claim.watch()}})
 			}
 		}
 		return list
@@ -61,27 +63,24 @@ func attachesToOneNode(claim *podClaim) bool {
 	return !shared(claim.body.AccessModes) && !shared(claim.volume.GetPersistentVolume().GetAccessModes())
 }
 
-// nodesOfUsers returns the nodes of the other pods that use a claim, or nil if there are none.
-func (r *claimResolver) nodesOfUsers(key string) (nodes *roaring.Bitmap) {
-	for user := range r.otherUsers(key) {
-		if nodes == nil {
-			nodes = roaring.New()
-		}
-		nodes.Add(r.snapshot.NodeOf(user).ID)
-	}
-	return nodes
+// usersWatch also waits for the pods that use a claim to come or leave.
+type usersWatch struct{ claim claimWatch }
+
+func (w usersWatch) WaitsFor() []framework.Event {
+	return append(w.claim.WaitsFor(), usersChanged(w.claim.key))
 }
 
-func claimFreed(key string) framework.Event { return podEvent("freed claim", key) }
+func usersChanged(key string) framework.Event { return podEvent("users of claim", key) }
 
 func (volumeRestrictions) PodEvents(before, after *framework.PodInfo) (events []framework.Event) {
-	if !left(before, after) {
+	if before != nil && !left(before, after) {
 		return nil
 	}
-	for _, key := range (claimIndex{}).Values(&before.Pod) {
-		events = append(events, claimFreed(key))
+	pod := cmp.Or(before, after)
+	for _, key := range (claimIndex{}).Values(&pod.Pod) {
+		events = append(events, usersChanged(key))
 	}
-	return append(events, diskEvents(disksOf(before.Spec))...)
+	return append(events, diskEvents(disksOf(pod.Spec))...)
 }
 
 // exclusiveClaim keeps the gang's own users of a claim together, or down to one.

@@ -21,12 +21,15 @@ type CycleState struct {
 	// Strict is set if the pods will be pinned. They must then bind as pinned, and start.
 	// Otherwise the question is only what kube-scheduler would allow.
 	Strict bool
+	// Repeated is set if the pods will be placed again and again, to count their copies.
+	Repeated bool
 
 	NotEvaluated, Warnings []string
 	// Err is set by a filter that cannot take the pods, as when they pass one of its limits.
 	Err error
 
-	shared []any
+	shared   []any
+	matching map[string][]*PodInfo
 }
 
 // AnySpec reports whether one of the pods has a spec that passes a test.

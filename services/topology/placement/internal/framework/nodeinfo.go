@@ -12,7 +12,7 @@ import (
 type NodeInfo struct {
 	*model.Node
 	// Available is indexed as [Snapshot.Resource] says. It is negative where the node is
-	// overcommitted. A search may change it, and then calls [Snapshot.Invalidate].
+	// overcommitted. A search may change it, and must change it back.
 	Available []int64
 }
 
@@ -36,7 +36,7 @@ type nodePage struct {
 }
 
 const (
-	pageSize = 32
+	pageSize = 64
 	// maxCachedResources is how many resources a snapshot tracks from one question to the next.
 	maxCachedResources = 16
 )
@@ -89,8 +89,15 @@ func (s *Snapshot) load(id uint32) *NodeInfo {
 		s.pages[id/pageSize] = page
 	}
 	n := &page.nodes[id%pageSize]
-	n.Node, n.Available = s.State.NodeByID(id), page.amounts[int(id%pageSize)*width:][:width]
+	n.Available = page.amounts[int(id%pageSize)*width:][:width]
+	s.ReadNode(id, n)
+	return n
+}
 
+// ReadNode fills in the caller's own NodeInfo, whose Available must have the right length. It
+// is for a question that looks at each node once, and so gains nothing from keeping it.
+func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
+	n.Node = s.State.NodeByID(id)
 	if s.options.Empty {
 		for i, name := range s.resources {
 			n.Available[i] = n.Fact.GetNode().GetAllocatable()[name.Value()]
@@ -116,11 +123,10 @@ func (s *Snapshot) load(id uint32) *NodeInfo {
 			}
 		}
 	}
-	return n
 }
 
-// Invalidate has a node read again when it is next asked for.
-func (s *Snapshot) Invalidate(id uint32) {
+// invalidate has a node read again when it is next asked for.
+func (s *Snapshot) invalidate(id uint32) {
 	if page := int(id / pageSize); page < len(s.pages) && s.pages[page] != nil {
 		s.pages[page].nodes[id%pageSize].Node = nil
 	}

@@ -206,7 +206,7 @@ func (s *Snapshot) replaced(key podKey, old, next *PodInfo) {
 	for _, pod := range []*PodInfo{old, next} {
 		if pod != nil && len(s.pages) > 0 {
 			if node := s.NodeOf(pod); node != nil {
-				s.Invalidate(node.ID)
+				s.invalidate(node.ID)
 			}
 		}
 	}

@@ -138,8 +138,22 @@ func (key labelIndex) Values(pod *workload.Pod) []string {
 	return nil
 }
 
-// Matching yields each pod that a term selects once, in no order.
-func (s *Snapshot) Matching(t *Term) iter.Seq[*PodInfo] {
+// Matching returns the pods of the snapshot that a term selects, in no order. Terms that differ
+// only in their topology key share the result.
+func (c *CycleState) Matching(t *Term) []*PodInfo {
+	selection := strings.TrimPrefix(t.ID, t.TopologyKey)
+	pods, known := c.matching[selection]
+	if !known {
+		if c.matching == nil {
+			c.matching = map[string][]*PodInfo{}
+		}
+		pods = slices.Collect(c.Snapshot.matching(t))
+		c.matching[selection] = pods
+	}
+	return pods
+}
+
+func (s *Snapshot) matching(t *Term) iter.Seq[*PodInfo] {
 	candidates := func(yield func(*pb.Fact) bool) {
 		scans := []iter.Seq[*pb.Fact]{s.State.All(pb.Kind_KIND_POD)}
 		if t.namespaceSelector == nil {

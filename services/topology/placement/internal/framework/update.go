@@ -15,7 +15,8 @@ type PodChange struct{ Before, After *PodInfo }
 // Update undoes every Assume, Forget and RemovePod, and moves the snapshot to a later
 // state, given the changes that lead there. It returns what that did to the pods on nodes,
 // in no order. A pod that goes from assumed to held to bound on one node never leaves it.
-// Such a pod is still news to a question that came before the Assume, so it is in arrived.
+// Such a pod is still news to a question that came before the Assume, so it is in arrived,
+// along with the pods that have been nominated.
 func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []PodChange, arrived []*PodInfo) {
 	s.before = map[podKey]*PodInfo{}
 	s.Undo(0)
@@ -33,6 +34,9 @@ func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []Po
 		if pod := nominated(c.Old); pod != nil {
 			pods = append(pods, PodChange{Before: pod})
 		}
+		if pod := nominated(c.New); pod != nil {
+			arrived = append(arrived, pod)
+		}
 		if c.Old != nil {
 			s.set(keyOfFact(c.Old), nil)
 			if pod := s.bound(c.Old); pod != nil {
@@ -47,7 +51,7 @@ func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []Po
 		// The state has a new Node for these, even if the snapshot leaves the pod out.
 		for _, f := range []*pb.Fact{c.Old, c.New} {
 			if node := state.Node(f.GetPod().GetNodeName()); node != nil {
-				s.Invalidate(node.ID)
+				s.invalidate(node.ID)
 			}
 		}
 	}
@@ -60,7 +64,12 @@ func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []Po
 		if after == nil {
 			after = s.bound(s.existing(key))
 		}
-		if before != after {
+		switch {
+		case before == after:
+		case before != nil && after != nil && before.UID == "" && before.Spec != after.Spec:
+			// A reservation may have been replaced by another of the same name.
+			pods = append(pods, PodChange{Before: before}, PodChange{After: after})
+		default:
 			pods = append(pods, PodChange{before, after})
 		}
 		if after != nil && undone.Has(key) {
@@ -77,7 +86,7 @@ func (s *Snapshot) updateNode(c model.Change) {
 		s.topologies = nil
 	}
 	if node := s.State.Node(c.Key.Name); node != nil {
-		s.Invalidate(node.ID)
+		s.invalidate(node.ID)
 	}
 }
 
