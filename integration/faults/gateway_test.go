@@ -65,8 +65,8 @@ func TestAMisbehavingAPIServerDoesNoHarm(t *testing.T) {
 	r.checkExercised()
 }
 
-// awaitStatus waits until a replica's status passes a check.
-func (r *rig) awaitStatus(check func(*pb.ClusterStatus) bool) {
+// untilStatus waits until a replica's status passes a check.
+func (r *rig) untilStatus(check func(*pb.ClusterStatus) bool) {
 	r.t.Helper()
 	harness.Eventually(r.t, func() error {
 		reply, err := r.replicas[0].client.GetStatus(r.t.Context(), &pb.GetStatusRequest{Cluster: clusterName})
@@ -115,13 +115,13 @@ func (g gated) refuseReads(code int) {
 		return 0
 	})
 	g.reads.EndWatches()
-	g.awaitStatus(func(s *pb.ClusterStatus) bool {
+	g.untilStatus(func(s *pb.ClusterStatus) bool {
 		failing := slices.DeleteFunc(s.Kinds, func(k *pb.KindStatus) bool { return k.Error == "" })
 		return s.Basis.Stale && len(failing) == len(paths)
 	})
 	g.churn.await(5)
 	g.reads.Refuse(nil)
-	g.awaitStatus(fresh)
+	g.untilStatus(fresh)
 	for _, e := range g.reads.Exchanges()[start:] {
 		if startsList(e) {
 			g.t.Errorf("after %d, the watcher listed again: %s", code, e.URL)
@@ -152,7 +152,7 @@ func (g gated) refuseProbe(code int) (end func()) {
 
 func (g gated) refuseWrites(code int) {
 	defer g.refuseProbe(code)()
-	g.awaitStatus(func(s *pb.ClusterStatus) bool {
+	g.untilStatus(func(s *pb.ClusterStatus) bool {
 		return slices.ContainsFunc(s.FailingWrites, func(w *pb.FailingWrite) bool { return w.Failure.Target.Name == probeNode })
 	})
 }
@@ -184,7 +184,7 @@ func (g gated) hideCustomKinds() {
 		return 0
 	})
 	g.reads.EndWatches()
-	g.awaitStatus(func(s *pb.ClusterStatus) bool {
+	g.untilStatus(func(s *pb.ClusterStatus) bool {
 		// The churn may have left no PodGroup or binding. The other three kinds always have objects.
 		absent := slices.DeleteFunc(s.Kinds, func(k *pb.KindStatus) bool {
 			return k.State != pb.FreshnessState_FRESHNESS_STATE_ABSENT || k.Objects == 0
@@ -200,10 +200,10 @@ func (g gated) moveRules() {
 		harness.Must(g.t, g.sandbox.ServeVersions(g.t.Context(), "nodereadinessrules", versions...))
 	}
 	serve()
-	g.awaitStatus(notServed(1))
+	g.untilStatus(notServed(1))
 	g.churn.await(20)
 	serve("v1beta1")
-	g.awaitStatus(notServed(0))
+	g.untilStatus(notServed(0))
 	g.probe()
 	harness.EventuallyEqual(g.t, true, func() (bool, error) {
 		return slices.ContainsFunc(g.writes.Exchanges(), func(e sandbox.Exchange) bool {
