@@ -20,6 +20,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 	topologyv1alpha1 "volcano.sh/apis/pkg/apis/topology/v1alpha1"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -141,6 +142,9 @@ func read[T any, P interface {
 		return f
 	}
 	fromJSON := func(data []byte) (*pb.Fact, error) {
+		if err := amount.CheckJSON[T](data); err != nil {
+			return nil, err
+		}
 		object := P(new(T))
 		if err := kjson.Unmarshal(data, object); err != nil {
 			return nil, err

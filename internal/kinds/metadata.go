@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -56,18 +57,15 @@ func timestamp(t *metav1.Time) *timestamppb.Timestamp {
 	return &timestamppb.Timestamp{Seconds: t.Unix()}
 }
 
-// amounts gives CPU in millicores and the rest in whole units, rounded up as the scheduler does.
-func amounts(list corev1.ResourceList) map[string]int64 {
+// amounts gives CPU in millicores and the rest in whole units, rounded up as the scheduler
+// does, and kept between zero and most.
+func amounts(list corev1.ResourceList, most int64) map[string]int64 {
 	if len(list) == 0 {
 		return nil
 	}
 	out := make(map[string]int64, len(list))
 	for name, quantity := range list {
-		if name == corev1.ResourceCPU {
-			out[string(name)] = quantity.MilliValue()
-		} else {
-			out[string(name)] = quantity.Value()
-		}
+		out[string(name)] = min(max(amount.Of(quantity, amount.Scale(string(name))), 0), most)
 	}
 	return out
 }

@@ -3,6 +3,7 @@ package kinds
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -12,7 +13,7 @@ func node(n *corev1.Node, f *pb.Fact) {
 	f.Body = &pb.Fact_Node{Node: &pb.Node{
 		Unschedulable:    n.Spec.Unschedulable,
 		Taints:           convert(n.Spec.Taints, taint),
-		Allocatable:      amounts(n.Status.Allocatable),
+		Allocatable:      amounts(n.Status.Allocatable, amount.MaxCapacity),
 		DeclaredFeatures: n.Status.DeclaredFeatures,
 		Conditions: convert(n.Status.Conditions, func(c corev1.NodeCondition) *pb.NodeCondition {
 			return &pb.NodeCondition{

@@ -10,6 +10,7 @@ import (
 	"k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -55,8 +56,8 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		SchedulerName:     fact.Text(p.Spec.SchedulerName),
 		Priority:          ptr.Deref(p.Spec.Priority, 0),
 		PriorityClassName: p.Spec.PriorityClassName,
-		Requests:          amounts(resource.PodRequests(p, withResizes)),
-		Limits:            amounts(resource.PodLimits(p, withResizes)),
+		Requests:          amounts(resource.PodRequests(p, withResizes), amount.Max),
+		Limits:            amounts(resource.PodLimits(p, withResizes), amount.Max),
 		NodeSelector:      p.Spec.NodeSelector,
 		Tolerations:       convert(p.Spec.Tolerations, toleration),
 		HostPorts:         hostPorts(&p.Spec),

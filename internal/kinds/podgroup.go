@@ -2,7 +2,6 @@ package kinds
 
 import (
 	"encoding/json"
-	"math"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulingv1beta1 "volcano.sh/apis/pkg/apis/scheduling/v1beta1"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -25,7 +25,7 @@ func podGroup(g *schedulingv1beta1.PodGroup, f *pb.Fact) {
 	if g.Spec.MinResources != nil {
 		spec.MinResources = map[string]int64{}
 		for name, quantity := range *g.Spec.MinResources {
-			spec.MinResources[string(name)] = saturated(quantity, QuotaScale(string(name)))
+			spec.MinResources[string(name)] = amount.Of(quantity, QuotaScale(string(name)))
 		}
 	}
 	if t := g.Spec.NetworkTopology; t != nil {
@@ -46,20 +46,6 @@ func QuotaScale(name string) resource.Scale {
 		return resource.Milli
 	}
 	return 0
-}
-
-// saturated rounds up, and stops at the ends of int64 where ScaledValue would wrap.
-func saturated(q resource.Quantity, scale resource.Scale) int64 {
-	size, limit := q, resource.NewScaledQuantity(math.MaxInt64, scale)
-	if q.Sign() < 0 {
-		size = q.DeepCopy()
-		size.Neg()
-	}
-	// The estimate comes first: an exact comparison would expand an exponent of any size.
-	if q.IsZero() || size.AsApproximateFloat64() > 2*math.MaxInt64 || size.Cmp(*limit) >= 0 {
-		return int64(q.Sign()) * math.MaxInt64
-	}
-	return q.ScaledValue(scale)
 }
 
 // podGroupFieldSet is the part of one manager's field set that derivedFields reads.

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -47,7 +48,7 @@ var provisioners = map[string]string{
 func persistentVolume(pv *corev1.PersistentVolume, f *pb.Fact) {
 	body := &pb.PersistentVolume{
 		StorageClass:    *className(pv.Annotations, &pv.Spec.StorageClassName),
-		CapacityBytes:   pv.Spec.Capacity.Storage().Value(),
+		CapacityBytes:   capacityBytes(pv.Spec.Capacity.Storage()),
 		Phase:           fact.Text(string(pv.Status.Phase)),
 		AccessModes:     accessModes(pv.Spec.AccessModes),
 		Block:           ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
@@ -62,6 +63,8 @@ func persistentVolume(pv *corev1.PersistentVolume, f *pb.Fact) {
 	}
 	f.Body = &pb.Fact_PersistentVolume{PersistentVolume: body}
 }
+
+func capacityBytes(q *resource.Quantity) int64 { return min(amount.Of(*q, 0), amount.MaxCapacity) }
 
 func driverVolume(s *corev1.PersistentVolumeSource) *pb.DriverVolume {
 	var driver, handle string
@@ -98,7 +101,7 @@ func persistentVolumeClaim(c *corev1.PersistentVolumeClaim, f *pb.Fact) {
 func claimSpec(annotations map[string]string, spec *corev1.PersistentVolumeClaimSpec) *pb.PersistentVolumeClaim {
 	return &pb.PersistentVolumeClaim{
 		StorageClass:    className(annotations, spec.StorageClassName),
-		RequestBytes:    spec.Resources.Requests.Storage().Value(),
+		RequestBytes:    amount.Of(*spec.Resources.Requests.Storage(), 0),
 		AccessModes:     accessModes(spec.AccessModes),
 		Block:           ptr.Deref(spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
 		AttributesClass: ptr.Deref(spec.VolumeAttributesClassName, ""),
@@ -163,7 +166,7 @@ func csiStorageCapacity(c *storagev1.CSIStorageCapacity, f *pb.Fact) {
 		if q == nil {
 			return nil
 		}
-		return new(q.Value())
+		return new(capacityBytes(q))
 	}
 	f.Body = &pb.Fact_CsiStorageCapacity{CsiStorageCapacity: &pb.CSIStorageCapacity{
 		StorageClass:       c.StorageClassName,

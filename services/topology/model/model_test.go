@@ -3,6 +3,7 @@ package model_test
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"testing"
 
@@ -121,4 +122,26 @@ func TestEveryStateAgreesWithAScanAndNeverChanges(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestFreeIsRightAgainOnceHugeRequestsLeave(t *testing.T) {
+	builder, memory := model.NewBuilder("test"), func(n int64) map[string]int64 { return map[string]int64{"memory": n} }
+	builder.Apply(fact.Put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: "n"}, Body: &pb.Fact_Node{Node: &pb.Node{Allocatable: memory(100)}}}))
+	free := func(d *pb.Delta) int64 {
+		builder.Apply(d)
+		state, _ := builder.Publish(model.Position{})
+		return state.Node("n").Free["memory"]
+	}
+	for _, name := range names {
+		pod := &pb.Pod{NodeName: "n", Spec: &pb.PodSpec{Requests: memory(math.MaxInt64)}}
+		if got := free(fact.Put(&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_POD, Name: name}, Body: &pb.Fact_Pod{Pod: pod}})); got >= 0 {
+			t.Errorf("with pod %s, %d is free", name, got)
+		}
+	}
+	for i, name := range names {
+		got := free(fact.Remove(fact.Key{Kind: pb.Kind_KIND_POD, Name: name}))
+		if last := i == len(names)-1; last && got != 100 || !last && got >= 0 {
+			t.Errorf("without pod %s, %d is free", name, got)
+		}
+	}
 }

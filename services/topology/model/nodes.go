@@ -1,8 +1,10 @@
 package model
 
 import (
+	"cmp"
 	"iter"
 	"maps"
+	"math/big"
 	"slices"
 	"strings"
 	"unique"
@@ -11,6 +13,7 @@ import (
 	"github.com/tidwall/btree"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -34,6 +37,9 @@ type Node struct {
 	// Pods counts bound, unfinished pods.
 	Pods int
 
+	// overdrawn has the exact amounts for which Free has stopped at -[amount.Max], so that
+	// Free is right again when pods leave. It is replaced, never changed.
+	overdrawn map[string]*big.Int
 	// freeList repeats Free. It is filled in when the node is published.
 	freeList []freeAmount
 	edition  uint64
@@ -232,7 +238,25 @@ func (n *Node) charge(pod *pb.Pod, sign int64) {
 	}
 	n.Pods += int(sign)
 	n.Free["pods"] -= sign
-	for resource, amount := range pod.GetSpec().GetRequests() {
-		n.Free[resource] -= sign * amount
+	for resource, request := range pod.GetSpec().GetRequests() {
+		n.addFree(resource, amount.Times(request, -sign))
 	}
+}
+
+func (n *Node) addFree(resource string, change int64) {
+	free, exact := n.Free[resource], n.overdrawn[resource]
+	if sum := amount.Add(free, change); exact == nil && sum > -amount.Max {
+		n.Free[resource] = sum
+		return
+	}
+	exact = new(big.Int).Add(cmp.Or(exact, big.NewInt(free)), big.NewInt(change))
+	overdrawn := map[string]*big.Int{}
+	maps.Copy(overdrawn, n.overdrawn)
+	if exact.IsInt64() && exact.Int64() > -amount.Max {
+		n.Free[resource] = exact.Int64()
+		delete(overdrawn, resource)
+	} else {
+		n.Free[resource], overdrawn[resource] = -amount.Max, exact
+	}
+	n.overdrawn = overdrawn
 }

@@ -1,11 +1,13 @@
 package model
 
 import (
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -19,9 +21,14 @@ var gpuResources = [...]string{"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i
 // GPUs counts the accelerators among a node's or a pod's resources. A negative amount counts as none.
 func GPUs(resources map[string]int64) (gpus uint32) {
 	for _, resource := range gpuResources {
-		gpus += uint32(max(resources[resource], 0))
+		gpus = addGPUs(gpus, resources[resource])
 	}
 	return gpus
+}
+
+// addGPUs stops at the largest uint32.
+func addGPUs(sum uint32, more int64) uint32 {
+	return uint32(min(amount.Add(int64(sum), max(more, 0)), math.MaxUint32))
 }
 
 // Held reports whether the node carries a readiness taint.
@@ -84,12 +91,12 @@ func (n *Node) usage() usage {
 
 func (u usage) addTo(sum *pb.Usage) {
 	sum.Nodes += u.nodes
-	sum.Gpus += u.gpus
-	sum.FreeGpus += u.freeGPUs
-	sum.CpuMillis += u.cpu
-	sum.FreeCpuMillis += u.freeCPU
-	sum.MemoryBytes += u.memory
-	sum.FreeMemoryBytes += u.freeMemory
+	sum.Gpus = addGPUs(sum.Gpus, int64(u.gpus))
+	sum.FreeGpus = addGPUs(sum.FreeGpus, int64(u.freeGPUs))
+	sum.CpuMillis = amount.Add(sum.CpuMillis, u.cpu)
+	sum.FreeCpuMillis = amount.Add(sum.FreeCpuMillis, u.freeCPU)
+	sum.MemoryBytes = amount.Add(sum.MemoryBytes, u.memory)
+	sum.FreeMemoryBytes = amount.Add(sum.FreeMemoryBytes, u.freeMemory)
 	sum.HeldNodes += u.heldNodes
-	sum.HeldGpus += u.heldGPUs
+	sum.HeldGpus = addGPUs(sum.HeldGpus, int64(u.heldGPUs))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -56,7 +57,7 @@ func (s *Snapshot) gains(diff *Diff, before, after *domains.Tree) (gains []gain)
 			freed[pod.NodeName] = map[string]int64{}
 		}
 		for _, r := range requestsOf(pod.Spec) {
-			freed[pod.NodeName][r.name] += sign * r.amount
+			freed[pod.NodeName][r.name] = amount.Add(freed[pod.NodeName][r.name], sign*r.amount)
 		}
 	}
 	for _, c := range diff.pods {
@@ -137,7 +138,7 @@ func (g gain) relieves(node *framework.NodeInfo, requests []request, usable func
 		return true
 	}
 	for i, r := range requests {
-		if freed := g.freed[r.name]; freed > 0 && float64(node.Available[r.resource]-freed) < usable(i) {
+		if freed := g.freed[r.name]; freed > 0 && float64(amount.Add(node.Available[r.resource], -freed)) < usable(i) {
 			return true
 		}
 	}

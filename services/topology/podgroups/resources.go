@@ -1,9 +1,9 @@
 package podgroups
 
 import (
-	"math"
 	"strings"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -21,18 +21,18 @@ func minResources(pod *pb.Pod, size int32) map[string]int64 {
 		return total
 	}
 	total["pods"] = n
-	for name, amount := range pod.GetSpec().GetRequests() {
+	for name, each := range pod.GetSpec().GetRequests() {
 		switch {
 		case strings.HasPrefix(name, "deviceclass.resource.kubernetes.io/"):
-			total[requests+name] = times(amount, n)
+			total[requests+name] = amount.Times(each, n)
 		case name == "cpu" || inBytes(name) || strings.HasPrefix(name, "hugepages-") || extended(name):
-			total[name] = times(amount, n)
+			total[name] = amount.Times(each, n)
 			total[requests+name] = total[name]
 		}
 	}
-	for name, amount := range pod.GetSpec().GetLimits() {
+	for name, each := range pod.GetSpec().GetLimits() {
 		if name == "cpu" || inBytes(name) {
-			total[limits+name] = times(amount, n)
+			total[limits+name] = amount.Times(each, n)
 		}
 	}
 	return total
@@ -44,25 +44,16 @@ func extended(name string) bool {
 	return strings.Contains(name, "/") && !strings.Contains(name, "kubernetes.io/")
 }
 
-// times stops at the largest int64, as a PodGroup's fact does. No pod asks for a
-// negative amount, so one that reads so has overflowed already.
-func times(amount, n int64) int64 {
-	if amount < 0 || amount > math.MaxInt64/n {
-		return math.MaxInt64
-	}
-	return amount * n
-}
-
 // sameResources reports whether stored is right for a group of size pods that wants want.
 // A size such as 1.1Gi is not a whole number of bytes, and a pod's fact rounds it
 // up, so an exact total falls short of want by less than a byte for each pod.
 func sameResources(stored, want map[string]int64, size int32) bool {
-	for name, amount := range want {
+	for name, total := range want {
 		slack := int64(0)
 		if inBytes(strings.TrimPrefix(strings.TrimPrefix(name, requests), limits)) {
 			slack = int64(size) - 1
 		}
-		if has, ok := stored[name]; !ok || has > amount || has < amount-slack {
+		if has, ok := stored[name]; !ok || has > total || has < total-slack {
 			return false
 		}
 	}

@@ -12,6 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	sigsjson "sigs.k8s.io/json"
+
+	"github.com/isoline-project/isoline/internal/amount"
 )
 
 // decodeStrict refuses a field that the type lacks, as kubectl does: a misspelt
@@ -39,6 +41,9 @@ func decode[T any](data []byte, path string, into *T) (unknown []error, err erro
 		return nil, err
 	}
 	if err := checkQuantities(tree, path, 0); err != nil {
+		return nil, err
+	}
+	if err := amount.CheckJSON[T](data); err != nil {
 		return nil, err
 	}
 	unknown, err = sigsjson.UnmarshalStrict(data, into, sigsjson.DisallowUnknownFields)

@@ -171,16 +171,6 @@ func validate(pod *corev1.Pod, path *field.Path) error {
 	if len(spec.Volumes) > maxRules || len(spec.TopologySpreadConstraints) > maxRules {
 		return fmt.Errorf("field %s: more than the limit of %d volumes or spread constraints", path, maxRules)
 	}
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	for _, name := range slices.Sorted(maps.Keys(requests)) {
-		most := int64(1) << 62
-		if name == corev1.ResourceCPU {
-			most /= 1000
-		}
-		if amount := requests[name]; amount.CmpInt64(most) > 0 {
-			return fmt.Errorf("field %s: the request for %s is too large to count", path.Child("containers"), name)
-		}
-	}
 	for i, t := range spec.Tolerations {
 		if !slices.Contains([]corev1.TolerationOperator{"", "Equal", "Exists", "Lt", "Gt"}, t.Operator) {
 			return fmt.Errorf("field %s: %q is not Equal or Exists", path.Child("tolerations").Index(i).Child("operator"), t.Operator)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unique"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/services/topology/model"
 )
@@ -108,7 +109,7 @@ func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
 	charge := func(requests map[string]int64, pods int64) {
 		n.Available[PodsResource] -= pods
 		for i, name := range s.resources[1:] {
-			n.Available[i+1] -= pods * requests[name.Value()]
+			n.Available[i+1] = amount.Add(n.Available[i+1], amount.Times(requests[name.Value()], -pods))
 		}
 	}
 	if len(s.assumedOn) > 0 {
