@@ -40,7 +40,7 @@ func (o Object) Errorf(format string, args ...any) error {
 }
 
 // Objects yields the objects in r, whose name is file. It refuses more than limit
-// bytes, and a file with no document. It stops at the first error.
+// bytes, counted with YAML aliases expanded, and a file with no document. It stops at the first error.
 func Objects(file string, r io.Reader, limit int64) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		err := each(file, r, limit, func(o Object) error {
@@ -62,7 +62,7 @@ func each(file string, r io.Reader, limit int64, visit func(Object) error) error
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
-	next, found := documents(data), false
+	next, found := documents(data, limit), false
 	for n := 1; ; n++ {
 		where := fmt.Sprintf("%s: document %d", file, n)
 		document, err := next()
@@ -84,7 +84,7 @@ func each(file string, r io.Reader, limit int64, visit func(Object) error) error
 }
 
 // documents returns a function that gives each document as JSON, then io.EOF.
-func documents(data []byte) func() ([]byte, error) {
+func documents(data []byte, limit int64) func() ([]byte, error) {
 	if looksLikeJSON(data) {
 		decoder := json.NewDecoder(bytes.NewReader(data))
 		return func() ([]byte, error) {
@@ -100,8 +100,12 @@ func documents(data []byte) func() ([]byte, error) {
 		}
 	}
 	reader := kyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	aliases := newAliasBudget(int64(len(data)), limit)
 	return func() ([]byte, error) {
 		text, err := reader.Read()
+		if err == nil {
+			err = aliases.spend(text)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -30,7 +30,7 @@ func job(name, annotations, spec string) string {
 	return object("batch/v1", "Job", "name: "+name+", annotations: {"+annotations+"}", spec+", "+template)
 }
 
-func example(t *testing.T, name string) string {
+func example(t testing.TB, name string) string {
 	t.Helper()
 	data, err := os.ReadFile("../../../deploy/examples/" + name)
 	if err != nil {
@@ -153,7 +153,8 @@ func TestErrors(t *testing.T) {
 		{requests("cpu: lots"), `field spec.containers[0].resources.requests.cpu: "lots" is not a quantity`},
 		{requests("cpu: -1"), `requests.cpu: "-1" is not a quantity`},
 		{requests("cpu: '1e999999999'"), `requests.cpu: "1e999999999" is not a quantity`},
-		{requests("cpu: 1E"), "the request for cpu is too large to count"},
+		{object("v1", "Pod", "name: p", containers+"}, status: {containerStatuses: [{allocatedResources: {cpu: '1e-999999999'}}]"), "a quantity is out of range"},
+		{pod("p", "annotations: {a: &a "+strings.Repeat("x", 1<<20)+"}, finalizers: ["+strings.Repeat("*a,", 200)+"]", containers), "with its aliases expanded, the file is larger than the limit of 3 MiB"},
 		{job("j", "", "parallelism: many"), "field spec.parallelism: expected int32, found string"},
 		{job("j", "", "parallelism: -1"), "field spec.parallelism: -1 is negative"},
 		{job("j", "", "parallelism: 0"), "it asks for no pods"},
