@@ -4,7 +4,10 @@ package fact
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -34,6 +37,24 @@ func KeyOf(f *pb.Fact) Key { return FromProto(f.GetKey()) }
 // Proto converts k.
 func (k Key) Proto() *pb.Key {
 	return &pb.Key{Kind: k.Kind, Namespace: k.Namespace, Name: k.Name}
+}
+
+// The limits on a key's parts, as key.proto states them.
+const maxNamespaceBytes, maxNameBytes = 253, 1024
+
+// Storable returns k if Postgres can index it. Otherwise it returns a key that begins as k
+// does and ends in a digest, so that different keys stay different. Pass it any key that is
+// made from text which Kubernetes does not check, such as an owner's UID.
+func (k Key) Storable() Key {
+	return Key{k.Kind, storable(k.Namespace, maxNamespaceBytes), storable(k.Name, maxNameBytes)}
+}
+
+func storable(text string, limit int) string {
+	if len(text) <= limit && utf8.ValidString(text) && !strings.ContainsRune(text, 0) {
+		return text
+	}
+	const shown = 128
+	return fmt.Sprintf("%s~%x", Clip(strings.ReplaceAll(text, "\x00", "\uFFFD"), shown), sha256.Sum256([]byte(text)))
 }
 
 // Compare orders keys by kind, namespace and name.

@@ -30,7 +30,7 @@ func Listed(kind pb.Kind, at time.Time) *pb.Fact {
 
 // FailureKey returns the key of the record that a write to target is failing.
 func FailureKey(target Key, part string) Key {
-	return Key{Kind: pb.Kind_KIND_FAILURE, Name: target.String() + "#" + part}
+	return Key{Kind: pb.Kind_KIND_FAILURE, Name: target.String() + "#" + part}.Storable()
 }
 
 // DefaultBrake returns the limits that apply where settings give none.

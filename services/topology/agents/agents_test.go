@@ -1,9 +1,12 @@
 package agents_test
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -91,6 +94,8 @@ type service struct {
 	replica *follow.Replica
 	address string
 	panicIn atomic.Value
+	// writes, if set before a cluster connects, takes the place of writeToEachNode.
+	writes  atomic.Pointer[update]
 	running sync.WaitGroup
 }
 
@@ -108,7 +113,7 @@ func serve(t *testing.T, faulty update) *service {
 	s.replica.NewDeriver = func(cluster string) *view.Deriver {
 		d := view.NewDeriver(cluster)
 		d.Replace(pb.Feature_FEATURE_READINESS, faulty)
-		d.Replace(pb.Feature_FEATURE_PODGROUPS, update(writeToEachNode))
+		d.Replace(pb.Feature_FEATURE_PODGROUPS, *cmp.Or(s.writes.Load(), new(update(writeToEachNode))))
 		return d
 	}
 	server := rpc.Transport{}.NewServer(tel, query.Status)
@@ -344,4 +349,36 @@ func TestAWriteIsLoggedWithWhatItsStepConcerns(t *testing.T) {
 	if len(write.Concerns) != 1 || fact.FromProto(write.Concerns[0]) != rule || !write.Cumulative {
 		t.Errorf("logged %v, want it to concern the rule once, cumulatively", write)
 	}
+}
+
+func TestAWriteThatCannotBeSentOrStoredFailsAlone(t *testing.T) {
+	var long strings.Builder // random, since Postgres would compress a repeated letter
+	for long.Len() < 6000 {
+		long.WriteString(rand.Text())
+	}
+	names := []string{long.String(), long.String() + "2", "a\x00b", "not UTF-8: \xff"}
+	s := serve(t, func(*plan.Input, *plan.Outputs) {})
+	s.writes.Store(new(update(func(in *plan.Input, out *plan.Outputs) {
+		writeToEachNode(in, out)
+		for _, name := range names {
+			key := fact.Key{Kind: pb.Kind_KIND_POD_GROUP, Namespace: "ns", Name: name}
+			out.Set(name, plan.Output{Steps: []plan.Step{{
+				Intent:   &pb.Intent{Target: key.Proto(), Summary: name, Action: &pb.Intent_Delete{Delete: &pb.Delete{}}},
+				Concerns: []fact.Key{key},
+			}}})
+		}
+	})))
+	c := s.connect("a")
+	await.True(t, "every write to be logged under a key of its own", func() bool {
+		entries, err := c.store.ReadDetailed(t.Context(), "a", model.Position{})
+		must(t, err)
+		targets := map[string]bool{}
+		for _, entry := range entries {
+			for _, w := range entry.Writes {
+				targets[w.Target.Name] = true
+			}
+		}
+		return len(targets) == len(names)+1 && targets["first"]
+	})
+	c.wantSessions(1, 1)
 }

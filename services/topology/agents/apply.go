@@ -2,6 +2,7 @@ package agents
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/rpc"
@@ -85,12 +88,20 @@ func (a *applier) dispatch(ctx context.Context) error {
 			return store.ErrLeaseLost
 		}
 		pass := a.dispatcher.Next(v, time.Now())
+		a.enqueue(ctx, record{deltas: pass.Records})
 		for _, order := range pass.Orders {
-			if err := a.order(ctx, order); err != nil {
+			message := a.begin(ctx, order)
+			var err error
+			if refusal := checkSendable(order); refusal != nil {
+				err = a.report(ctx, &pb.Report{Id: order.ID, Outcome: refusal})
+				pass.Wake = time.Now() // its place in the window is free again
+			} else {
+				err = a.send(message)
+			}
+			if err != nil {
 				return err
 			}
 		}
-		a.enqueue(ctx, record{deltas: pass.Records})
 
 		var wake <-chan time.Time
 		if !pass.Wake.IsZero() {
@@ -116,7 +127,21 @@ func (a *applier) dispatch(ctx context.Context) error {
 	}
 }
 
-func (a *applier) order(ctx context.Context, order dispatch.Order) error {
+// checkSendable returns the failure of an order that would end the writer's stream, or nil.
+func checkSendable(order dispatch.Order) *pb.Outcome {
+	const envelopeBytes = 1 << 10
+	wire, err := proto.Marshal(order.Intent)
+	if err == nil && len(wire) > rpc.MaxResponseBytes-envelopeBytes {
+		err = fmt.Errorf("it has %d bytes", len(wire))
+	}
+	if err == nil {
+		return nil
+	}
+	return &pb.Outcome{Result: pb.OutcomeResult_OUTCOME_RESULT_FAILED, Reason: string(metav1.StatusReasonInvalid), Error: "the write cannot be sent: " + err.Error()}
+}
+
+// begin starts an order's span, and returns its message.
+func (a *applier) begin(ctx context.Context, order dispatch.Order) *pb.ApplyResponse {
 	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(
 		telemetry.Cluster(a.hello.Cluster),
 		attribute.String("isoline.target", order.Target().String()),
@@ -125,9 +150,9 @@ func (a *applier) order(ctx context.Context, order dispatch.Order) error {
 		options = append(options, trace.WithLinks(trace.Link{SpanContext: telemetry.SpanContext(order.Latest.Traceparent)}))
 	}
 	ctx, a.spans[order.ID] = a.tel.Tracer().Start(telemetry.Continue(ctx, order.Cause.Traceparent), "dispatch", options...)
-	return a.send(&pb.ApplyResponse{Message: &pb.ApplyResponse_Order{Order: &pb.Order{
+	return &pb.ApplyResponse{Message: &pb.ApplyResponse_Order{Order: &pb.Order{
 		Id: order.ID, Traceparent: telemetry.Traceparent(ctx), Intent: portable(order.Intent),
-	}}})
+	}}}
 }
 
 func (a *applier) report(ctx context.Context, report *pb.Report) error {
@@ -150,20 +175,24 @@ func (a *applier) report(ctx context.Context, report *pb.Report) error {
 		a.OnOutcome(a.hello.Cluster, intent, outcome)
 	}
 
-	r := record{traceparent: telemetry.Traceparent(trace.ContextWithSpan(ctx, span))}
+	a.enqueue(ctx, recordOf(receipt, outcome, telemetry.Traceparent(trace.ContextWithSpan(ctx, span))))
+	return nil
+}
+
+func recordOf(receipt dispatch.Receipt, outcome *pb.Outcome, traceparent string) record {
+	r, intent := record{traceparent: traceparent}, receipt.Intent
 	if receipt.Record != nil {
 		r.deltas = []*pb.Delta{receipt.Record}
 	}
 	if receipt.Notable {
 		r.write = &pb.Write{
-			Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: intent.Summary,
+			Feature: intent.Feature, Target: receipt.Key, Part: intent.Part, Summary: receipt.Summary,
 			Outcome: outcome, CauseRevision: receipt.Cause.Revision, TraceId: telemetry.TraceID(r.traceparent),
 			FirstRevision: receipt.Cause.First, LastRevision: receipt.Latest.Revision,
 			Concerns: concerns(receipt.Step), Cumulative: receipt.Cumulative,
 		}
 	}
-	a.enqueue(ctx, r)
-	return nil
+	return r
 }
 
 const maxConcerns = 1000
@@ -172,7 +201,7 @@ const maxConcerns = 1000
 func concerns(step plan.Step) (keys []*pb.Key) {
 	sorted := slices.Compact(slices.SortedFunc(slices.Values(step.Concerns), fact.Key.Compare))
 	for _, key := range sorted[:min(len(sorted), maxConcerns)] {
-		keys = append(keys, key.Proto())
+		keys = append(keys, key.Storable().Proto())
 	}
 	return keys
 }

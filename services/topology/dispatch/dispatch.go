@@ -215,6 +215,9 @@ func (p *pass) wants(id plan.StepID) bool {
 	return false
 }
 
+// maxSummaryBytes bounds a recorded summary, which may quote an object's text.
+const maxSummaryBytes = 4 << 10
+
 // Receipt is what to record about an outcome.
 type Receipt struct {
 	Order
@@ -222,6 +225,9 @@ type Receipt struct {
 	Notable bool
 	// Record stores or removes the step's failure; it may be nil.
 	Record *pb.Delta
+	// Key and Summary are the intent's target and summary, cut to what can be stored.
+	Key     *pb.Key
+	Summary string
 }
 
 // Report takes in the outcome of an order. It returns false if no such order is in flight.
@@ -261,7 +267,7 @@ func (a *attempt) receipt(v *view.View, outcome *pb.Outcome, now time.Time) Rece
 	if known == nil {
 		known = v.Get(key)
 	}
-	r := Receipt{Order: a.Order}
+	r := Receipt{Order: a.Order, Key: a.step.Target.Storable().Proto(), Summary: fact.Clip(intent.Summary, maxSummaryBytes)}
 	if !a.failed() {
 		a.failure = nil
 		r.Notable = !a.Announces() || outcome.Result == pb.OutcomeResult_OUTCOME_RESULT_APPLIED
@@ -271,7 +277,7 @@ func (a *attempt) receipt(v *view.View, outcome *pb.Outcome, now time.Time) Rece
 		return r
 	}
 
-	failure := &pb.Failure{Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: intent.Summary, Reason: outcome.Reason, Error: outcome.Error}
+	failure := &pb.Failure{Feature: intent.Feature, Target: intent.Target, Part: intent.Part, Summary: r.Summary, Reason: outcome.Reason, Error: outcome.Error}
 	r.Notable = !proto.Equal(failure, known.GetFailure())
 	if r.Notable {
 		a.failure = &pb.Fact{Key: key.Proto(), CreateTime: timestamppb.New(now), Body: &pb.Fact_Failure{Failure: failure}}
