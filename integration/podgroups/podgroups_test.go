@@ -54,6 +54,8 @@ func TestPodGroups(t *testing.T) {
 		{"late-zero", lateZero},
 		{"collector", collector},
 		{"fifty", fiftyDeployments},
+		{"bad-owners", badOwners},
+		{"tier-name", unknownTierName},
 		{"warnings", warnings},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, newSpace(t, stack, c.name)) })

@@ -34,6 +34,7 @@ const (
 	reasonInvalid   = "InvalidAnnotation"
 	reasonIgnored   = "IgnoredAnnotation"
 	reasonUnlimited = "TopologyUnlimited"
+	reasonBadOwner  = "InvalidOwner"
 	reasonDeadlock  = "GangCannotStart"
 )
 

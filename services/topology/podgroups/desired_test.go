@@ -160,3 +160,15 @@ func TestAMalformedGroupIsReportedAndLeft(t *testing.T) {
 		t.Errorf("problems: %v", problems)
 	}
 }
+
+func TestATierNameThatNoHyperNodeHasIsReported(t *testing.T) {
+	w := newWorld(pod("p", annotated(tierNameKey, "rack")), hyperNode("block"), hyperNodesAre(pb.FreshnessState_FRESHNESS_STATE_LISTING))
+	equal(t, "while HyperNodes are listed", nil, w.warnings())
+	w.put(hyperNodesAre(pb.FreshnessState_FRESHNESS_STATE_FRESH))
+	equal(t, "once they are known", []string{
+		`p TopologyUnlimited: isoline.dev/highest-tier-name: "rack" is the tierName of no HyperNode, so it sets no limit`,
+	}, w.warnings())
+	equal(t, "the name that is written", "rack", w.written().GetSpec().GetNetworkTopology().GetHighestTierName())
+	w.put(hyperNode("rack"))
+	equal(t, "once a tier has the name", nil, w.warnings())
+}

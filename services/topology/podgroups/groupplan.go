@@ -6,6 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/plan"
@@ -73,6 +76,11 @@ func (c cluster) planGroup(id groupID, pods podSummary) groupPlan {
 	switch {
 	case c.Absent(pb.Kind_KIND_POD_GROUP):
 		return v
+	case len(validation.IsDNS1123Subdomain(id.name())) > 0: // Kubernetes does not check the UID in an owner reference
+		if pods.live {
+			v.Warn(reasonBadOwner, pods.sample, "the UID %.64q of the pod's controller cannot be part of a PodGroup's name, so the pod gets no group", id.uid)
+		}
+		return v
 	case pods.sample != nil:
 		controller = c.controller(pods.sample)
 	case stored != nil && fact.Controller(stored).GetUid() == id.uid:
@@ -108,6 +116,7 @@ func (c cluster) planGroup(id groupID, pods podSummary) groupPlan {
 	}
 	if pods.live || v.joinState.waitsFor != "" {
 		want.checkGang(controller, pods.unbound)
+		want.checkTierName(c.tierNames)
 		for _, w := range want.warnings {
 			v.Warn(w.reason, pods.sample, "%s", w.message)
 		}
@@ -193,6 +202,13 @@ func (c cluster) put(v *groupPlan, intent *pb.Intent, group *pb.PutPodGroup, pod
 		})
 	}
 	return failure == nil
+}
+
+// checkTierName warns of a name that no HyperNode has, which Volcano takes as no limit.
+func (w *desiredGroup) checkTierName(known sets.Set[string]) {
+	if name := w.Spec.GetNetworkTopology().GetHighestTierName(); name != "" && known != nil && !known.Has(name) && !w.inadmissible {
+		w.warn(reasonUnlimited, "%s: %.64q is the tierName of no HyperNode, so it sets no limit", tierNameKey, name)
+	}
 }
 
 // checkGang warns if the controller, which may be nil, cannot make minMember pods at once.

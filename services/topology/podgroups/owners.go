@@ -3,6 +3,8 @@ package podgroups
 import (
 	"cmp"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -13,7 +15,24 @@ import (
 type cluster struct {
 	*model.State
 	settings *pb.PodGroupSettings
+	// tierNames is the result of [tierNames].
+	tierNames sets.Set[string]
 }
+
+// tierNames returns the names that HyperNodes give their tiers, or nil while not all HyperNodes
+// are known. No write waits for them: they only decide a warning.
+func tierNames(state *model.State) sets.Set[string] {
+	if !state.Complete(pb.Kind_KIND_HYPER_NODE) {
+		return nil
+	}
+	names := sets.New[string]()
+	for hyperNode := range state.All(pb.Kind_KIND_HYPER_NODE) {
+		names.Insert(tierName(hyperNode))
+	}
+	return names
+}
+
+func tierName(hyperNode *pb.Fact) string { return hyperNode.GetHyperNode().GetSpec().GetTierName() }
 
 func ownerKey(of *pb.Fact, ref *pb.Owner) fact.Key {
 	return fact.Key{Kind: workload.OwnerKind(ref), Namespace: of.Key.Namespace, Name: ref.GetName()}

@@ -8,9 +8,11 @@
 package podgroups
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -21,8 +23,9 @@ import (
 // result sets one subject for each group, and one for each pod that has yet to
 // join its group, so that a pod's change costs the same in a group of any size.
 type result struct {
-	settings *pb.PodGroupSettings
-	absent   bool // the cluster does not serve PodGroups
+	settings  *pb.PodGroupSettings
+	absent    bool // the cluster does not serve PodGroups
+	tierNames sets.Set[string]
 
 	groups map[groupID]*group // those that have members
 	// dependents counts, by an owner's UID, the members of each group that refer to it.
@@ -62,12 +65,13 @@ func (r *result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 		r.restart(in.State, settings)
 	}
 	r.settings, r.absent = settings, absent
+	r.updateTierNames(in)
 
 	for ; len(r.timers) > 0 && !in.Now.Before(r.timers[0].due); r.timers = r.timers[1:] {
 		r.dirtyGroups[r.timers[0].id] = struct{}{}
 	}
 
-	c := cluster{in.State, settings}
+	c := cluster{in.State, settings, r.tierNames}
 	for id := range r.dirtyGroups {
 		r.setGroupOutput(c, id, in.Now, out)
 	}
@@ -84,6 +88,22 @@ func (r *result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 		return r.timers[0].due
 	}
 	return time.Time{}
+}
+
+// updateTierNames marks every group if the set of tier names has changed, which is rare.
+func (r *result) updateTierNames(in *plan.Input) {
+	if !slices.ContainsFunc(in.Changes, func(c model.Change) bool {
+		return c.Key == fact.FreshnessKey(pb.Kind_KIND_HYPER_NODE) || tierName(c.Old) != tierName(c.New)
+	}) {
+		return
+	}
+	names := tierNames(in.State)
+	if (names == nil) != (r.tierNames == nil) || !names.Equal(r.tierNames) {
+		for id := range r.groups {
+			r.dirtyGroups[id] = struct{}{}
+		}
+	}
+	r.tierNames = names
 }
 
 // noteChange updates the indexes for one change, and marks what it could alter.

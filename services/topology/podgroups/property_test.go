@@ -30,7 +30,7 @@ type twin struct{ missedSince map[groupID]time.Time }
 func (w *twin) fromScratch(state *model.State, now time.Time) plan.Snapshot {
 	earlier := w.missedSince
 	w.missedSince = map[groupID]time.Time{}
-	c := cluster{state, state.Settings().GetPodGroups()}
+	c := cluster{state, state.Settings().GetPodGroups(), tierNames(state)}
 	outputs := plan.NewOutputs(pb.Feature_FEATURE_PODGROUPS)
 	groups := map[groupID][]member{}
 	for pod := range state.All(pb.Kind_KIND_POD) {
@@ -104,7 +104,7 @@ func drawPod(t *rapid.T) *pb.Fact {
 		pick(t, plain, plain, bound, succeeded, deleting),
 		pick(t, plain, asking(gpu, 1), asking(gpu, 2)),
 		pick(t, revision("1"), revision("2")),
-		pick(t, plain, plain, annotated(queueKey, "q"), annotated(tierKey, "1"), annotated(tierKey, "-1"), annotated(minMemberKey, "2"), labelled(preemptableKey, "true")),
+		pick(t, plain, plain, annotated(queueKey, "q"), annotated(tierKey, "1"), annotated(tierKey, "-1"), annotated(tierNameKey, "rack"), annotated(minMemberKey, "2"), labelled(preemptableKey, "true")),
 	)
 	p.CreateTime = &timestamppb.Timestamp{Seconds: pick[int64](t, 1, 2)}
 	own, _ := groupOf(&pb.PodGroupSettings{SchedulerNames: []string{"volcano", "other"}}, p)
@@ -118,7 +118,9 @@ func drawFact(t *rapid.T) *pb.Fact {
 		pick(t, plain, plain, plain, plain, deleting, withUID("namesake")),
 	}
 	replicas := pick[int32](t, 2, 1, 0)
-	switch pick(t, "pod", "pod", "pod", "owner", "owner", "group", "other") {
+	switch pick(t, "pod", "pod", "pod", "owner", "owner", "group", "tiers", "other") {
+	case "tiers":
+		return pick(t, hyperNode("rack"), hyperNode("block"), hyperNodesAre(pb.FreshnessState_FRESHNESS_STATE_FRESH), hyperNodesAre(pb.FreshnessState_FRESHNESS_STATE_LISTING))
 	case "pod":
 		return drawPod(t)
 	case "owner":

@@ -59,6 +59,17 @@ func settings(s *pb.PodGroupSettings) *pb.Fact {
 	return &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: &pb.Settings{PodGroups: s}}}
 }
 
+func hyperNode(tierName string) *pb.Fact {
+	return &pb.Fact{
+		Key:  &pb.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: "h"},
+		Body: &pb.Fact_HyperNode{HyperNode: &pb.HyperNode{Spec: &pb.HyperNodeSpec{TierName: tierName}}},
+	}
+}
+
+func hyperNodesAre(state pb.FreshnessState) *pb.Fact {
+	return fact.Freshness(pb.Kind_KIND_HYPER_NODE, state, "")
+}
+
 func refusal(uid, part string) *pb.Fact {
 	target := groupID{"ns", uid}.key()
 	return &pb.Fact{
