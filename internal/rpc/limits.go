@@ -3,21 +3,26 @@ package rpc
 import (
 	"context"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/internal/access"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	estimatorpb "github.com/isoline-project/isoline/proto/karmada/estimator"
 )
 
 // Limits on one server.
 const (
 	maxHeaderBytes        = 64 << 10
 	maxCallsPerConnection = 256
-	maxQueries            = 1024 // running or waiting
+	maxQueries            = 1024 // of one class, running or waiting
 	maxQueryStreams       = 256
 	runningQueriesPerCPU  = 8
 	queryTimeout          = time.Minute
@@ -25,31 +30,56 @@ const (
 )
 
 // limiter bounds read-only calls, so that no number of them holds up an agent's
-// heartbeat or an operator's pause.
-type limiter struct{ queries, running, streams *semaphore.Weighted }
+// heartbeat or an operator's pause. Each class of query waits only behind its own.
+type limiter struct {
+	status, searches, reads queryClass
+	streams                 *semaphore.Weighted
+}
+
+type queryClass struct {
+	name             string
+	queries, running *semaphore.Weighted
+}
 
 func newLimiter() limiter {
-	return limiter{
-		queries: semaphore.NewWeighted(maxQueries),
-		running: semaphore.NewWeighted(int64(runningQueriesPerCPU * runtime.GOMAXPROCS(0))),
-		streams: semaphore.NewWeighted(maxQueryStreams),
+	class := func(name string) queryClass {
+		return queryClass{name, semaphore.NewWeighted(maxQueries), semaphore.NewWeighted(int64(runningQueriesPerCPU * runtime.GOMAXPROCS(0)))}
 	}
+	return limiter{class("status queries"), class("searches"), class("queries"), semaphore.NewWeighted(maxQueryStreams)}
+}
+
+// searchServices is the services whose calls look for a placement, or read the log.
+var searchServices = []string{
+	pb.PlacementService_ServiceDesc.ServiceName, estimatorpb.Estimator_ServiceDesc.ServiceName, pb.HistoryService_ServiceDesc.ServiceName,
+}
+
+func (l limiter) classOf(method string, req any) queryClass {
+	service, _, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/")
+	timed, _ := req.(interface{ GetAt() *timestamppb.Timestamp })
+	switch {
+	case slices.Contains(searchServices, service), timed != nil && timed.GetAt() != nil:
+		return l.searches
+	case method == pb.TopologyService_GetStatus_FullMethodName:
+		return l.status
+	}
+	return l.reads
 }
 
 func (l limiter) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	if !access.ReadOnly(info.FullMethod) {
 		return handler(ctx, req)
 	}
-	if !l.queries.TryAcquire(1) {
-		return nil, status.Errorf(codes.ResourceExhausted, "this replica already has %d queries to answer; try again later", maxQueries)
+	class := l.classOf(info.FullMethod, req)
+	if !class.queries.TryAcquire(1) {
+		return nil, status.Errorf(codes.ResourceExhausted, "this replica already has %d %s to answer; try again later", maxQueries, class.name)
 	}
-	defer l.queries.Release(1)
+	defer class.queries.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if err := l.running.Acquire(ctx, 1); err != nil {
+	if err := class.running.Acquire(ctx, 1); err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
-	defer l.running.Release(1)
+	defer class.running.Release(1)
 	return handler(ctx, req)
 }
 

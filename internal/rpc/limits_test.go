@@ -40,8 +40,12 @@ func TestSlowQueriesAreBoundedAndHoldUpNoOperator(t *testing.T) {
 		if got := call(pb.PlacementService_Place_FullMethodName, quick); got != codes.ResourceExhausted {
 			t.Errorf("a query past the limit: got %s", got)
 		}
-		if got := call(pb.ClusterService_PauseCluster_FullMethodName, quick); got != codes.OK || time.Since(start) != 0 {
-			t.Errorf("a pause: got %s after %s", got, time.Since(start))
+		for _, method := range []string{
+			pb.ClusterService_PauseCluster_FullMethodName, pb.TopologyService_GetStatus_FullMethodName, pb.TopologyService_GetTree_FullMethodName,
+		} {
+			if got := call(method, quick); got != codes.OK || time.Since(start) != 0 {
+				t.Errorf("%s: got %s after %s", method, got, time.Since(start))
+			}
 		}
 		queries.Wait()
 		if got := call(pb.PlacementService_Place_FullMethodName, quick); got != codes.OK {

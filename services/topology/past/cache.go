@@ -18,7 +18,7 @@ const (
 )
 
 // ErrFull means that every past state that may be in memory is in use.
-var ErrFull = errors.New("no room for another past state")
+var ErrFull = errors.New("no capacity for another past state")
 
 // stateID names a state by its entry's id, which a restored database does not reuse.
 type stateID struct {

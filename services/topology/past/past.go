@@ -119,7 +119,24 @@ func (s *States) build(ctx context.Context, p point) (*view.View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rebuild revision %d of cluster %s: %w", p.Revision, p.cluster, err)
 	}
-	v := deriver.Derive(view.DeriveInput{Position: p.Position, Now: p.Time})
-	s.buildSeconds.Observe(time.Since(start).Seconds())
-	return v, nil
+	v, err := derive(ctx, deriver, p.Position)
+	if err == nil {
+		s.buildSeconds.Observe(time.Since(start).Seconds())
+	}
+	return v, err
+}
+
+// derive runs the results' background tasks itself, under ctx, until none is left.
+func derive(ctx context.Context, deriver *view.Deriver, at model.Position) (*view.View, error) {
+	for ctx.Err() == nil {
+		var tasks []func(context.Context)
+		v := deriver.Derive(view.DeriveInput{Position: at, Now: at.Time, Background: func(task func(context.Context)) { tasks = append(tasks, task) }})
+		if len(tasks) == 0 {
+			return v, nil
+		}
+		for _, task := range tasks {
+			task(ctx)
+		}
+	}
+	return nil, ctx.Err()
 }

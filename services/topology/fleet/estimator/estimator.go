@@ -1,8 +1,9 @@
 // Package estimator answers the questions that Karmada puts to a scheduler
-// estimator, from one cluster's state. An error means a faulty request.
+// estimator, from one cluster's state. An error means a faulty request, or that the context ended.
 package estimator
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"strconv"
@@ -28,27 +29,27 @@ const (
 	revisionAnnotation = "deployment.kubernetes.io/revision"
 )
 
-// Replicas counts how many more copies of a pod fit.
-func Replicas(state *model.State, request *estimatorpb.MaxAvailableReplicasRequest, now time.Time) (int32, error) {
+// CountReplicas counts how many more copies of a pod fit.
+func CountReplicas(ctx context.Context, state *model.State, request *estimatorpb.MaxAvailableReplicasRequest, now time.Time) (int32, error) {
 	shape, err := shapeOf(request.GetReplica())
 	if err != nil {
 		return 0, err
 	}
-	pool, err := poolAfter(state, now, request.GetAssumed(), maxComponents)
+	pool, err := poolAfter(ctx, state, now, request.GetAssumed(), maxComponents)
 	if err != nil {
 		return 0, err
 	}
 	return int32(min(pool.Count(shape), math.MaxInt32)), nil
 }
 
-// Sets counts how many whole sets of components fit, placing each component in
-// turn on the first nodes that have room.
-func Sets(state *model.State, request *estimatorpb.MaxAvailableComponentSetsRequest, now time.Time) (int32, error) {
+// CountSets counts how many whole sets of components fit, placing each component in
+// turn on the first nodes that have the capacity.
+func CountSets(ctx context.Context, state *model.State, request *estimatorpb.MaxAvailableComponentSetsRequest, now time.Time) (int32, error) {
 	set, err := components(request.GetComponents(), maxComponents)
 	if err != nil {
 		return 0, err
 	}
-	pool, err := poolAfter(state, now, request.GetAssumed(), maxComponents-len(request.GetComponents()))
+	pool, err := poolAfter(ctx, state, now, request.GetAssumed(), maxComponents-len(request.GetComponents()))
 	if err != nil {
 		return 0, err
 	}
@@ -58,6 +59,9 @@ func Sets(state *model.State, request *estimatorpb.MaxAvailableComponentSetsRequ
 	var sets int32
 	for placements := 0; placements < maxPlacements; placements += len(set) {
 		for _, c := range set {
+			if err := ctx.Err(); err != nil {
+				return 0, err
+			}
 			if pool.Take(c.shape, c.replicas) < c.replicas {
 				return sets, nil
 			}
@@ -67,7 +71,7 @@ func Sets(state *model.State, request *estimatorpb.MaxAvailableComponentSetsRequ
 	return sets, nil
 }
 
-func poolAfter(state *model.State, now time.Time, assumed []*estimatorpb.AssumedWorkload, limit int) (*room.Pool, error) {
+func poolAfter(ctx context.Context, state *model.State, now time.Time, assumed []*estimatorpb.AssumedWorkload, limit int) (*room.Pool, error) {
 	var all []*estimatorpb.Component
 	for _, workload := range assumed {
 		all = append(all, workload.Components...)
@@ -78,6 +82,9 @@ func poolAfter(state *model.State, now time.Time, assumed []*estimatorpb.Assumed
 	}
 	pool := room.OnNodes(state, now)
 	for _, c := range spent {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		pool.Take(c.shape, c.replicas)
 	}
 	return pool, nil
