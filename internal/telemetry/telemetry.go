@@ -72,14 +72,13 @@ func NewProcess(w io.Writer, format string, level slog.Level) (*Process, error) 
 }
 
 // Service returns the telemetry of one service, such as "watcher".
-func (p *Process) Service(ctx context.Context, name string) (Telemetry, error) {
+func (p *Process) Service(ctx context.Context, name string) Telemetry {
 	t := Telemetry{Log: p.Log.With("service", name), Tracing: noop.NewTracerProvider(), Metrics: p.Registry}
-	provider, err := newTracerProvider(ctx, "isoline-"+name)
-	if provider != nil {
+	if provider := newTracerProvider(ctx, "isoline-"+name, t.Log); provider != nil {
 		t.Tracing = provider
 		p.flushes = append(p.flushes, provider.Shutdown)
 	}
-	return t, err
+	return t
 }
 
 // Close exports the remaining spans, for a second at most.

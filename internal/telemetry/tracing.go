@@ -3,8 +3,9 @@ package telemetry
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -19,46 +20,56 @@ import (
 	"github.com/isoline-project/isoline/internal/version"
 )
 
-// newTracerProvider follows the standard OTEL_* variables. It returns nil if they turn the SDK off.
-func newTracerProvider(ctx context.Context, service string) (*sdktrace.TracerProvider, error) {
-	if strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
-		return nil, nil
+// newTracerProvider follows the standard OTEL_* variables. It returns nil if they turn the SDK
+// off. As OpenTelemetry specifies, a value that cannot be used is logged and then ignored.
+func newTracerProvider(ctx context.Context, service string, log *slog.Logger) *sdktrace.TracerProvider {
+	if slices.Contains(choices(log, "OTEL_SDK_DISABLED", "true", "false"), "true") {
+		return nil
 	}
 	res, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.version", version.String())),
 		resource.WithTelemetrySDK(), resource.WithHost(), resource.WithFromEnv())
-	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	if err != nil { // res has the attributes that could be read
+		log.Warn("ignored part of OTEL_RESOURCE_ATTRIBUTES", "error", err)
 	}
-	exporter, err := newExporter(ctx)
-	if err != nil {
-		return nil, err
+	if exporter, err := newExporter(ctx, log); err != nil {
+		log.Warn("spans are not exported", "error", err)
+	} else if exporter != nil {
+		return sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithBatcher(exporter))
 	}
-	if exporter == nil {
-		// Spans are not recorded, but still have the ids that tie logs and history together.
-		return sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.NeverSample()))), nil
-	}
-	return sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithBatcher(exporter)), nil
+	// Spans are not recorded, but still have the ids that tie logs and history together.
+	return sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.NeverSample())))
 }
 
-func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
-	otlp := func(name string) string {
-		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
-	}
-	switch name := os.Getenv("OTEL_TRACES_EXPORTER"); {
-	case name == "none", name == "" && otlp("ENDPOINT") == "":
+// newExporter returns nil if export is off.
+func newExporter(ctx context.Context, log *slog.Logger) (sdktrace.SpanExporter, error) {
+	exporters := choices(log, "OTEL_TRACES_EXPORTER", "otlp", "none")
+	endpoint := cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"))
+	if slices.Contains(exporters, "none") || len(exporters) == 0 && endpoint == "" {
 		return nil, nil
-	case name != "" && name != "otlp":
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q: choose otlp or none", name)
 	}
-	switch protocol := otlp("PROTOCOL"); protocol {
+	known := []string{"grpc", "http/protobuf", "http/json"}
+	protocols := append(choices(log, "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", known...), choices(log, "OTEL_EXPORTER_OTLP_PROTOCOL", known...)...)
+	switch cmp.Or(protocols...) {
 	case "grpc":
 		return otlptracegrpc.New(ctx)
-	case "", "http/protobuf":
-		return otlptracehttp.New(ctx)
+	case "http/json":
+		return otlptracehttp.New(ctx, otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON))
 	default:
-		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL is %q: choose grpc or http/protobuf", protocol)
+		return otlptracehttp.New(ctx, otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf))
 	}
+}
+
+// choices returns the known values that a variable lists, in any case, and warns of the others.
+func choices(log *slog.Logger, variable string, known ...string) (chosen []string) {
+	for value := range strings.SplitSeq(strings.ToLower(os.Getenv(variable)), ",") {
+		if value = strings.TrimSpace(value); slices.Contains(known, value) {
+			chosen = append(chosen, value)
+		} else if value != "" {
+			log.Warn("ignored a value of "+variable, "value", value, "supported", strings.Join(known, ", "))
+		}
+	}
+	return chosen
 }
 
 const traceparentKey = "traceparent"

@@ -63,10 +63,7 @@ func agentCommand(name, short, defaultHTTP string, r role) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		tel, err := p.Service(ctx, name)
-		if err != nil {
-			return err
-		}
+		tel := p.Service(ctx, name)
 		config.Transport = p.transport
 		agent, err := r.build(config, api, tel)
 		if err != nil {

@@ -46,10 +46,7 @@ func (t *topologyFlags) listener(p *process) (net.Listener, error) {
 }
 
 func (t *topologyFlags) service(ctx context.Context, p *process) (*topology.Service, error) {
-	tel, err := p.Service(ctx, "topology")
-	if err != nil {
-		return nil, err
-	}
+	tel := p.Service(ctx, "topology")
 	t.config.Transport = p.transport
 	return topology.New(ctx, t.config, tel)
 }

@@ -132,14 +132,8 @@ func (u *up) agents(ctx context.Context, config session.Config) (agents []runner
 	if len(u.clusters) > 0 && len(u.clusters) != len(contexts) {
 		return nil, fmt.Errorf("--cluster gives %s for %s", plural(len(u.clusters), "name"), plural(len(contexts), "context"))
 	}
-	watching, err := u.Service(ctx, "watcher")
-	if err != nil {
-		return nil, err
-	}
-	writing, err := u.Service(ctx, "writer")
-	if err != nil {
-		return nil, err
-	}
+	watching := u.Service(ctx, "watcher")
+	writing := u.Service(ctx, "writer")
 
 	var taken []string
 	for i, kubeContext := range contexts {
