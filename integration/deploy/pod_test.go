@@ -70,7 +70,10 @@ func (r *release) start(components ...string) {
 		r.pods[component] = p
 
 		p.WaitReady()
-		for _, probe := range []*corev1.Probe{p.container().ReadinessProbe, p.container().LivenessProbe} {
+		for _, probe := range []*corev1.Probe{p.container().StartupProbe, p.container().ReadinessProbe, p.container().LivenessProbe} {
+			if probe == nil {
+				continue
+			}
 			if p.address(probe.HTTPGet.Port) != p.HTTP || probe.HTTPGet.Scheme != corev1.URISchemeHTTP {
 				r.t.Fatalf("the probe %v of %s does not reach its HTTP port", probe.HTTPGet, component)
 			}
@@ -116,7 +119,7 @@ func (r *release) command(p *pod) (c harness.Command) {
 		}
 	}
 	for _, variable := range p.container().Env {
-		value := r.value(p.container(), variable)
+		value := r.value(variable)
 		if database, err := url.Parse(value); err == nil && strings.HasSuffix(database.Hostname(), ".svc") {
 			database.Host = r.resolve(database.Host)
 			value = database.String()
@@ -130,14 +133,12 @@ func (r *release) command(p *pod) (c harness.Command) {
 	return c
 }
 
-func (r *release) value(c corev1.Container, variable corev1.EnvVar) string {
+func (r *release) value(variable corev1.EnvVar) string {
 	switch from := variable.ValueFrom; {
 	case from == nil:
 		return variable.Value
 	case from.SecretKeyRef != nil:
 		return string(r.secret(from.SecretKeyRef.Name)[from.SecretKeyRef.Key])
-	case from.ResourceFieldRef != nil && from.ResourceFieldRef.Resource == "limits.memory":
-		return fmt.Sprint(c.Resources.Limits.Memory().Value() / from.ResourceFieldRef.Divisor.Value())
 	}
 	r.t.Fatalf("the tests cannot supply %v", variable)
 	return ""
@@ -205,7 +206,7 @@ func (r *release) startPostgres() {
 
 	env := map[string]string{}
 	for _, variable := range p.container().Env {
-		env[variable.Name] = r.value(p.container(), variable)
+		env[variable.Name] = r.value(variable)
 	}
 	db, err := pgx.Connect(r.t.Context(), pgtest.NewServer(r.t).URL())
 	harness.Must(r.t, err)

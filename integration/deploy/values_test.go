@@ -106,6 +106,52 @@ func TestEachDeploymentHasABudgetAndResources(t *testing.T) {
 	}
 }
 
+func containerOf(t *testing.T, component string, args ...string) corev1.Container {
+	t.Helper()
+	deployments := objectsOf[appsv1.Deployment](t, "Deployment", render(t, args...))
+	i := slices.IndexFunc(deployments, func(d appsv1.Deployment) bool { return componentOf(d.Spec.Template) == component })
+	return deployments[i].Spec.Template.Spec.Containers[0]
+}
+
+func TestGoLeavesATenthOfTheMemoryLimit(t *testing.T) {
+	t.Parallel()
+	for limit, want := range map[string]string{`"10Gi"`: "9663676416", `"1.5G"`: "1350000000", `2000000000`: "1800000000", `"1e9"`: "900000000", `null`: ""} {
+		got := ""
+		for _, variable := range containerOf(t, "writer", "--set-json=writer.resources.limits.memory="+limit).Env {
+			if variable.Name == "GOMEMLIMIT" {
+				got = variable.Value
+			}
+		}
+		if got != want {
+			t.Errorf("a limit of %s gives GOMEMLIMIT %q, want %q", limit, got, want)
+		}
+	}
+}
+
+// Without Postgres, /readyz fails and /healthz does not.
+func TestALoadedReplicaStaysInTheServiceWithoutPostgres(t *testing.T) {
+	t.Parallel()
+	if c := containerOf(t, "topology"); c.StartupProbe.HTTPGet.Path != "/readyz" || c.ReadinessProbe.HTTPGet.Path != "/healthz" {
+		t.Errorf("it starts on %v and is ready on %v", c.StartupProbe, c.ReadinessProbe)
+	}
+}
+
+func TestLimitedEgressReachesOpenShiftsDNS(t *testing.T) {
+	t.Parallel()
+	manifests := render(t, `--set-json=networkPolicy.egress=[{"to": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}]`)
+	var ports []string
+	for _, policy := range objectsOf[networkingv1.NetworkPolicy](t, "NetworkPolicy", manifests) {
+		for _, rule := range policy.Spec.Egress {
+			for _, port := range rule.Ports {
+				ports = append(ports, port.Port.String()+"/"+string(*port.Protocol))
+			}
+		}
+	}
+	if diff := cmp.Diff(slices.Repeat([]string{"53/UDP", "53/TCP", "5353/UDP", "5353/TCP"}, 3), ports); diff != "" {
+		t.Error(diff)
+	}
+}
+
 // No network plugin runs here, so this reads the policies: who may open each declared port?
 func TestNetworkPolicies(t *testing.T) {
 	t.Parallel()

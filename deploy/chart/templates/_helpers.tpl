@@ -113,3 +113,10 @@ capabilities: {drop: [ALL]}
 {{- end -}}
 {{- toJson $all -}}
 {{- end }}
+
+{{/* Nine tenths of a memory limit, in bytes. The rest is for memory that Go's runtime does not count. */}}
+{{- define "isoline.goMemoryLimit" -}}
+{{- $suffix := regexFind "[a-zA-Z]*$" (toString .) }}
+{{- $units := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "P" 1e15 "E" 1e18 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "Pi" 1125899906842624 "Ei" 1152921504606846976 }}
+{{- mulf (trimSuffix $suffix (toString .)) (get $units $suffix) 0.9 | int64 | default "off" }}
+{{- end }}

@@ -62,9 +62,10 @@ spec:
             - --log-level={{ $.Values.pods.logLevel }}
             {{- concat $process.args $own.extraArgs | toYaml | nindent 12 }}
           env:
+            {{- with (($own.resources).limits).memory }}
             - name: GOMEMLIMIT
-              valueFrom:
-                resourceFieldRef: {resource: limits.memory, divisor: "1"}
+              value: {{ include "isoline.goMemoryLimit" . | quote }}
+            {{- end }}
             {{- with concat ($process.env | default list) $.Values.pods.env $own.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -72,8 +73,17 @@ spec:
             {{- range $port, $number := $process.ports }}
             - {name: {{ $port }}, containerPort: {{ $number }}}
             {{- end }}
-          readinessProbe:
+          {{- /* A replica joins the Service once it has loaded every cluster. It stays there while
+          Postgres is down, to answer from memory. Loading may wait a day for the database. */}}
+          {{- if eq $component "topology" }}
+          startupProbe:
             httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 43200
+          {{- end }}
+          readinessProbe:
+            httpGet: {path: {{ ternary "/healthz" "/readyz" (eq $component "topology") }}, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
           livenessProbe:

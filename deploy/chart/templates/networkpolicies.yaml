@@ -29,6 +29,9 @@ spec:
   {{- with $policy.egress }}
   egress:
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    {{- /* A policy sees the port of the pod, not of its Service. OpenShift's DNS pods listen on 5353. */}}
+    - ports: [{port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+      to: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: openshift-dns}}}]
     - to: [{{ toJson $release }}]
     {{- toYaml . | nindent 4 }}
   {{- end }}
