@@ -49,3 +49,17 @@ func TestHeartbeatLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAListAtAPastVersionSilencesNoCondition(t *testing.T) {
+	beat := time.Unix(1000, 0)
+	check := (&heartbeats{limits: map[string]*durationpb.Duration{"Driver": durationpb.New(time.Minute)}, seen: map[string]lastSeen{}}).check
+	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: "Driver", LastHeartbeatTime: metav1.NewTime(beat)}}}}
+	silent := func(now time.Time, latest bool) bool {
+		f := &pb.Fact{Uid: "u", ResourceVersion: "1", Body: &pb.Fact_Node{Node: &pb.Node{Conditions: []*pb.NodeCondition{{Type: "Driver"}}}}}
+		check(node, f, now, latest)
+		return f.GetNode().Conditions[0].Silent
+	}
+	if late := beat.Add(time.Hour); silent(beat, true) || silent(late, false) || !silent(late, true) {
+		t.Error("want the condition silent only after a read of the latest version")
+	}
+}

@@ -51,7 +51,8 @@ func (r *relist) noteWatched(key fact.Key) {
 func (r *relist) stop() {
 	if r.objects != nil {
 		r.cancel()
-		for range r.objects {
+		for open := true; open; {
+			_, open = <-r.objects
 		}
 	}
 	r.objects, r.watched, r.listed = nil, nil, 0
