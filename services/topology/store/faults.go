@@ -49,6 +49,12 @@ func (s *Store) sinceDiskFull() time.Duration {
 // noteError learns what it can from a statement's error, and returns that error.
 func (s *Store) noteError(err error) error {
 	const readOnlyTransaction, diskFull = "25006", "53100"
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		// A server that was read-only may now be down, and a URL that asks for writes may find only standbys.
+		s.faults.mu.Lock()
+		s.faults.readOnly = errors.Is(err, pgconn.ErrReadOnlyConnection)
+		s.faults.mu.Unlock()
+	}
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch pgErr.Code {
 		case readOnlyTransaction:

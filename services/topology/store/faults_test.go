@@ -119,6 +119,11 @@ func TestOfSeveralHostsTheOneThatTakesWritesIsUsed(t *testing.T) {
 	if take(t, s, store.Watcher, "w") == nil {
 		t.Error("got no lease")
 	}
+	primary.Crash()
+	await.True(t, "the standby to be named as the cause", func() bool {
+		_, err := s.Heads(t.Context())
+		return err != nil && s.Fault() == "Postgres is read-only"
+	})
 }
 
 func TestAnImposedDecisionComesBeforeThoseUnderWay(t *testing.T) {
