@@ -73,7 +73,7 @@ func run(server, file string, at *timestamppb.Timestamp) error {
 	// "Nowhere" is an answer, not an error.
 	if !answer.GetPlaced() {
 		for _, cluster := range answer.GetClusters() {
-			fmt.Printf("no room in %s: %s\n", cluster.GetBasis().GetCluster(), cluster.GetSummary())
+			fmt.Printf("no capacity in %s: %s\n", cluster.GetBasis().GetCluster(), cluster.GetSummary())
 		}
 	}
 	for _, pod := range answer.GetPods() {

@@ -62,7 +62,7 @@ var _ = addScene(scene{
 	hints: func(*demo) []hint {
 		return []hint{
 			{"See which nodes the readiness rules hold back, and why", "isoline readiness\nisoline readiness " + sickNodes[0]},
-			{"Report a GPU as mended: its node is released", "kubectl patch node " + sickNodes[0] +
+			{"Report a GPU as fixed: its node is released", "kubectl patch node " + sickNodes[0] +
 				` --subresource status -p '{"status":{"conditions":[{"type":"GPUHealthy","status":"True"}]}}'` + "\nisoline readiness"},
 			{"Read what a rule in a dry run would do", "kubectl get nrr burn-in -o jsonpath='{.status.dryRunResults.summary}'"},
 		}

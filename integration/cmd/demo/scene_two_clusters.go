@@ -70,7 +70,7 @@ var _ = addScene(scene{
 		show := onHub + ` get resourcebinding chat -o jsonpath='{.spec.clusters} {.status.conditions[0].reason}{"\n"}'`
 		return []hint{
 			{"List the clusters, and ask only those in one region", "isoline cluster list\nisoline place --cluster-selector region=eu -f " + quote(d.path(filepath.Join("examples", "job.yaml")))},
-			{"See how a Karmada binding's replicas were divided, by the room on each cluster's nodes", show},
+			{"See how a Karmada binding's replicas were divided, by the capacity on each cluster's nodes", show},
 			{"Make both clusters stop matching: the workload is withdrawn", onHub + " label clusters --all --overwrite stage=dev\n" + show},
 			{"Make one match again: the workload goes there", onHub + " label cluster " + west + " --overwrite stage=prod\n" + show},
 		}

@@ -102,7 +102,7 @@ func (x *Basis) GetStaleReason() string {
 	return ""
 }
 
-// Problem is something wrong in a cluster or its settings that a person should mend.
+// Problem is something wrong in a cluster or its settings that a person should fix.
 type Problem struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Feature Feature                `protobuf:"varint,1,opt,name=feature,proto3,enum=isoline.v1.Feature" json:"feature,omitempty"`

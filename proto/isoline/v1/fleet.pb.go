@@ -30,11 +30,11 @@ const (
 	ReplicaStrategy_REPLICA_STRATEGY_UNSPECIFIED ReplicaStrategy = 0
 	// All replicas in each cluster.
 	ReplicaStrategy_REPLICA_STRATEGY_DUPLICATED ReplicaStrategy = 1
-	// In as few clusters as have room.
+	// In as few clusters as have capacity.
 	ReplicaStrategy_REPLICA_STRATEGY_AGGREGATED ReplicaStrategy = 2
-	// By the placement's weights, whatever the room.
+	// By the placement's weights, whatever the capacity.
 	ReplicaStrategy_REPLICA_STRATEGY_STATIC ReplicaStrategy = 3
-	// In proportion to room.
+	// In proportion to capacity.
 	ReplicaStrategy_REPLICA_STRATEGY_DYNAMIC ReplicaStrategy = 4
 )
 
@@ -986,7 +986,7 @@ func (x *BindingCondition) GetTransitionTime() *timestamppb.Timestamp {
 }
 
 // Allotment is a choice of clusters for a binding. It is recorded before the
-// binding is written, and keeps room in those clusters until the pods appear.
+// binding is written, and keeps capacity in those clusters until the pods appear.
 // Its fact has the binding's namespace, name, UID and generation, and the time
 // of the choice.
 type Allotment struct {
@@ -997,7 +997,7 @@ type Allotment struct {
 	Term string `protobuf:"bytes,2,opt,name=term,proto3" json:"term,omitempty"`
 	// The binding's request for a fresh pass that it answers.
 	RescheduleTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=reschedule_time,json=rescheduleTime,proto3" json:"reschedule_time,omitempty"`
-	// A digest of the member clusters, but for their room, and of the settings.
+	// A digest of the member clusters, but for their capacity, and of the settings.
 	// A choice that is not yet written is made again when these change.
 	FleetDigest uint64          `protobuf:"fixed64,4,opt,name=fleet_digest,json=fleetDigest,proto3" json:"fleet_digest,omitempty"`
 	Rooms       []*AllottedRoom `protobuf:"bytes,5,rep,name=rooms,proto3" json:"rooms,omitempty"`
@@ -1080,7 +1080,7 @@ func (x *Allotment) GetOvertaken() []*ClusterShare {
 	return nil
 }
 
-// AllottedRoom is room in one cluster for replicas that had no bound pod yet.
+// AllottedRoom is capacity in one cluster for replicas that had no bound pod yet.
 type AllottedRoom struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Cluster  string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1153,7 +1153,7 @@ type FleetSettings struct {
 	KeepUnmatched bool `protobuf:"varint,2,opt,name=keep_unmatched,json=keepUnmatched,proto3" json:"keep_unmatched,omitempty"`
 	// Lists selected clusters even if they get no replicas.
 	PropagateEmpty bool `protobuf:"varint,3,opt,name=propagate_empty,json=propagateEmpty,proto3" json:"propagate_empty,omitempty"`
-	// How long room is kept for pods that do not appear; five minutes if absent.
+	// How long capacity is kept for pods that do not appear; five minutes if absent.
 	AllotmentTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=allotment_timeout,json=allotmentTimeout,proto3" json:"allotment_timeout,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache

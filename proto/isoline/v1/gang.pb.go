@@ -25,7 +25,7 @@ const (
 // GangSettings tunes how gangs are placed.
 type GangSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How long a gang lets later ones pass before room is kept for it; 5 minutes if absent.
+	// How long a gang lets later ones pass before capacity is kept for it; 5 minutes if absent.
 	Patience *durationpb.Duration `protobuf:"bytes,1,opt,name=patience,proto3" json:"patience,omitempty"`
 	// How long the scheduler may refuse a pinned pod before it is stranded; 1 minute if absent.
 	StrandedAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=stranded_after,json=strandedAfter,proto3" json:"stranded_after,omitempty"`
@@ -164,7 +164,7 @@ type GangWrite_Pin struct {
 
 type GangWrite_Withdrawals struct {
 	// Sets the pod's count of withdrawn pins. That changes the pod, so a write of
-	// the pin that is still under way fails, and its room can go to others.
+	// the pin that is still under way fails, and its capacity can go to others.
 	Withdrawals uint32 `protobuf:"varint,2,opt,name=withdrawals,proto3,oneof"`
 }
 

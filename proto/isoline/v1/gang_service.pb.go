@@ -35,9 +35,9 @@ const (
 	GangState_GANG_STATE_INVALID GangState = 2
 	// Some of its pods do not exist yet, or have another controller's gate.
 	GangState_GANG_STATE_INCOMPLETE GangState = 3
-	// Some of its pods have no room yet.
+	// Some of its pods have no capacity yet.
 	GangState_GANG_STATE_WAITING GangState = 4
-	// It has room, and some of its pods have yet to be ungated or bound.
+	// It has capacity, and some of its pods have yet to be ungated or bound.
 	GangState_GANG_STATE_RELEASING GangState = 5
 	// All its pods are bound.
 	GangState_GANG_STATE_PLACED GangState = 6
@@ -538,7 +538,7 @@ func (x *GangPod) GetStranded() bool {
 	return false
 }
 
-// Reservation is room that is kept for another tool.
+// Reservation is capacity that is kept for another tool.
 type Reservation struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Cluster    string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -546,7 +546,7 @@ type Reservation struct {
 	Name       string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Holder     string                 `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	// How many pods it keeps room for.
+	// How many pods it keeps capacity for.
 	Size uint32 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
 	// By role and rank. ListGangs gives them only if the request names the reservation.
 	Pods          []*PlacedPod `protobuf:"bytes,7,rep,name=pods,proto3" json:"pods,omitempty"`
@@ -641,13 +641,13 @@ type ReserveRequest struct {
 	// Of the reservation and of its pods; "default" if empty.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// A DNS label, unique in the namespace. A gang whose pods give it in the
-	// annotation isoline.dev/reservation takes the room over.
+	// annotation isoline.dev/reservation takes the capacity over.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// Who asks, such as the name of the tool.
 	Holder string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
 	// As for Place.
 	Manifest string `protobuf:"bytes,5,opt,name=manifest,proto3" json:"manifest,omitempty"`
-	// How long to keep the room: from 1 second to 24 hours.
+	// How long to keep the capacity: from 1 second to 24 hours.
 	Ttl           *durationpb.Duration `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

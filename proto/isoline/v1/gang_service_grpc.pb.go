@@ -28,11 +28,11 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// GangService shows the gangs that Isoline places, and lets other tools hold room.
+// GangService shows the gangs that Isoline places, and lets other tools hold capacity.
 type GangServiceClient interface {
 	// ListGangs lists the gangs that have unfinished pods, and the reservations.
 	ListGangs(ctx context.Context, in *ListGangsRequest, opts ...grpc.CallOption) (*ListGangsResponse, error)
-	// Reserve places a workload as Place does, and keeps that room from gangs and
+	// Reserve places a workload as Place does, and keeps that capacity from gangs and
 	// from other reservations until it is released or expires. The scheduler knows
 	// nothing of it. "Nowhere" is an answer, not an error.
 	//
@@ -86,11 +86,11 @@ func (c *gangServiceClient) Release(ctx context.Context, in *ReleaseRequest, opt
 // All implementations must embed UnimplementedGangServiceServer
 // for forward compatibility.
 //
-// GangService shows the gangs that Isoline places, and lets other tools hold room.
+// GangService shows the gangs that Isoline places, and lets other tools hold capacity.
 type GangServiceServer interface {
 	// ListGangs lists the gangs that have unfinished pods, and the reservations.
 	ListGangs(context.Context, *ListGangsRequest) (*ListGangsResponse, error)
-	// Reserve places a workload as Place does, and keeps that room from gangs and
+	// Reserve places a workload as Place does, and keeps that capacity from gangs and
 	// from other reservations until it is released or expires. The scheduler knows
 	// nothing of it. "Nowhere" is an answer, not an error.
 	//

@@ -258,7 +258,7 @@ type HistoryEntry struct {
 	Causes []*Change `protobuf:"bytes,5,rep,name=causes,proto3" json:"causes,omitempty"`
 	// The writes that the revision called for, oldest first.
 	Writes []*RecordedWrite `protobuf:"bytes,6,rep,name=writes,proto3" json:"writes,omitempty"`
-	// How many more changes and writes there are than the entry has room for.
+	// How many more changes and writes there are than the entry can hold.
 	OmittedChanges uint32 `protobuf:"varint,7,opt,name=omitted_changes,json=omittedChanges,proto3" json:"omitted_changes,omitempty"`
 	OmittedWrites  uint32 `protobuf:"varint,8,opt,name=omitted_writes,json=omittedWrites,proto3" json:"omitted_writes,omitempty"`
 	unknownFields  protoimpl.UnknownFields

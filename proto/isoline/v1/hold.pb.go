@@ -22,14 +22,14 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Hold keeps room on certain nodes: for the pods of a gang until they bind, or
+// Hold keeps capacity on certain nodes: for the pods of a gang until they bind, or
 // for another tool until it lets go or its time runs out.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pins  []*Pin                 `protobuf:"bytes,1,rep,name=pins,proto3" json:"pins,omitempty"`
 	// The pods that the pins of a reservation stand for.
 	Templates []*HeldPod `protobuf:"bytes,2,rep,name=templates,proto3" json:"templates,omitempty"`
-	// When the hold stops keeping room. Absent if only its removal ends it.
+	// When the hold stops keeping capacity. Absent if only its removal ends it.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Who asked for a reservation; empty for a gang.
 	Holder string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
@@ -111,8 +111,8 @@ type Pin struct {
 	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The pod's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The pod's UID. Such a pin keeps room while that pod exists, unbound and
-	// unfinished. Empty in a reservation, whose pins keep room for a template.
+	// The pod's UID. Such a pin keeps capacity while that pod exists, unbound and
+	// unfinished. Empty in a reservation, whose pins keep capacity for a template.
 	Uid  string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
 	Role string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	Rank uint32 `protobuf:"varint,6,opt,name=rank,proto3" json:"rank,omitempty"`

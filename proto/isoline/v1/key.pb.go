@@ -65,9 +65,9 @@ const (
 	Kind_KIND_PERMIT Kind = 103
 	// The last levels that were configured without a fault.
 	Kind_KIND_LEVELS Kind = 104
-	// The decision to keep room on certain nodes.
+	// The decision to keep capacity on certain nodes.
 	Kind_KIND_HOLD Kind = 105
-	// The decision to count room in a member cluster as spent by a binding.
+	// The decision to count capacity in a member cluster as spent by a binding.
 	Kind_KIND_ALLOTMENT Kind = 106
 	// When a gang that another scheduling gate held back joined the queue.
 	Kind_KIND_QUEUE_TIME Kind = 107

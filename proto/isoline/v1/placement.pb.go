@@ -1126,11 +1126,11 @@ type Shortfall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent for the whole cluster.
 	Domain *DomainReference `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
-	// The role of the first pod that found no room.
+	// The role of the first pod that found no capacity.
 	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	// How many pods must go in the domain.
 	Need uint32 `protobuf:"varint,3,opt,name=need,proto3" json:"need,omitempty"`
-	// How many of them were found room.
+	// How many of them found a node.
 	Fits uint32 `protobuf:"varint,4,opt,name=fits,proto3" json:"fits,omitempty"`
 	// What keeps that pod off the domain's other nodes, most nodes first.
 	Causes []*CauseCount `protobuf:"bytes,5,rep,name=causes,proto3" json:"causes,omitempty"`

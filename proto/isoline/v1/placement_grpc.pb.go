@@ -28,7 +28,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PlacementService says where pods can run. It reserves nothing, and counts room
+// PlacementService says where pods can run. It reserves nothing, and counts capacity
 // that holds keep as used.
 //
 // Each request carries a manifest as text: YAML or JSON, in one document or
@@ -36,7 +36,7 @@ const (
 // and the field. "Nowhere" is an answer, not an error.
 //
 // A request covers the cluster that it names, or else all that its selector
-// picks. A stale cluster is listed with its basis, and offers no room.
+// picks. A stale cluster is listed with its basis, and offers no capacity.
 type PlacementServiceClient interface {
 	// Fit lists the nodes on which one pod can run.
 	Fit(ctx context.Context, in *FitRequest, opts ...grpc.CallOption) (*FitResponse, error)
@@ -88,7 +88,7 @@ func (c *placementServiceClient) Capacity(ctx context.Context, in *CapacityReque
 // All implementations must embed UnimplementedPlacementServiceServer
 // for forward compatibility.
 //
-// PlacementService says where pods can run. It reserves nothing, and counts room
+// PlacementService says where pods can run. It reserves nothing, and counts capacity
 // that holds keep as used.
 //
 // Each request carries a manifest as text: YAML or JSON, in one document or
@@ -96,7 +96,7 @@ func (c *placementServiceClient) Capacity(ctx context.Context, in *CapacityReque
 // and the field. "Nowhere" is an answer, not an error.
 //
 // A request covers the cluster that it names, or else all that its selector
-// picks. A stale cluster is listed with its basis, and offers no room.
+// picks. A stale cluster is listed with its basis, and offers no capacity.
 type PlacementServiceServer interface {
 	// Fit lists the nodes on which one pod can run.
 	Fit(context.Context, *FitRequest) (*FitResponse, error)

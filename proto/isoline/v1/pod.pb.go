@@ -172,7 +172,7 @@ type PodSpec struct {
 	SchedulerName     string                 `protobuf:"bytes,1,opt,name=scheduler_name,json=schedulerName,proto3" json:"scheduler_name,omitempty"`
 	Priority          int32                  `protobuf:"varint,2,opt,name=priority,proto3" json:"priority,omitempty"`
 	PriorityClassName string                 `protobuf:"bytes,3,opt,name=priority_class_name,json=priorityClassName,proto3" json:"priority_class_name,omitempty"`
-	// The room that the pod takes, by the scheduler's arithmetic over containers,
+	// The capacity that the pod takes, by the scheduler's arithmetic over containers,
 	// sidecars, overhead and resizes. CPU in millicores, the rest in whole units.
 	Requests map[string]int64 `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Limits, summed the same way.

@@ -7,14 +7,13 @@
 package isolinev1
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -880,7 +879,7 @@ func (x *Domain) GetPath() string {
 	return ""
 }
 
-// Usage is the room on a set of nodes. Free is allocatable less the requests of
+// Usage is the capacity on a set of nodes. Free is allocatable less the requests of
 // bound, unfinished pods, whether or not the node takes new pods.
 type Usage struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -1145,7 +1144,7 @@ func (x *ListNodesResponse) GetNextPageToken() string {
 	return ""
 }
 
-// NodeSummary is a node with its place in the tree and its room.
+// NodeSummary is a node with its place in the tree and its capacity.
 type NodeSummary struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -1469,7 +1468,7 @@ func (x *GetNodeResponse) GetVolumes() []*NodeVolume {
 	return nil
 }
 
-// NodePod is a pod with the room that it takes on its node.
+// NodePod is a pod with the capacity that it takes on its node.
 type NodePod struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`

@@ -41,11 +41,11 @@ const (
 // A request with a time in `at` is answered from the last revision committed by
 // then, and leaves out the clusters that had not connected yet. A time in the
 // future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
-// has no room for another past state gives RESOURCE_EXHAUSTED.
+// has no capacity for another past state gives RESOURCE_EXHAUSTED.
 type TopologyServiceClient interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
-	// GetTree returns the domains with the room in each.
+	// GetTree returns the domains with the capacity in each.
 	GetTree(ctx context.Context, in *GetTreeRequest, opts ...grpc.CallOption) (*GetTreeResponse, error)
 	// ListNodes returns nodes by cluster and name.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
@@ -161,11 +161,11 @@ type TopologyService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 // A request with a time in `at` is answered from the last revision committed by
 // then, and leaves out the clusters that had not connected yet. A time in the
 // future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
-// has no room for another past state gives RESOURCE_EXHAUSTED.
+// has no capacity for another past state gives RESOURCE_EXHAUSTED.
 type TopologyServiceServer interface {
 	// GetStatus reports sessions, freshness, problems and failing writes.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
-	// GetTree returns the domains with the room in each.
+	// GetTree returns the domains with the capacity in each.
 	GetTree(context.Context, *GetTreeRequest) (*GetTreeResponse, error)
 	// ListNodes returns nodes by cluster and name.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)

@@ -686,7 +686,7 @@ func (x *Component) GetReplicas() int32 {
 	return 0
 }
 
-// AssumedWorkload is pods that the caller has sent to the cluster, and whose room is to count as spent.
+// AssumedWorkload is pods that the caller has sent to the cluster, and whose capacity is to count as spent.
 type AssumedWorkload struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`

@@ -70,7 +70,7 @@ func (s *Subject) Known(ctx context.Context, log *store.Log) (bool, error) {
 	return log.Knows(ctx, slices.Collect(maps.Keys(s.members)))
 }
 
-// Object returns one object as a subject. A binding comes with the room allotted to it.
+// Object returns one object as a subject. A binding comes with the capacity allotted to it.
 func Object(key fact.Key) *Subject {
 	if key.Kind == pb.Kind_KIND_RESOURCE_BINDING || key.Kind == pb.Kind_KIND_CLUSTER_RESOURCE_BINDING {
 		return newSubject(key, fact.Key{Kind: pb.Kind_KIND_ALLOTMENT, Namespace: key.Namespace, Name: key.Name})

@@ -11,7 +11,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// treeBasis covers the domains and the room in them.
+// treeBasis covers the domains and the capacity in them.
 func treeBasis(v *view.View) *pb.Basis {
 	return v.Basis(time.Now(), append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)...)
 }

@@ -71,7 +71,7 @@ type Member struct {
 	Replica int
 	// Node is set for a survivor: a member that is bound or pinned there, and
 	// stays. The others of its slice, role and gang must join its domains. A
-	// survivor whose node is gone is passed over.
+	// survivor whose node is gone is skipped.
 	Node string
 }
 

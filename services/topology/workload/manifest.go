@@ -182,7 +182,7 @@ func (p *manifestParser) finish() error {
 	case len(p.gangs) == 0:
 		return fmt.Errorf("it holds no %s", kindNames)
 	case skipped != "":
-		addNote(&p.Warnings, "passed over in the manifest: "+skipped)
+		addNote(&p.Warnings, "skipped in the manifest: "+skipped)
 	}
 	return p.mergeGangs()
 }

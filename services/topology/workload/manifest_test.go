@@ -107,7 +107,7 @@ func TestRead(t *testing.T) {
 
 		"unknown kinds are named": {
 			annotated("p", "") + object("v1", "Service", "name: s", "") + object("ray.io/v1", "RayJob", "name: r", ""),
-			"main 0=p passed over in the manifest: RayJob (ray.io/v1)"},
+			"main 0=p skipped in the manifest: RayJob (ray.io/v1)"},
 		"a runtime class is not evaluated": {pod("p", "", "runtimeClassName: kata, "+containers), `main 0=p the overhead and node selector of RuntimeClass "kata"`},
 	} {
 		t.Run(name, func(t *testing.T) {

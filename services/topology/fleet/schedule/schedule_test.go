@@ -111,7 +111,7 @@ func TestDividesAsKarmadaDoes(t *testing.T) {
 		{name: "aggregated growth", free: "a:20 c:2", placed: "c:3", placement: aggregated, replicas: 7, want: "a:4 c:3"},
 		{name: "aggregated afresh", free: "a:20 c:2", placed: "c:3", placement: aggregated, replicas: 7, edit: fresh, want: "a:7"},
 		{name: "spread swaps a cluster for room", free: "a:3 b:1 c:9", placed: "a:2 b:2", placement: entries(dynamic, two), replicas: 12, want: "a:5 c:7"},
-		{name: "spread without room", free: "a:3 b:1 c:9", placed: "a:2 b:2", placement: entries(dynamic, two), replicas: 15, want: "SchedulerError: no spread over 2 clusters has room"},
+		{name: "spread without room", free: "a:3 b:1 c:9", placed: "a:2 b:2", placement: entries(dynamic, two), replicas: 15, want: "SchedulerError: no spread over 2 clusters has capacity"},
 
 		{name: "aggregated shrinks in the binding's order", free: "a:0 b:0", placed: "b:3 a:3", placement: aggregated, replicas: 3, want: "b:3"},
 		{name: "duplicated ignores room", free: "a:0 b:-1", replicas: 3, want: "a:3 b:3"},

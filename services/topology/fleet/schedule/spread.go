@@ -47,7 +47,7 @@ func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
 		if len(j.groupings) > 0 {
 			return nil, j.lackOfCapacity()
 		}
-		return nil, failure(SchedulerError, "no spread over %s has room for %d replicas", j.describeSpread(), need)
+		return nil, failure(SchedulerError, "no spread over %s has capacity for %d replicas", j.describeSpread(), need)
 	}
 	if gaveUp {
 		return nil, failure(SchedulerError, "no spread over %s was found within the limit of %d trials", j.describeSpread(), maxTrials)
