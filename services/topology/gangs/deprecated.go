@@ -12,6 +12,6 @@ import (
 // Reserve finds capacity for a gang, or renews the reservation that has its digest.
 //
 // Deprecated: Use [Request.ReserveIn].
-func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) { //nolint:staticcheck // the released signature
+func (r Request) Reserve(c placement.Cluster, gang *workload.Gang, digest []byte, ttl time.Duration) ([]*pb.Delta, *pb.ReserveResponse, error) {
 	return r.ReserveIn(context.Background(), c.Snapshot(), gang, digest, ttl)
 }

@@ -19,6 +19,9 @@ const (
 	minCyclePause     = 50 * time.Millisecond
 	maxCyclePause     = 250 * time.Millisecond
 	cyclePausePerWork = 30 * time.Nanosecond
+	// Without a writer no offer is recorded, and every cycle makes them all again.
+	maxReofferPause     = 10 * time.Second
+	reofferPausePerWork = 300 * time.Nanosecond
 	// Explanations that have grown old are renewed with about a thousandth of a CPU.
 	renewPausePerWork = 40 * time.Microsecond
 )
@@ -149,7 +152,8 @@ func (u *update) collect(output stepOutput) {
 	r, q := u.result, &u.result.queue
 	q.status = output.status
 	if output.endedCycle {
-		q.nextCycle = u.in.Now.Add(min(minCyclePause+time.Duration(output.cycleWork)*cyclePausePerWork, maxCyclePause))
+		pause := min(minCyclePause+time.Duration(output.cycleWork)*cyclePausePerWork, maxCyclePause)
+		q.nextCycle = u.in.Now.Add(pause + min(time.Duration(output.reofferWork)*reofferPausePerWork, maxReofferPause))
 	}
 	if output.renewalWork > 0 {
 		q.nextRenewal = u.in.Now.Add(minRenewPause + time.Duration(output.renewalWork)*renewPausePerWork)

@@ -44,9 +44,9 @@ type scheduler struct {
 	// cursor is the last gang that the present cycle has come to.
 	cursor  *queuedGang
 	inCycle bool
-	// cycleStart is the work that had been done when it began.
-	cycleStart int
-	renewing   bool
+	// cycleStart is the work that had been done when it began; see [stepOutput] for reofferWork.
+	cycleStart, reofferWork int
+	renewing                bool
 
 	// epoch rises with anything that may alter an explanation. A round of renewals begins in
 	// roundEpoch and has come as far as renewed. The last whole round began in renewedEpoch.
@@ -84,8 +84,9 @@ type stepOutput struct {
 	reservations []*nodeReservation
 	status       schedulerStatus
 	endedCycle   bool
-	// cycleWork is that of a cycle that has ended, and renewalWork that of a renewal.
-	cycleWork, renewalWork int
+	// cycleWork is that of a cycle that has ended, and reofferWork the part of it that went to
+	// offers that were not recorded. RenewalWork is that of a renewal.
+	cycleWork, reofferWork, renewalWork int
 }
 
 // outcome is a gang's new attempt. That is nil if the earlier one no longer holds.
@@ -131,6 +132,7 @@ func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 	if len(in.changes)+len(in.gangs) > 0 {
 		s.epoch++
 	}
+	s.reofferWork = 0
 	s.again, s.cursor, s.inCycle, s.renewing = nil, nil, true, in.renew
 	for key, g := range in.gangs {
 		s.replace(key, g)
@@ -200,6 +202,7 @@ func (s *scheduler) continueCycle(ctx context.Context) stepOutput {
 
 func (s *scheduler) endCycle(ctx context.Context) {
 	s.inCycle, s.output.endedCycle, s.output.cycleWork = false, true, s.work()-s.cycleStart
+	s.output.reofferWork = s.reofferWork
 	if s.renewing {
 		s.output.renewalWork = min(s.output.cycleWork, stepWork)
 		s.renewSome(ctx)
@@ -224,7 +227,11 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	s.starving.Delete(g)
 	s.refused.Remove(g)
 	// A repair can be offered some nodes and refused others, and is explained with its offer.
+	before := s.work()
 	a, refusals := evaluate(ctx, s.snapshot, g.gang, s.reservations, g.started)
+	if g.last != nil && len(g.last.pins) > 0 {
+		s.reofferWork += s.work() - before
+	}
 	assumePins(s.snapshot, g.gang, a.pins)
 	if len(a.pins) > 0 || g.reservationIn(s.snapshot.State()) != nil {
 		s.again = append(s.again, g)

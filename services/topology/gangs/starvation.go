@@ -108,7 +108,7 @@ func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
 			return kept
 		})
 	}
-	s.reservations = append(before, behind...)
+	s.reservations = slices.Concat(before, behind)
 	for _, r := range behind {
 		s.byKey[r.gang.key].explainedIn = -1
 	}

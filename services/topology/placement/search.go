@@ -126,10 +126,11 @@ func (s *search) place(g *group) (top *treeNode, certain bool) {
 	// The best candidate nearly always holds the gang, so the rest are sorted only if it does not.
 	certain = true
 	for i := range candidates {
-		if i == 0 {
+		switch i {
+		case 0:
 			best := slices.Index(candidates, slices.MinFunc(candidates, s.tighter))
 			candidates[0], candidates[best] = candidates[best], candidates[0]
-		} else if i == 1 {
+		case 1:
 			slices.SortFunc(candidates[1:], s.tighter)
 		}
 		p := candidates[i]

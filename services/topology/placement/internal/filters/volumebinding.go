@@ -222,7 +222,7 @@ func (u *unboundClaims) Signature() framework.Signature {
 }
 
 func (u *unboundClaims) WaitsFor() []framework.Event {
-	return append(kindEvents(volumeBinding{}.Needs()...), volumesFreed)
+	return append(kindEvents(volumeBinding{}.Needs()...), volumesFreed, framework.Event{Kind: pb.Kind_KIND_NODE})
 }
 
 // privateClaimsBound tells the search how many pods a node has volumes for. It refuses

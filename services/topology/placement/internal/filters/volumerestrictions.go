@@ -63,11 +63,12 @@ func attachesToOneNode(claim *podClaim) bool {
 	return !shared(claim.body.AccessModes) && !shared(claim.volume.GetPersistentVolume().GetAccessModes())
 }
 
-// usersWatch also waits for the pods that use a claim to come or leave.
+// usersWatch also waits for the pods that use a claim to come or leave, which they also do
+// with their nodes.
 type usersWatch struct{ claim claimWatch }
 
 func (w usersWatch) WaitsFor() []framework.Event {
-	return append(w.claim.WaitsFor(), usersChanged(w.claim.key))
+	return append(w.claim.WaitsFor(), usersChanged(w.claim.key), framework.Event{Kind: pb.Kind_KIND_NODE})
 }
 
 func usersChanged(key string) framework.Event { return podEvent("users of claim", key) }

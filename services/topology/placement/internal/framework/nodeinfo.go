@@ -44,23 +44,23 @@ const (
 
 // BeginQuestion must come before a question's calls of Resource.
 func (s *Snapshot) BeginQuestion() {
-	if len(s.resources) == 0 || len(s.resources) > maxCachedResources {
-		s.resources, s.pages = append(make([]unique.Handle[string], 0, 4), podsResource), nil
+	if len(s.nodes.resources) == 0 || len(s.nodes.resources) > maxCachedResources {
+		s.nodes.resources, s.nodes.pages = append(make([]unique.Handle[string], 0, 4), podsResource), nil
 	}
-	s.questions++
+	s.indexes.questions++
 }
 
 // Resource returns a resource's index. Asking for a new one ends the life of every NodeInfo.
 func (s *Snapshot) Resource(name unique.Handle[string]) int {
-	if i := slices.Index(s.resources, name); i >= 0 {
+	if i := slices.Index(s.nodes.resources, name); i >= 0 {
 		return i
 	}
-	s.resources, s.pages = append(s.resources, name), nil
-	return len(s.resources) - 1
+	s.nodes.resources, s.nodes.pages = append(s.nodes.resources, name), nil
+	return len(s.nodes.resources) - 1
 }
 
 // ResourceCount returns the length of every [NodeInfo.Available].
-func (s *Snapshot) ResourceCount() int { return len(s.resources) }
+func (s *Snapshot) ResourceCount() int { return len(s.nodes.resources) }
 
 // NodeIDLimit returns a number above every node's id.
 func (s *Snapshot) NodeIDLimit() int {
@@ -72,8 +72,8 @@ func (s *Snapshot) NodeIDLimit() int {
 
 // Node returns a node by its id.
 func (s *Snapshot) Node(id uint32) *NodeInfo {
-	if page := int(id / pageSize); page < len(s.pages) && s.pages[page] != nil {
-		if n := &s.pages[page].nodes[id%pageSize]; n.Node != nil {
+	if page := int(id / pageSize); page < len(s.nodes.pages) && s.nodes.pages[page] != nil {
+		if n := &s.nodes.pages[page].nodes[id%pageSize]; n.Node != nil {
 			return n
 		}
 	}
@@ -81,13 +81,13 @@ func (s *Snapshot) Node(id uint32) *NodeInfo {
 }
 
 func (s *Snapshot) load(id uint32) *NodeInfo {
-	if int(id/pageSize) >= len(s.pages) {
-		s.pages = append(s.pages, make([]*nodePage, s.NodeIDLimit()/pageSize+1-len(s.pages))...)
+	if int(id/pageSize) >= len(s.nodes.pages) {
+		s.nodes.pages = append(s.nodes.pages, make([]*nodePage, s.NodeIDLimit()/pageSize+1-len(s.nodes.pages))...)
 	}
-	width, page := len(s.resources), s.pages[id/pageSize]
+	width, page := len(s.nodes.resources), s.nodes.pages[id/pageSize]
 	if page == nil {
 		page = &nodePage{amounts: make([]int64, pageSize*width)}
-		s.pages[id/pageSize] = page
+		s.nodes.pages[id/pageSize] = page
 	}
 	n := &page.nodes[id%pageSize]
 	n.Available = page.amounts[int(id%pageSize)*width:][:width]
@@ -100,15 +100,15 @@ func (s *Snapshot) load(id uint32) *NodeInfo {
 func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
 	n.Node = s.State.NodeByID(id)
 	if s.options.Empty {
-		for i, name := range s.resources {
+		for i, name := range s.nodes.resources {
 			n.Available[i] = n.Fact.GetNode().GetAllocatable()[name.Value()]
 		}
 	} else {
-		n.ReadFree(s.resources, n.Available)
+		n.ReadFree(s.nodes.resources, n.Available)
 	}
 	charge := func(requests map[string]int64, pods int64) {
 		n.Available[PodsResource] -= pods
-		for i, name := range s.resources[1:] {
+		for i, name := range s.nodes.resources[1:] {
 			n.Available[i+1] = amount.Add(n.Available[i+1], amount.Times(requests[name.Value()], -pods))
 		}
 	}
@@ -128,16 +128,16 @@ func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
 
 // invalidate has a node read again when it is next asked for.
 func (s *Snapshot) invalidate(id uint32) {
-	if page := int(id / pageSize); page < len(s.pages) && s.pages[page] != nil {
-		s.pages[page].nodes[id%pageSize].Node = nil
+	if page := int(id / pageSize); page < len(s.nodes.pages) && s.nodes.pages[page] != nil {
+		s.nodes.pages[page].nodes[id%pageSize].Node = nil
 	}
 }
 
 // NodeOf returns the node that a pod is on, or nil if there is no such node. Only its id,
 // name and labels are sure to be up to date.
 func (s *Snapshot) NodeOf(pod *PodInfo) *model.Node {
-	if pod.nodeEdition != s.edition {
-		pod.node, pod.nodeEdition = s.State.Node(pod.NodeName), s.edition
+	if pod.nodeEdition != s.nodes.edition {
+		pod.node, pod.nodeEdition = s.State.Node(pod.NodeName), s.nodes.edition
 	}
 	return pod.node
 }

@@ -20,7 +20,7 @@ type PodIndex interface {
 // over all of them, so only a snapshot that serves many questions does it.
 type podIndexes struct {
 	questions int
-	indexes   map[PodIndex]*builtIndex
+	built     map[PodIndex]*builtIndex
 }
 
 type builtIndex struct {
@@ -65,18 +65,18 @@ func (s *Snapshot) yieldBound(facts iter.Seq[*pb.Fact], yield func(*PodInfo) boo
 }
 
 func (s *Snapshot) index(index PodIndex) *builtIndex {
-	built := s.indexes[index]
+	built := s.indexes.built[index]
 	if built == nil {
-		if s.indexes == nil || len(s.indexes) == maxIndexes {
-			s.indexes = map[PodIndex]*builtIndex{}
+		if s.indexes.built == nil || len(s.indexes.built) == maxIndexes {
+			s.indexes.built = map[PodIndex]*builtIndex{}
 		}
 		built = &builtIndex{pods: map[string]map[podKey]*PodInfo{}}
-		s.indexes[index] = built
+		s.indexes.built[index] = built
 		for _, pod := range s.assumed {
 			built.add(index, pod)
 		}
 	}
-	if !built.withBound && s.questions > questionsBeforeIndexing && !s.options.Empty {
+	if !built.withBound && s.indexes.questions > questionsBeforeIndexing && !s.options.Empty {
 		built.withBound = true
 		for f := range s.State.All(pb.Kind_KIND_POD) {
 			built.add(index, s.bound(f))
@@ -98,7 +98,7 @@ func (b *builtIndex) add(index PodIndex, pod *PodInfo) {
 }
 
 func (x *podIndexes) reindex(old, next *PodInfo) {
-	for index, built := range x.indexes {
+	for index, built := range x.built {
 		if old != nil {
 			for _, value := range index.Values(&old.Pod) {
 				if delete(built.pods[value], old.key); len(built.pods[value]) == 0 {

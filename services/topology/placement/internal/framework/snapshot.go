@@ -21,8 +21,8 @@ type Snapshot struct {
 	State   *model.State
 	options Options
 
-	nodeCache
-	podIndexes
+	nodes      nodeCache
+	indexes    podIndexes
 	topologies map[string]*Topology
 
 	// assumed is the pods that are not bound, and assumedOn has them by node name.
@@ -81,7 +81,7 @@ func keyOfFact(f *pb.Fact) podKey { return podKey{f.Key.Namespace, f.Key.Name, f
 func NewSnapshot(state *model.State, options Options) *Snapshot {
 	options.BoundOnly = options.BoundOnly || options.Empty
 	s := &Snapshot{State: state, options: options}
-	s.nodeCache.edition = 1
+	s.nodes.edition = 1
 	if options.BoundOnly {
 		return s
 	}
@@ -202,9 +202,9 @@ func (s *Snapshot) replaced(key podKey, old, next *PodInfo) {
 	if _, seen := s.before[key]; s.before != nil && !seen {
 		s.before[key] = old
 	}
-	s.reindex(old, next)
+	s.indexes.reindex(old, next)
 	for _, pod := range []*PodInfo{old, next} {
-		if pod != nil && len(s.pages) > 0 {
+		if pod != nil && len(s.nodes.pages) > 0 {
 			if node := s.NodeOf(pod); node != nil {
 				s.invalidate(node.ID)
 			}

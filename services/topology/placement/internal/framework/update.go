@@ -82,7 +82,7 @@ func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []Po
 
 func (s *Snapshot) updateNode(c model.Change) {
 	if c.Old == nil || c.New == nil || !maps.Equal(c.Old.Labels, c.New.Labels) {
-		s.edition++
+		s.nodes.edition++
 		s.topologies = nil
 	}
 	if node := s.State.Node(c.Key.Name); node != nil {
