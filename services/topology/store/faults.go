@@ -16,7 +16,6 @@ const (
 	diskFullMemory = 30 * time.Second
 	// diskFullDelay is how long no watcher is admitted after that, which spaces out their lists.
 	diskFullDelay = 3 * time.Second
-	diskFullFault = "Postgres is out of disk space"
 )
 
 // faults is what is known of why a database that answers takes no writes.
@@ -35,7 +34,7 @@ func (s *Store) Fault() string {
 	case s.faults.readOnly:
 		return "Postgres is read-only"
 	case time.Since(s.faults.diskFull) < diskFullMemory:
-		return diskFullFault
+		return "Postgres is out of disk space"
 	}
 	return ""
 }

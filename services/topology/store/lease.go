@@ -58,7 +58,7 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 	// would then keep old facts looking fresh, so it must list, and not at once.
 	sinceDiskFull := s.sinceDiskFull()
 	if role == Watcher && sinceDiskFull < diskFullDelay {
-		return Grant{}, errors.New(diskFullFault)
+		return Grant{}, errors.New("the database has just run out of disk space")
 	}
 	err = s.write(ctx, func(tx pgx.Tx) error {
 		row, err := lockCluster(ctx, tx, hello.Cluster)
