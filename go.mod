@@ -7,6 +7,7 @@ require (
 	buf.build/go/protovalidate v1.4.1
 	connectrpc.com/vanguard v0.4.0
 	github.com/RoaringBitmap/roaring/v2 v2.30.0
+	github.com/bits-and-blooms/bitset v1.30.0
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/exaring/otelpgx v0.13.0
 	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.4
@@ -31,10 +32,7 @@ require (
 	volcano.sh/apis v1.15.2
 )
 
-require (
-	github.com/bits-and-blooms/bitset v1.30.0 // indirect
-	golang.org/x/tools v0.53.0 // indirect
-)
+require golang.org/x/tools v0.53.0 // indirect
 
 require (
 	cel.dev/cel-go v0.33.2 // indirect

@@ -23,7 +23,7 @@ import (
 )
 
 // The cluster has fixed nodes with GPUs, on which gangs compete, and spare ones that come,
-// move and go. There is always more demand than room.
+// move and go. There is always more demand than capacity.
 const (
 	churnInterval = 100 * time.Millisecond
 

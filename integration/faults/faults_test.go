@@ -17,7 +17,7 @@ import (
 
 var seed = flag.Uint64("seed", 0, "seeds the churn and the order of faults; by default, 1 in the test and random in the soak")
 
-// fault breaks something and mends it again.
+// fault breaks something and fixes it again.
 type fault struct {
 	name  string
 	cause func(*rig)

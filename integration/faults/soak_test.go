@@ -114,9 +114,9 @@ func BenchmarkRecovery(b *testing.B) {
 		{"the writer", func() *harness.Process { return r.holder(r.writers) }},
 	}
 	ways := []struct {
-		name       string
-		target     time.Duration
-		lose, mend func(*harness.Process)
+		name          string
+		target        time.Duration
+		lose, restore func(*harness.Process)
 	}{
 		{"kill", 10 * time.Second, (*harness.Process).Kill, (*harness.Process).Restart},
 		{"freeze", 10 * time.Second, (*harness.Process).Freeze, (*harness.Process).Thaw},
@@ -129,7 +129,7 @@ func BenchmarkRecovery(b *testing.B) {
 				r.suffer(fault{name: name, cause: func(*rig) {
 					p, started := victim.find(), time.Now()
 					way.lose(p)
-					defer way.mend(p)
+					defer way.restore(p)
 					r.probe()
 					took := time.Since(started)
 					if fmt.Printf("%-30s %5.2f s\n", name, took.Seconds()); took > way.target {

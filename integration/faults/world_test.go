@@ -263,7 +263,7 @@ func (w world) checkGangs() error {
 		case slices.Min(racks) != slices.Max(racks):
 			return fmt.Errorf("the pods of %s are in the racks %q", gang, racks)
 		case racks[0] == "" && slices.Max(slices.Collect(maps.Values(slots))) >= gangSize:
-			return fmt.Errorf("%s waits, though there is room for so many pods: %v", gang, slots)
+			return fmt.Errorf("%s waits, though there is capacity for so many pods: %v", gang, slots)
 		}
 	}
 	return nil

@@ -46,7 +46,7 @@ func TestFleet(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"estimator", f.estimator},
-		{"bindings do not spend the same room", f.sharedRoom},
+		{"bindings do not spend the same capacity", f.sharedRoom},
 		{"clusters that stop fitting", f.withdrawal},
 		{"a tainted cluster keeps its replicas", f.taint},
 		{"bindings of every sort", f.variety},
@@ -105,7 +105,7 @@ func (f fleet) sharedRoom(t *testing.T) {
 	f.expectEvent(t, "one", "ScheduleBindingSucceed", "{east:4}")
 
 	// The allotments outlive the service. Pods that appear are not counted twice, and
-	// room that pods leave goes to a binding that waits.
+	// capacity that pods leave goes to a binding that waits.
 	f.Topology.Restart()
 	f.WaitReady()
 	f.bind(t, "three", 2, fleettest.Aggregated)
@@ -240,7 +240,7 @@ func (f fleet) staleMember(t *testing.T) {
 // up hands the fleet over to `isoline up`, with a database of its own.
 func (f fleet) up(t *testing.T) {
 	f.Writer.Stop()
-	// The new database has no allotments, yet what is placed keeps its room. These two
+	// The new database has no allotments, yet what is placed keeps its capacity. These two
 	// leave, so that beside "batch" east has 5 GPUs free and west 2.
 	f.unbind(t, "ordered", "refused")
 	dir := t.TempDir()

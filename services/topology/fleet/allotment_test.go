@@ -43,9 +43,9 @@ func (w *world) expectNoRoomFor(name string) {
 
 func TestAnOvertakenWriteKeepsItsRoom(t *testing.T) {
 	for name, next := range map[string]cluster{
-		"by another choice":  {Name: "b", Labels: prod, GPUs: 4},
-		"by too little room": {Name: "b", Labels: prod, GPUs: 1},
-		"by no cluster":      {Name: "b"},
+		"by another choice":      {Name: "b", Labels: prod, GPUs: 4},
+		"by too little capacity": {Name: "b", Labels: prod, GPUs: 1},
+		"by no cluster":          {Name: "b"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := slowWrite(t)

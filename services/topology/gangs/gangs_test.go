@@ -160,7 +160,7 @@ func TestSmallGangsPassALargeOneOnlyForAWhile(t *testing.T) {
 	w.expectGang("large", waiting, "free in b is reserved for it")
 	w.expectGang("later", waiting, "the gang ahead, ns/large, waits because rack b now has capacity for 1 of 3 pods")
 	if reply, err := w.reserve(w.main, w.now, "r", 1, time.Hour); err != nil || reply.Reservation != nil {
-		t.Errorf("a reservation got closed room: %v, %v", reply, err)
+		t.Errorf("a reservation got reserved nodes: %v, %v", reply, err)
 	}
 
 	w.finish("x")

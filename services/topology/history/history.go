@@ -127,7 +127,7 @@ func causesOf(entry *pb.HistoryEntry) (r store.Range, targets []fact.Key) {
 	return r, targets
 }
 
-// fitting returns as many of the first items as a list has room for, and at least one.
+// fitting returns as many of the first items as a list has space for, and at least one.
 func fitting[M proto.Message](items []M) []M {
 	bytes := 0
 	for i, item := range items {

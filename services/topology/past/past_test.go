@@ -202,7 +202,7 @@ func TestTimesThatOnlySomeClustersReach(t *testing.T) {
 	last := f.commit("late", node("a", "2"))
 	must(t, errors.Join(f.store.Trim(t.Context(), "old", 0), f.store.Trim(t.Context(), "late", 0)))
 	fails(second.Time, "late is "+last.Time.UTC().Format(time.RFC3339Nano))
-	// A fleet may have more clusters than there is room for states.
+	// A fleet may have more clusters than there is space for states.
 	f.states = New(f.store, 1, telemetry.Discard())
 	if got, err := f.at(last.Time, "empty", "late", "old"); err != nil || len(got) != 2 {
 		t.Errorf("at the time that the error named: %v, %v", got, err)

@@ -15,9 +15,9 @@ import (
 func TestPlacementCountsHeldRoomAsUsed(t *testing.T) {
 	var facts []*pb.Fact
 	for node, expiry := range map[string]time.Duration{"held": time.Hour, "expired": -time.Hour} {
-		room := map[string]int64{"pods": 1}
+		capacity := map[string]int64{"pods": 1}
 		facts = append(facts,
-			&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: node}, Body: &pb.Fact_Node{Node: &pb.Node{Allocatable: room}}},
+			&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_NODE, Name: node}, Body: &pb.Fact_Node{Node: &pb.Node{Allocatable: capacity}}},
 			&pb.Fact{Key: &pb.Key{Kind: pb.Kind_KIND_HOLD, Name: node}, Body: &pb.Fact_Hold{Hold: &pb.Hold{
 				Pins: []*pb.Pin{{Node: node}}, Templates: []*pb.HeldPod{{}}, ExpireTime: timestamppb.New(time.Now().Add(expiry)),
 			}}})

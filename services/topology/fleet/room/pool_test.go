@@ -56,7 +56,7 @@ func TestSummaryHasNoRoomForWhatItDoesNotList(t *testing.T) {
 	for _, free := range []map[string]int64{nil, {"pods": 5}, {"cpu": 9000}, {"pods": 5, "cpu": -1000}} {
 		pool, shape := room.InSummary(free), room.ShapeOf(cpus(1))
 		if count, taken := pool.Count(shape), pool.Take(shape, 1); count != 0 || taken != 0 {
-			t.Errorf("%v has room for %d, and took %d", free, count, taken)
+			t.Errorf("%v has capacity for %d, and took %d", free, count, taken)
 		}
 	}
 }

@@ -69,7 +69,7 @@ func drawWorld(t *rapid.T, strategies ...pb.ReplicaStrategy) *world {
 
 func (w *world) drawRoom(t *rapid.T) {
 	for _, c := range w.Clusters {
-		w.capacity[c.Key.Name] = rapid.Int64Range(Stale, 20).Draw(t, "room")
+		w.capacity[c.Key.Name] = rapid.Int64Range(Stale, 20).Draw(t, "capacity")
 	}
 }
 
@@ -128,7 +128,7 @@ func TestScalingKeepsTotalsAndMovesNothing(t *testing.T) {
 
 			v, want := Decide(w.Request), int64(w.Binding.Replicas)
 			if fits := !byCapacity || want <= possible; fits != (v.Reason == Success) {
-				t.Fatalf("%d replicas with room for %d: %s", want, possible, v.Reason)
+				t.Fatalf("%d replicas with capacity for %d: %s", want, possible, v.Reason)
 			} else if !fits {
 				continue
 			}
@@ -139,7 +139,7 @@ func TestScalingKeepsTotalsAndMovesNothing(t *testing.T) {
 			for _, c := range w.Clusters {
 				name := c.Key.Name
 				if gain := after[name] - before[name]; want >= had && gain < 0 || want <= had && gain > 0 || byCapacity && gain > free[name] {
-					t.Fatalf("%s, with room for %d, went from %v to %v", name, free[name], before, after)
+					t.Fatalf("%s, with capacity for %d, went from %v to %v", name, free[name], before, after)
 				}
 			}
 			w.accept(v)

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { feed } from "./feed.js";
 import { isWaiting } from "./fleet.js";
 import { historySection } from "./history.js";
-import { badge, callout, gangRow, groupRow, heading, list, nodeRow, quiet, room, section } from "./parts.js";
+import { badge, callout, freeCapacity, gangRow, groupRow, heading, list, nodeRow, quiet, section } from "./parts.js";
 import { route } from "./route.js";
 import { count, moment } from "./text.js";
 
@@ -25,7 +25,7 @@ export function fleetPage({ clusters, nodes, gangs }) {
     title: "",
     content: [
       h("div.heading", {}, h("h2", {}, "Fleet"), quiet(`${count(nodes.size, "node")} in ${count(clusters.length, "cluster")}`)),
-      nodes.size > 0 && room(usage),
+      nodes.size > 0 && freeCapacity(usage),
       section("Clusters", list(clusters, groupRow, "None yet.")),
       clusters.length === 1 && clusters[0].children.length > 0 && section("Domains", list(clusters[0].children, groupRow)),
       section("Gangs", list([...gangs.filter(isWaiting), ...gangs.filter((gang) => !isWaiting(gang))], gangRow, "No pod asks Isoline for a place.")),
@@ -49,7 +49,7 @@ export async function groupPage(fleet, cluster, domain) {
       group.level && quiet(group.level),
       group.basis?.time && quiet(`Revision ${group.basis.revision}, from ${moment(group.basis.time)}`),
       group.basis?.stale && callout("warn", "This cluster is stale", group.basis.staleReason),
-      room(group.usage),
+      freeCapacity(group.usage),
       group.children.length > 0 && section("Domains", list(group.children, groupRow)),
       (group.nodes.length > 0 || group.children.length === 0) && section(domain ? "Nodes" : "Nodes in no domain", list(group.nodes, nodeRow, "None.")),
       history,

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { h } from "./dom.js";
 import { nodeId } from "./fleet.js";
 import { historySection } from "./history.js";
-import { badge, failure, gangRow, heading, list, quiet, room, row, section } from "./parts.js";
+import { badge, failure, freeCapacity, gangRow, heading, list, quiet, row, section } from "./parts.js";
 import { href, route } from "./route.js";
 import { bytes, cores, count, moment, word } from "./text.js";
 
@@ -29,7 +29,7 @@ export async function nodePage(fleet, cluster, name) {
     subject: [node.id],
     content: [
       heading(name, node.parent, badge(state === "ready" ? "good" : state === "not ready" ? "bad" : "warn", state)),
-      room(usage),
+      freeCapacity(usage),
       section("Readiness rules", rules),
       taints.length > 0 && section("Taints", h("ul.labels", {}, taints.map((t) => h("li", {}, `${t.key}${t.value && `=${t.value}`}:${t.effect}`)))),
       node.gangs.length > 0 && section("Gangs", list(node.gangs, gangRow)),

@@ -62,7 +62,7 @@ export const row = ({ link, lead, title, note, end }) =>
 const meter = (free, of, label) => h("progress", { value: free, max: of || 1, "aria-label": label });
 
 /** @param {Pick<Usage, "gpus" | "freeGpus" | "cpuMillis" | "freeCpuMillis" | "memoryBytes" | "freeMemoryBytes">} u */
-export function room(u) {
+export function freeCapacity(u) {
   /** @param {string} name @param {string | number} free @param {string | number} of @param {(n: number) => string} format */
   const line = (name, free, of, format) =>
     h("div", {}, h("span", {}, name), meter(Number(free), Number(of), `Free ${name}`), h("span.figure", {}, format(Number(free)), h("span.quiet", {}, ` of ${format(Number(of))}`)));
