@@ -44,6 +44,8 @@ type gang struct {
 	layout *workload.Gang
 	// withdrawReason is why the pins of the gated members are being withdrawn, if they are.
 	withdrawReason string
+	// noNodes is true if the cluster listed no node when the gang was read.
+	noNodes bool
 	// writeError is the API server's latest answer to a failing write to a member.
 	writeError string
 	// queueTime is the record of when its other gates were removed, if there is one.
@@ -118,7 +120,7 @@ func (g *gang) gatedSince() time.Time { return g.first(isGated).CreateTime.AsTim
 // read gathers a gang from the names of its listed pods. It has no members unless a
 // live pod is managed.
 func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
-	g := &gang{key: key, hold: state.Get(key).GetHold(), queueTime: state.Get(queueTimeKey(key)).GetQueueTime()}
+	g := &gang{key: key, noNodes: noNodes(state), hold: state.Get(key).GetHold(), queueTime: state.Get(queueTimeKey(key)).GetQueueTime()}
 	var pods []*pb.Fact
 	for name := range names {
 		pods = append(pods, state.Get(podKey(key.Namespace, name)))

@@ -132,7 +132,11 @@ func (e *entry) output(current bool) (out plan.Output) {
 			write := &pb.GangWrite{Write: &pb.GangWrite_Withdrawals{Withdrawals: m.pin.Withdrawals + 1}}
 			out.Steps = append(out.Steps, step(m, partWithdraw, "withdraw the pin to node "+m.node, write))
 		case m.held():
-			out.Steps = append(out.Steps, pinStep(m, m.pin))
+			step := pinStep(m, m.pin)
+			if e.noNodes {
+				step.WaitsFor = "the API server to list a node"
+			}
+			out.Steps = append(out.Steps, step)
 		case m.stranded:
 			e.strand(m, &out)
 		}

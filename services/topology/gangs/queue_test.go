@@ -233,3 +233,16 @@ func TestANamedGangIsExplainedAfresh(t *testing.T) {
 		t.Errorf("got %q, %v", described.Message, err)
 	}
 }
+
+func TestAnEmptyListOfNodesNeitherWritesNorWithdrawsAPin(t *testing.T) {
+	w := newWorld(t, "a1", "a2")
+	w.addJob("j", 2)
+	w.hold()
+	w.remove(nodeKey("a1"))
+	w.remove(nodeKey("a2"))
+	w.expect("j", "- -")
+	equal(t, "holds", w.main.Count(pb.Kind_KIND_HOLD), 1)
+	w.addNodes("a1", "a2")
+	w.expect("j", "a1 a2")
+	equal(t, "withdrawn pins", gate.Withdrawals(w.objects[podKey("j-0")]), 0)
+}

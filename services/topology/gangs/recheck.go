@@ -71,6 +71,10 @@ func fitsOn(snapshot *placement.Snapshot, g *gang, nodes map[string]string) (boo
 	return err == nil && (answer.Fits() || answer.Report.Verdict == pb.Verdict_VERDICT_GAVE_UP), err
 }
 
+// noNodes reports whether the list of nodes is empty, which is taken for a fault of the API
+// server. Pins then wait, and are neither written nor withdrawn.
+func noNodes(state *model.State) bool { return state.Count(pb.Kind_KIND_NODE) == 0 }
+
 // withdrawReason says why the held members must not be released to their nodes, or returns "".
 func (u *update) withdrawReason(g *gang) string {
 	switch {
@@ -84,6 +88,8 @@ func (u *update) withdrawReason(g *gang) string {
 		return g.missing
 	case !g.started && g.has((*member).unplaced):
 		return "it has new pods"
+	case g.noNodes:
+		return ""
 	}
 	nodes := map[string]string{}
 	for _, m := range g.members {
@@ -117,7 +123,7 @@ func (u *update) recheckHeld() time.Time {
 	}
 	n := min(len(r.unswept), sweepSize)
 	for _, key := range r.unswept[:n] {
-		if e := u.result.entry(key); e != nil && !u.dirty.Has(key) && u.withdrawReason(e.gang) != e.withdrawReason {
+		if e := u.result.entry(key); e != nil && !u.dirty.Has(key) && (e.noNodes != noNodes(u.in.State) || u.withdrawReason(e.gang) != e.withdrawReason) {
 			u.refresh(key)
 		}
 	}

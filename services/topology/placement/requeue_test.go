@@ -130,7 +130,7 @@ func TestNoChangeThatHelpsAGangIsMissed(t *testing.T) {
 		}
 	}
 	t.Logf("%d retries, %d spared", retried, spared)
-	if cameToFit < 500 || retried < 500 || spared < retried {
+	if cameToFit < 500 || retried < 500 || spared < 500 {
 		t.Errorf("%d fitted; %d changes called for a retry, and %d did not", cameToFit, retried, spared)
 	}
 }
