@@ -27,17 +27,22 @@ type capacityTree struct {
 
 // treeMemory is most of what a large question allocates. Reusing it spares the garbage collector.
 type treeMemory struct {
-	nodes []treeNode
-	all   []*treeNode
+	nodes      []treeNode
+	all, first []*treeNode
+	supply     []float64
 }
 
 var treeMemories = sync.Pool{New: func() any { return new(treeMemory) }}
+
+// zeroed returns n zero values, in the memory of old if that is large enough.
+func zeroed[T any](old []T, n int) []T { return append(old[:0], make([]T, n)...) }
 
 // free ends the life of the tree and of its tree nodes.
 func (t *capacityTree) free() {
 	clear(t.memory.nodes)
 	clear(t.all)
-	t.memory.all = t.all
+	clear(t.first)
+	t.memory.all, t.memory.first = t.all, t.first
 	treeMemories.Put(t.memory)
 }
 
@@ -58,7 +63,8 @@ type treeBuilder struct {
 // Complete trees of one state and one set of levels number their tree nodes alike.
 func newCapacityTree(q *question, levels []level, survivors *roaring.Bitmap, complete bool) *capacityTree {
 	s := q.snapshot
-	t := &capacityTree{question: q, first: make([]*treeNode, s.pods.NodeIDLimit())}
+	t := &capacityTree{question: q, memory: treeMemories.Get().(*treeMemory)}
+	t.first = zeroed(t.memory.first, s.pods.NodeIDLimit())
 	b := &treeBuilder{tree: t, snapshot: s, levels: levels, isIncluded: make([]bool, len(t.first))}
 	b.included = b.boundClasses()
 	b.included.Or(survivors)
@@ -69,7 +75,6 @@ func newCapacityTree(q *question, levels []level, survivors *roaring.Bitmap, com
 		b.isIncluded[id] = true
 	}
 	size := int(b.included.GetCardinality())
-	t.memory = treeMemories.Get().(*treeMemory)
 	t.memory.nodes = slices.Grow(t.memory.nodes[:0], size+size/8+4)[:size+size/8+4]
 	t.all, b.slab = t.memory.all[:0], t.memory.nodes
 

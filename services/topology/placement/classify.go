@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // classifier sorts pods into classes, and gives interchangeable pods the same requirements.
@@ -55,11 +56,13 @@ func newPodConstraints() *podConstraints {
 // classify runs the filters over the question's pods.
 func (q *question) classify(all []framework.Filter, common []*framework.NodeRestriction) error {
 	rules := make([]framework.Rule, 0, len(all))
+	specOnly := true
 	for _, filter := range all {
 		if rule := filter.PreFilter(q.cycle); q.cycle.Err != nil {
 			return q.cycle.Err
 		} else if rule != nil {
-			rules = append(rules, rule)
+			_, ok := filter.(framework.SpecOnly)
+			rules, specOnly = append(rules, rule), specOnly && ok
 		}
 	}
 	withVolumes := 0 // each such spec is likely to have signatures of its own
@@ -74,21 +77,19 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 	q.pods = make([]*podRequirements, len(pods))
 	current, previous := newPodConstraints(), newPodConstraints()
 	for i, pod := range pods {
-		current.list, current.filters = current.list[:0], current.filters[:0]
-		for filter, rule := range rules {
-			current.list = rule(current.list, pod)
-			for len(current.filters) < len(current.list) {
-				current.filters = append(current.filters, filter)
-			}
-		}
-		sameRequests := i > 0 && (pod.Spec == pods[i-1].Spec || maps.Equal(pod.Spec.GetRequests(), pods[i-1].Spec.GetRequests()))
-		if sameRequests && slices.Equal(current.list, previous.list) {
-			q.pods[i] = q.pods[i-1]
-		} else {
+		same := i > 0 && specOnly && pod.Spec == pods[i-1].Spec
+		if !same {
+			current.gather(rules, pod)
+			sameRequests := i > 0 && (pod.Spec == pods[i-1].Spec || maps.Equal(pod.Spec.GetRequests(), pods[i-1].Spec.GetRequests()))
+			same = sameRequests && slices.Equal(current.list, previous.list)
 			current.requests = previous.requests
 			if !sameRequests {
 				current.requests = c.requestsID(pod.Spec)
 			}
+		}
+		if same {
+			q.pods[i] = q.pods[i-1]
+		} else {
 			c.intern(current, previous)
 			q.pods[i] = c.requirementsOf(current)
 			current, previous = previous, current
@@ -100,6 +101,16 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 		q.pods[i].class.Left++
 	}
 	return nil
+}
+
+func (p *podConstraints) gather(rules []framework.Rule, pod *workload.Pod) {
+	p.list, p.filters = p.list[:0], p.filters[:0]
+	for filter, rule := range rules {
+		p.list = rule(p.list, pod)
+		for len(p.filters) < len(p.list) {
+			p.filters = append(p.filters, filter)
+		}
+	}
 }
 
 func (c *classifier) requestsID(spec *pb.PodSpec) int {

@@ -59,8 +59,10 @@ func (n *narrowing) newDomainSets(units []*treeNode) *domainSets {
 
 func (n *narrowing) weight(supply []float64) (sum float64) {
 	for d, amount := range n.demand {
-		if amount > 0 {
-			sum += min(supply[d], amount) / amount
+		if supply[d] < amount {
+			sum += supply[d] / amount
+		} else if amount > 0 {
+			sum++
 		}
 	}
 	return sum

@@ -265,9 +265,8 @@ func (g *group) requested(resources int) []float64 {
 	return sums
 }
 
-// usable returns at most how much of each resource the group's pods could use on a node.
-func (g *group) usable(leaf *treeNode, amounts []float64) []float64 {
-	clear(amounts)
+// usable fills in amounts, which are zero, with at most how much of each resource the group's pods could use on a node.
+func (g *group) usable(leaf *treeNode, amounts []float64) {
 	for _, c := range g.counts {
 		if capacity := min(c.class.capacity[leaf.index], c.pods); capacity > 0 {
 			for _, r := range c.class.requests {
@@ -275,8 +274,9 @@ func (g *group) usable(leaf *treeNode, amounts []float64) []float64 {
 			}
 		}
 	}
-	for i := range amounts {
-		amounts[i] = min(amounts[i], float64(max(leaf.node.Available[i], 0)))
+	for i, amount := range amounts {
+		if available := float64(max(leaf.node.Available[i], 0)); available < amount {
+			amounts[i] = available
+		}
 	}
-	return amounts
 }

@@ -32,7 +32,7 @@ type narrowing struct {
 	countable bool
 
 	best []int
-	// bestAt is the pods' places. For a countable gang, bestSet is the domains that they go in.
+	// bestAt is the pods' places, once a search has overwritten search.at. For a countable gang, bestSet is the domains that they go in.
 	bestAt, bestSet []*treeNode
 	// floor is a cost that no placement can beat at any tier.
 	floor []int
@@ -41,6 +41,8 @@ type narrowing struct {
 	// of the last that was needed when such domains were last sorted.
 	units    [][]*treeNode
 	lightest []float64
+	// useful keeps the results of usefulUnits, by tree node and tier.
+	useful map[[2]int][]*treeNode
 
 	scope *treeNode
 	// open is the nodes that are not blocked, once any are.
@@ -59,27 +61,30 @@ func newNarrowing(s *search, root *group) *narrowing {
 	for _, c := range root.counts {
 		n.demand = append(n.demand, float64(c.pods))
 	}
-	var amounts []float64
 	if len(root.counts) > 1 {
-		amounts = make([]float64, s.question.snapshot.pods.ResourceCount())
-		for _, amount := range root.requested(len(amounts)) {
+		for _, amount := range root.requested(s.question.snapshot.pods.ResourceCount()) {
 			n.demand = append(n.demand, amount*(1-roundingMargin))
 		}
 	}
-	n.supply = make([]float64, len(tree.all)*len(n.demand))
-	for _, p := range tree.all {
+	tree.memory.supply = zeroed(tree.memory.supply, len(tree.all)*len(n.demand))
+	n.supply = tree.memory.supply
+	// Children come after their parents, so going backward each sum is complete when it is needed.
+	for _, p := range slices.Backward(tree.all) {
 		n.survivors[p.index] = p.used > 0
+		supply := n.supplyOf(p)
 		for i, c := range root.counts {
-			n.supplyOf(p)[i] = float64(c.class.capacity[p.index])
+			supply[i] = float64(c.class.capacity[p.index])
 		}
-		if p.node == nil || amounts == nil {
-			continue
-		}
-		root.usable(p, amounts)
-		for above := p; above != p.countedIn; above = above.parent {
-			sums := n.supplyOf(above)[len(root.counts):]
-			for i, amount := range amounts {
-				sums[i] += amount
+		if resources := supply[len(root.counts):]; len(resources) > 0 {
+			if p.node != nil {
+				root.usable(p, resources)
+			}
+			// A node in two hierarchies may count twice, which only weakens the bound.
+			if p.parent != nil && (p.node != nil || p.domain.label == nil) {
+				sums := n.supplyOf(p.parent)[len(root.counts):]
+				for i, amount := range resources {
+					sums[i] += amount
+				}
 			}
 		}
 	}
@@ -99,9 +104,10 @@ func (n *narrowing) place(improve bool) (placed, certain bool) {
 	s := n.search
 	top, certain := s.place(n.root)
 	if top != nil && improve {
-		n.bestAt = slices.Clone(s.at)
 		n.improve(n.costUnder(top))
-		s.at = n.bestAt
+		if n.bestAt != nil {
+			s.at = n.bestAt
+		}
 	}
 	return top != nil, certain
 }
@@ -137,7 +143,7 @@ func (n *narrowing) placeByCount(improve bool) bool {
 func (n *narrowing) fill(set []*treeNode) (used []*treeNode) {
 	s, own := n.search, n.root.own[0]
 	pods, taken := own.pods, make([]bool, len(s.tree.first))
-	used = make([]*treeNode, 0, len(pods))
+	used = make([]*treeNode, 0, min(len(pods), len(s.tree.all)))
 	for _, domain := range set {
 		for _, p := range s.nodeOrder(own.class, len(pods), domain) {
 			if here := min(own.class.capacity[p.index], len(pods)); here > 0 && !taken[p.node.ID] {
@@ -163,6 +169,7 @@ func (n *narrowing) improve(cost []int) {
 		return
 	}
 	n.units, n.lightest = make([][]*treeNode, len(n.tiers)), make([]float64, len(n.tiers))
+	n.useful = map[[2]int][]*treeNode{}
 	scopes := slices.DeleteFunc(s.tree.root.domainsOf(n.root.level, nil), func(p *treeNode) bool {
 		return !n.enough(n.supplyOf(p)) || slices.ContainsFunc(n.root.mustReach, func(nodes *roaring.Bitmap) bool { return !p.intersects(nodes) })
 	})
@@ -189,38 +196,51 @@ func unitsUnder(units []*treeNode, p *treeNode, tier int, keep func(*treeNode) b
 // costUnder counts the domains that the gang uses now, by tier.
 func (n *narrowing) costUnder(top *treeNode) []int {
 	cost := make([]int, len(n.tiers))
-	units := make([]*treeNode, 0, min(top.used, len(n.search.tree.all)))
-	for i, tier := range n.tiers {
-		units = unitsUnder(units[:0], top, tier, func(p *treeNode) bool { return p.used > 0 })
-		cost[i] = len(units)
+	var count func(p *treeNode, depth int)
+	count = func(p *treeNode, depth int) {
+		for tier := p.tier(); depth < len(cost) && tier <= n.tiers[depth]; depth++ {
+			cost[depth]++
+		}
+		for _, child := range p.children {
+			if child.used > 0 && (child.domain == nil || !child.domain.overlaps) {
+				count(child, depth)
+			}
+		}
 	}
+	count(top, 0)
 	return cost
 }
 
 // findFloor divides the demand by the largest supply of one domain, at each tier.
 func (n *narrowing) findFloor() {
+	measures, last := len(n.demand), len(n.tiers)-1
+	largest, smallestNode := make([]float64, len(n.tiers)*measures), math.Inf(+1)
+	for _, p := range n.search.tree.all {
+		supply, depth := n.supplyOf(p), last
+		if p.node == nil {
+			depth = slices.Index(n.tiers, p.tier())
+		} else if supply[0] > 0 && supply[0] < smallestNode {
+			smallestNode = supply[0]
+		}
+		for d := 0; d < measures && depth >= 0; d++ {
+			if supply[d] > largest[depth*measures+d] {
+				largest[depth*measures+d] = supply[d]
+			}
+		}
+	}
 	n.floor = make([]int, len(n.tiers))
-	largest := make([]float64, len(n.demand))
-	smallestNode := math.Inf(+1)
-	for i, tier := range slices.Backward(n.tiers) {
-		for _, p := range n.search.tree.all {
-			if p.tier() == tier {
-				for d, amount := range n.supplyOf(p) {
-					largest[d] = max(largest[d], amount)
-				}
-				if tier == nodeTier && n.supplyOf(p)[0] > 0 {
-					smallestNode = min(smallestNode, n.supplyOf(p)[0])
-				}
-			}
-		}
+	for depth := last; depth >= 0; depth-- {
 		for d, amount := range n.demand {
+			if depth < last { // a domain of a lower tier counts here too, if it has no parent of this one
+				largest[depth*measures+d] = max(largest[depth*measures+d], largest[(depth+1)*measures+d])
+			}
 			if amount > 0 {
-				n.floor[i] = max(n.floor[i], int(math.Ceil(amount/largest[d])))
+				n.floor[depth] = max(n.floor[depth], int(math.Ceil(amount/largest[depth*measures+d])))
 			}
 		}
-		if tier == nodeTier && n.countable && smallestNode == largest[0] {
-			n.floor[i] = math.MaxInt // all nodes are alike, so any set of them is filled at the same cost
-		}
+	}
+	if n.countable && smallestNode == largest[last*measures] {
+		n.floor[last] = math.MaxInt // all nodes are alike, so any set of them is filled at the same cost
 	}
 }
 
@@ -253,9 +273,7 @@ func (n *narrowing) descend(parents []*treeNode, depth int) {
 	}
 	units := n.units[depth][:0]
 	for _, p := range parents {
-		units = unitsUnder(units, p, n.tiers[depth], func(p *treeNode) bool {
-			return n.survivors[p.index] || slices.Max(n.supplyOf(p)[:len(n.root.counts)]) > 0
-		})
+		units = append(units, n.usefulUnits(p, depth)...)
 	}
 	n.units[depth] = units
 	if !n.spend(len(units)) || !n.promising(units, depth) {
@@ -286,6 +304,19 @@ func (n *narrowing) descend(parents []*treeNode, depth int) {
 	})
 }
 
+// usefulUnits returns the domains of one tier under p that have capacity or a survivor.
+func (n *narrowing) usefulUnits(p *treeNode, depth int) []*treeNode {
+	key := [2]int{p.index, depth}
+	units, known := n.useful[key]
+	if !known {
+		units = unitsUnder(make([]*treeNode, 0, len(p.children)), p, n.tiers[depth], func(p *treeNode) bool {
+			return n.survivors[p.index] || slices.Max(n.supplyOf(p)[:len(n.root.counts)]) > 0
+		})
+		n.useful[key] = units
+	}
+	return units
+}
+
 // promising rules out most sets of domains without sorting them. Whatever the threshold, k
 // domains weigh no more than k times that, plus all that any domain has above it.
 func (n *narrowing) promising(units []*treeNode, depth int) bool {
@@ -295,7 +326,9 @@ func (n *narrowing) promising(units []*treeNode, depth int) bool {
 	}
 	most := float64(size) * threshold
 	for _, p := range units {
-		most += max(n.weight(n.supplyOf(p))-threshold, 0)
+		if weight := n.weight(n.supplyOf(p)); weight > threshold {
+			most += weight - threshold
+		}
 	}
 	return most >= n.weight(n.demand)-roundingMargin
 }
@@ -327,6 +360,7 @@ func (n *narrowing) searchIn(set []*treeNode) bool {
 	s, tree := n.search, n.search.tree
 	tree.rewind(0)
 	if tree.blocked == nil {
+		n.bestAt = slices.Clone(s.at)
 		tree.blocked = make([]bool, len(tree.first))
 		n.open = slices.DeleteFunc(slices.Clone(tree.first), func(p *treeNode) bool { return p == nil })
 	}

@@ -87,8 +87,10 @@ func newQuestion(s *Snapshot, pods []*workload.Pod, options questionOptions) (*q
 
 // close leaves the snapshot as the question found it.
 func (q *question) close() {
-	for _, a := range q.assignments {
-		a.pod.class.charge(a.node, -1)
+	if dropped := q.snapshot.pods.EndQuestion(); !dropped {
+		for _, a := range q.assignments {
+			a.pod.class.charge(a.node, -1)
+		}
 	}
 	q.assignments = nil
 	q.undo()

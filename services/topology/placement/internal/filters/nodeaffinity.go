@@ -20,6 +20,7 @@ var (
 type nodeAffinity struct{ nodeLocal }
 
 func (nodeAffinity) Permanent() {}
+func (nodeAffinity) SpecOnly()  {}
 
 func (nodeAffinity) PreFilter(c *framework.CycleState) framework.Rule {
 	if !c.AnySpec(func(spec *pb.PodSpec) bool { return len(spec.GetNodeSelector()) > 0 || spec.GetNodeAffinity() != nil }) {

@@ -14,6 +14,7 @@ var reasonFeature = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_FEATURE, Tex
 type nodeDeclaredFeatures struct{ nodeLocal }
 
 func (nodeDeclaredFeatures) Permanent() {}
+func (nodeDeclaredFeatures) SpecOnly()  {}
 
 func (nodeDeclaredFeatures) PreFilter(c *framework.CycleState) framework.Rule {
 	if !c.AnySpec(func(spec *pb.PodSpec) bool { return len(spec.GetRequiredFeatures()) > 0 }) {

@@ -15,6 +15,7 @@ type nodePorts struct{}
 
 func (nodePorts) Needs() []pb.Kind { return nil }
 func (nodePorts) Permanent()       {}
+func (nodePorts) SpecOnly()        {}
 
 func (nodePorts) PreFilter(c *framework.CycleState) framework.Rule {
 	if !c.AnySpec(func(spec *pb.PodSpec) bool { return len(spec.GetHostPorts()) > 0 }) {

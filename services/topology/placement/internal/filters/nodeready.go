@@ -15,6 +15,8 @@ type nodeReady struct {
 	static
 }
 
+func (nodeReady) SpecOnly() {}
+
 func (f nodeReady) PreFilter(c *framework.CycleState) framework.Rule {
 	if !c.Strict {
 		return nil

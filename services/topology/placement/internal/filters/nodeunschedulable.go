@@ -15,6 +15,8 @@ var (
 // nodeUnschedulable keeps pods off cordoned nodes, unless they tolerate the cordon's taint.
 type nodeUnschedulable struct{ nodeLocal }
 
+func (nodeUnschedulable) SpecOnly() {}
+
 func (nodeUnschedulable) PreFilter(*framework.CycleState) framework.Rule {
 	return perSpec(sameTolerations, func(spec *pb.PodSpec) []framework.Constraint {
 		if !tolerationsOf(spec).repelledBy(cordonTaint) {

@@ -22,6 +22,8 @@ var (
 // taintToleration keeps pods off nodes with a NoSchedule or NoExecute taint that they do not tolerate.
 type taintToleration struct{ nodeLocal }
 
+func (taintToleration) SpecOnly() {}
+
 func (taintToleration) PreFilter(*framework.CycleState) framework.Rule {
 	return perSpec(sameTolerations, func(spec *pb.PodSpec) []framework.Constraint {
 		return []framework.Constraint{tolerationsOf(spec)}

@@ -33,6 +33,10 @@ type Rule func(list []Constraint, pod *workload.Pod) []Constraint
 // enough for the queue's first look at a gang, and only a change to a node alters its verdict.
 type NodeLocal interface{ NodeLocal() }
 
+// SpecOnly marks a filter that gives the same constraints to all pods with one spec, whatever
+// their names and labels.
+type SpecOnly interface{ SpecOnly() }
+
 // Permanent marks a filter whose refusals in an empty cluster are final: waiting for pods
 // to end or nodes to recover cannot overcome them. Such filters decide that a domain is too small.
 type Permanent interface{ Permanent() }

@@ -2,6 +2,7 @@ package framework
 
 import (
 	"slices"
+	"sync"
 	"unique"
 
 	"github.com/isoline-project/isoline/internal/amount"
@@ -50,6 +51,25 @@ func (s *Snapshot) BeginQuestion() {
 	s.indexes.questions++
 }
 
+// sparePages spares the garbage collector much of its work for a large question.
+var sparePages = sync.Pool{New: func() any { return new(nodePage) }}
+
+// EndQuestion reports whether it has dropped every NodeInfo, so that the caller need not change
+// any back. It does so after a snapshot's first question, which is mostly also its last.
+func (s *Snapshot) EndQuestion() (dropped bool) {
+	if s.indexes.questions > 1 {
+		return false
+	}
+	for _, page := range s.nodes.pages {
+		if page != nil {
+			clear(page.nodes[:])
+			sparePages.Put(page)
+		}
+	}
+	s.nodes.pages = nil
+	return true
+}
+
 // Resource returns a resource's index. Asking for a new one ends the life of every NodeInfo.
 func (s *Snapshot) Resource(name unique.Handle[string]) int {
 	if i := slices.Index(s.nodes.resources, name); i >= 0 {
@@ -86,7 +106,8 @@ func (s *Snapshot) load(id uint32) *NodeInfo {
 	}
 	width, page := len(s.nodes.resources), s.nodes.pages[id/pageSize]
 	if page == nil {
-		page = &nodePage{amounts: make([]int64, pageSize*width)}
+		page = sparePages.Get().(*nodePage)
+		page.amounts = slices.Grow(page.amounts[:0], pageSize*width)[:pageSize*width]
 		s.nodes.pages[id/pageSize] = page
 	}
 	n := &page.nodes[id%pageSize]
