@@ -56,8 +56,8 @@ type Store struct {
 	pool *pgxpool.Pool
 	// browsers has an element for each running call of Browse.
 	browsers chan struct{}
-	leases   leaseClock
-	faults   faults
+	leases   *leaseClock
+	faults   *faults
 }
 
 // Open prepares a pool, and connects on first use.
@@ -81,7 +81,8 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 	if err != nil {
 		return nil, fmt.Errorf("open the database: %w", err)
 	}
-	return &Store{pool: pool, browsers: make(chan struct{}, max(config.MaxConns/browseShare, 1))}, nil
+	browsers := make(chan struct{}, max(config.MaxConns/browseShare, 1))
+	return &Store{pool: pool, browsers: browsers, leases: new(leaseClock), faults: new(faults)}, nil
 }
 
 func hasSeveralHosts(config *pgconn.Config) bool {
