@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -29,6 +30,7 @@ type fixture struct {
 	store   *store.Store
 	deriver *view.Deriver
 	times   map[uint64]*timestamppb.Timestamp
+	url     string
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -37,8 +39,9 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func open(t testing.TB) *fixture {
-	s, err := store.Open(t.Context(), pgtest.URL(t), noop.NewTracerProvider())
-	f := &fixture{t, s, view.NewDeriver("c"), map[uint64]*timestamppb.Timestamp{}}
+	url := pgtest.URL(t)
+	s, err := store.Open(t.Context(), url, noop.NewTracerProvider())
+	f := &fixture{t, s, view.NewDeriver("c"), map[uint64]*timestamppb.Timestamp{}, url}
 	f.must(err)
 	t.Cleanup(s.Close)
 	f.must(s.Migrate(t.Context()))
@@ -324,4 +327,27 @@ func TestLargeRevisionsAreAbridged(t *testing.T) {
 			t.Errorf("revision %d: %d changes and %d more in %d bytes, %v", entry.Revision, n, entry.OmittedChanges, len(wire), err)
 		}
 	}
+}
+
+func TestAHistoryEndsInPostgresWhenItsCallerLeaves(t *testing.T) {
+	f := newFixture(t)
+	a := node("a", "1")
+	f.put(a)
+
+	obstacle := pgtest.LockTable(t, f.url, "changes")
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	ended := make(chan error, 1)
+	go func() {
+		ended <- f.store.Browse(ctx, "c", func(log *store.Log) error {
+			_, err := history.Read(ctx, log, history.Object(fact.KeyOf(a)), history.Query{})
+			return err
+		})
+	}()
+	obstacle.AwaitWaiters(1)
+	leave()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Fatalf("the history ended with %v", err)
+	}
+	obstacle.AwaitWaiters(0)
 }

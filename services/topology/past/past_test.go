@@ -1,6 +1,7 @@
 package past
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -269,5 +270,36 @@ func TestIngestGoesOnWhileTrimmingIsStuck(t *testing.T) {
 	must(t, errors.Join(obstacle.Rollback(t.Context()), <-trimmed))
 	if got, err := f.at(last.Time, "c"); err != nil || got[0].Facts[0].Labels["rack"] != "3" {
 		t.Errorf("after trimming: %v, %v", got, err)
+	}
+}
+
+func TestARebuildEndsInPostgresWhenItsCallerLeaves(t *testing.T) {
+	f := newFixture(t)
+	f.connect("c")
+	first := f.commit("c", node("a", "1"))
+	f.commit("c", node("a", "2"))
+
+	obstacle := pgtest.LockTable(t, f.url, "changes")
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	ended := make(chan error, 1)
+	go func() {
+		for _, err := range f.states.At(ctx, []string{"c"}, first.Time) {
+			ended <- err
+		}
+	}()
+	obstacle.AwaitWaiters(1)
+	leave()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Fatalf("the rebuild ended with %v", err)
+	}
+	obstacle.AwaitWaiters(0)
+	if kept := f.states.cache.len(); kept != 0 {
+		t.Errorf("the cache keeps %d unfinished states", kept)
+	}
+
+	obstacle.Unlock()
+	if got, err := f.at(first.Time, "c"); err != nil || got[0].Facts[0].Labels["rack"] != "1" {
+		t.Errorf("the next question: %v, %v", got, err)
 	}
 }
