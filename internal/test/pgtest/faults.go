@@ -95,7 +95,10 @@ func (s *Server) RestartAsStandby() {
 }
 
 // FakeClock restarts the server under libfaketime. The function that it returns sets how
-// far the server's wall clock is from this machine's, and breaks no connection.
+// far the server's wall clock is ahead of this machine's, and breaks no connection.
+//
+// To step the clock back, set it ahead first. While libfaketime keeps a clock behind the
+// real one, Postgres's timeouts sometimes fire at once.
 func (s *Server) FakeClock() (set func(offset time.Duration)) {
 	s.t.Helper()
 	needLinux(s.t)
@@ -109,6 +112,9 @@ func (s *Server) FakeClock() (set func(offset time.Duration)) {
 	s.Restart()
 	return func(offset time.Duration) {
 		s.t.Helper()
+		if offset < 0 {
+			s.t.Fatalf("the clock's offset is %s, and must not be negative", offset)
+		}
 		must(s.t, errors.Join(os.WriteFile(file+".new", fmt.Appendf(nil, "%+d", int(offset.Seconds())), 0o644), os.Rename(file+".new", file)))
 		if !holds(s.t, s.URL(), fmt.Sprintf(`abs(extract(epoch FROM clock_timestamp()) - %d) < 60`, time.Now().Add(offset).Unix())) {
 			s.t.Fatal("Postgres's clock has not moved")

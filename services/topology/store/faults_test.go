@@ -26,18 +26,19 @@ func head(t *testing.T, s *store.Store) store.Head {
 }
 
 func TestALeaseLastsOneTermWhateverTheDatabasesClockDoes(t *testing.T) {
-	for name, step := range map[string]time.Duration{"back": -time.Hour, "forward": time.Hour} {
+	for name, step := range map[string]struct{ from, to time.Duration }{"back": {time.Hour, 0}, "forward": {0, time.Hour}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := pgtest.NewServer(t)
 			setClock := server.FakeClock()
+			setClock(step.from)
 			s, startedLater := open(t, server.URL()), open(t, server.URL())
 			must(t, s.Migrate(t.Context()))
 			promised := time.Now().Add(store.LeaseTerm)
 			take(t, s, store.Watcher, "first")
 			take(t, s, store.Writer, "first")
 			head(t, s)
-			setClock(step)
+			setClock(step.to)
 
 			if h := head(t, s); h.Watcher.Remaining > store.LeaseTerm || h.Watcher.Agent == nil && time.Now().Before(promised) {
 				t.Errorf("the step changed the watcher's lease to %+v", h.Watcher)
