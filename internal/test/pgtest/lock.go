@@ -2,10 +2,12 @@ package pgtest
 
 import (
 	"context"
+	"fmt"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/isoline-project/isoline/internal/test/await"
 )
 
 // TableLock makes every statement that reads a table wait, as if it were slow.
@@ -18,17 +20,12 @@ type TableLock struct {
 func LockTable(t testing.TB, url, table string) *TableLock {
 	t.Helper()
 	conn, err := pgx.Connect(t.Context(), url)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	tx, err := conn.Begin(t.Context())
-	if err == nil {
-		_, err = tx.Exec(t.Context(), "LOCK TABLE "+pgx.Identifier{table}.Sanitize())
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
+	_, err = tx.Exec(t.Context(), "LOCK TABLE "+pgx.Identifier{table}.Sanitize())
+	must(t, err)
 	return &TableLock{t, tx}
 }
 
@@ -36,21 +33,15 @@ func LockTable(t testing.TB, url, table string) *TableLock {
 func (l *TableLock) AwaitWaiters(want int) {
 	l.t.Helper()
 	const query = `SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))`
-	deadline := time.Now().Add(time.Minute)
-	for got := -1; got != want; time.Sleep(5 * time.Millisecond) {
-		if err := l.tx.QueryRow(l.t.Context(), query).Scan(&got); err != nil {
-			l.t.Fatal(err)
-		}
-		if time.Now().After(deadline) {
-			l.t.Fatalf("%d statements wait for the lock, want %d", got, want)
-		}
-	}
+	await.True(l.t, fmt.Sprintf("%d statements to wait for the lock", want), func() bool {
+		var got int
+		must(l.t, l.tx.QueryRow(l.t.Context(), query).Scan(&got))
+		return got == want
+	})
 }
 
 // Unlock lets the waiting statements go on.
 func (l *TableLock) Unlock() {
 	l.t.Helper()
-	if err := l.tx.Rollback(l.t.Context()); err != nil {
-		l.t.Fatal(err)
-	}
+	must(l.t, l.tx.Rollback(l.t.Context()))
 }
