@@ -8,6 +8,8 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint/$(firstword $(shell
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 # What the tests run besides Go. A file in hack/ may add to it.
 TEST_TOOLS := kubernetes postgres pgbouncer libfaketime
+# These are compiled, and share most of their packages with Isoline.
+TEST_CONTROLLERS := jobset lws
 PACKAGES := ./... ./integration/...
 RACE_TESTS ?= ./integration/gangs ./integration/history
 
@@ -57,7 +59,7 @@ generate: ## Regenerate code from the .proto files
 	hack/generate
 
 tools: ## Fetch what the tests need and this machine lacks, into .cache
-	@hack/tools $(TEST_TOOLS)
+	@hack/tools $(TEST_TOOLS) $(TEST_CONTROLLERS)
 
 clean: ## Remove binaries and fetched tools
 	rm -rf bin .cache integration/.cache

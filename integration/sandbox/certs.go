@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"strings"
 
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -40,14 +41,19 @@ func newAuthority() (a *authority, err error) {
 	return a, err
 }
 
-// issue returns a certificate and key for a user or a loopback server.
+// issue returns a certificate and key for a user or a loopback server, which may be named as a Service.
 func (a *authority) issue(name string, groups ...string) (certPEM, keyPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
 	}
+	var hosts []string
+	if strings.HasSuffix(name, ".svc") {
+		hosts = []string{name}
+	}
 	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject:     pkix.Name{CommonName: name, Organization: groups},
+		DNSNames:    hosts,
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore:   a.cert.NotBefore,
 		NotAfter:    a.cert.NotAfter,

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/retry"
@@ -37,25 +39,29 @@ func (s *Sandbox) InstallCRDs(ctx context.Context, names ...string) error {
 		if err != nil {
 			return err
 		}
-		objects, err := decode(c.text)
-		if err != nil {
-			return fmt.Errorf("read CRD %s: %w", name, err)
-		}
-		if err := s.ApplyObjects(ctx, objects[0]); err != nil {
-			return err
-		}
-		err = poll(ctx, "CRD "+name, func(ctx context.Context) error {
-			if _, err := s.discover(ctx, c.version.WithKind(c.Spec.Names.Kind)); err != nil {
-				return err
-			}
-			_, err := s.Dynamic.Resource(c.version.WithResource(c.Spec.Names.Plural)).List(ctx, metav1.ListOptions{Limit: 1})
-			return err
-		})
-		if err != nil {
+		if err := s.installCRD(ctx, c); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *Sandbox) installCRD(ctx context.Context, c crd) error {
+	// Applying is slow for a schema of a megabyte, so it is only for a CRD that exists.
+	_, err := s.Dynamic.Resource(definitions).Create(ctx, c.object, metav1.CreateOptions{FieldManager: "sandbox"})
+	if apierrors.IsAlreadyExists(err) {
+		err = s.ApplyObjects(ctx, c.object)
+	}
+	if err != nil {
+		return fmt.Errorf("install CRD %s: %w", c.Metadata.Name, err)
+	}
+	return poll(ctx, "CRD "+c.Metadata.Name, func(ctx context.Context) error {
+		if _, err := s.discover(ctx, c.version.WithKind(c.Spec.Names.Kind)); err != nil {
+			return err
+		}
+		_, err := s.Dynamic.Resource(c.version.WithResource(c.Spec.Names.Plural)).List(ctx, metav1.ListOptions{Limit: 1})
+		return err
+	})
 }
 
 // RemoveCRDs deletes CRDs with their objects, and waits until they are no longer served.
@@ -114,7 +120,7 @@ func (s *Sandbox) ServeVersions(ctx context.Context, name string, served ...stri
 }
 
 type crd struct {
-	text    string
+	object  *unstructured.Unstructured
 	version schema.GroupVersion // The stored one.
 
 	Metadata struct{ Name string }
@@ -149,9 +155,17 @@ func loadCRD(name string) (crd, error) {
 			text, err = upstream, failure
 		}
 	}
-	c := crd{text: string(text)}
+	if err != nil {
+		return crd{}, fmt.Errorf("read CRD %s: %w", name, err)
+	}
+	return parseCRD(name, text)
+}
+
+func parseCRD(name string, text []byte) (crd, error) {
+	c := crd{object: &unstructured.Unstructured{}}
+	document, err := yaml.YAMLToJSON(text)
 	if err == nil {
-		err = yaml.Unmarshal(text, &c)
+		err = errors.Join(json.Unmarshal(document, &c), c.object.UnmarshalJSON(document))
 	}
 	if err != nil {
 		return crd{}, fmt.Errorf("read CRD %s: %w", name, err)

@@ -131,6 +131,15 @@ func (s *Sandbox) CreatePods(ctx context.Context, pods ...*corev1.Pod) error {
 	})
 }
 
+// Pods lists the pods of a namespace that match a label selector, by name. An empty selector matches all.
+func (s *Sandbox) Pods(ctx context.Context, namespace, selector string) ([]corev1.Pod, error) {
+	list, err := s.Client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
 // inParallel tries every item, and returns the first failure.
 func inParallel[T any](items []T, do func(T) error) error {
 	var group errgroup.Group

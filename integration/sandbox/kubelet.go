@@ -13,6 +13,7 @@ import (
 	coordination "k8s.io/client-go/applyconfigurations/coordination/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // StartKubelet stands in for the kubelets of all nodes until the sandbox stops. It renews
 // their leases, marks bound pods Running and Ready, and finishes the deletion of pods. It
 // runs no containers and admits every pod. A node or pod condition that a test sets to
-// False stays so.
+// False stays so. See also [Sandbox.KeepUnready] and [Sandbox.CompletePods].
 func (s *Sandbox) StartKubelet() error {
 	user, err := s.identity(controlPlaneUser, s.Address(), superusers)
 	if err != nil {
@@ -36,7 +37,7 @@ func (s *Sandbox) StartKubelet() error {
 		return err
 	}
 	// What fails in one pass is still to do in the next, so errors are dropped.
-	k := kubelet{client}
+	k := kubelet{client, s.keptUnready}
 	pods := cache.NewSharedInformer(cache.NewListWatchFromClient(client.CoreV1().RESTClient(),
 		"pods", metav1.NamespaceAll, fields.OneTermNotEqualSelector("spec.nodeName", "")), &corev1.Pod{}, 0)
 	s.background.Go(func() { pods.RunWithContext(s.lifetime) })
@@ -44,7 +45,7 @@ func (s *Sandbox) StartKubelet() error {
 		wait.UntilWithContext(s.lifetime, func(ctx context.Context) {
 			var due []*corev1.Pod
 			for _, item := range pods.GetStore().List() {
-				if pod, ok := item.(*corev1.Pod); ok && (terminating(pod) || pod.Status.Phase == corev1.PodPending) {
+				if pod, ok := item.(*corev1.Pod); ok && (terminating(pod) || pod.Status.Phase == corev1.PodPending || k.becomesReady(pod)) {
 					due = append(due, pod)
 				}
 			}
@@ -61,7 +62,71 @@ func (s *Sandbox) StartKubelet() error {
 	return nil
 }
 
-type kubelet struct{ client kubernetes.Interface }
+// KeepUnready has the kubelet start the pods that match, but not mark them Ready, as if their
+// readiness probe failed. A later call replaces match, and nil lets every such pod become Ready.
+func (s *Sandbox) KeepUnready(match func(*corev1.Pod) bool) { s.unready.Store(&match) }
+
+func (s *Sandbox) keptUnready(pod *corev1.Pod) bool {
+	match := s.unready.Load()
+	return match != nil && *match != nil && (*match)(pod)
+}
+
+// CompletePods ends pods as if their containers had exited with 0.
+func (s *Sandbox) CompletePods(ctx context.Context, pods ...corev1.Pod) error {
+	return s.endPods(ctx, pods, corev1.PodSucceeded, corev1.ContainerStateTerminated{Reason: "Completed"})
+}
+
+// FailPods ends pods as if their containers had exited with 1, and were not restarted.
+func (s *Sandbox) FailPods(ctx context.Context, pods ...corev1.Pod) error {
+	return s.endPods(ctx, pods, corev1.PodFailed, corev1.ContainerStateTerminated{Reason: "Error", ExitCode: 1})
+}
+
+func (s *Sandbox) endPods(ctx context.Context, pods []corev1.Pod, phase corev1.PodPhase, exit corev1.ContainerStateTerminated) error {
+	exit.FinishedAt = metav1.Now()
+	return inParallel(pods, func(given corev1.Pod) error {
+		client := s.Client.CoreV1().Pods(given.Namespace)
+		return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+			pod, err := client.Get(ctx, given.Name, metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			pod.Status.Phase = phase
+			setReady(pod, false, "PodCompleted")
+			for i := range pod.Status.ContainerStatuses {
+				pod.Status.ContainerStatuses[i].State = corev1.ContainerState{Terminated: &exit}
+			}
+			_, err = client.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+			return err
+		})
+	})
+}
+
+// reasonKeptUnready tells the conditions of [Sandbox.KeepUnready] from those that a test sets.
+const reasonKeptUnready = "KeptUnready"
+
+func setReady(pod *corev1.Pod, ready bool, reason string) {
+	status := corev1.ConditionFalse
+	if ready {
+		status = corev1.ConditionTrue
+	}
+	for i, c := range pod.Status.Conditions {
+		if c.Type == corev1.ContainersReady || c.Type == corev1.PodReady {
+			pod.Status.Conditions[i] = corev1.PodCondition{Type: c.Type, Status: status, Reason: reason, LastTransitionTime: metav1.Now()}
+		}
+	}
+	for i := range pod.Status.ContainerStatuses {
+		pod.Status.ContainerStatuses[i].Ready = ready
+	}
+}
+
+type kubelet struct {
+	client      kubernetes.Interface
+	keptUnready func(*corev1.Pod) bool
+}
+
+func (k kubelet) becomesReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == reasonKeptUnready }) && !k.keptUnready(pod)
+}
 
 // terminating is false once only finalizers keep the pod.
 func terminating(pod *corev1.Pod) bool {
@@ -83,6 +148,16 @@ func (k kubelet) advance(ctx context.Context, pod *corev1.Pod) (err error) {
 		now.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
 		return pods.Delete(ctx, pod.Name, *now)
 	}
+	if pod.Status.Phase == corev1.PodPending {
+		k.start(pod)
+	} else {
+		setReady(pod, true, "")
+	}
+	_, err = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
+	return err
+}
+
+func (k kubelet) start(pod *corev1.Pod) {
 	now := metav1.Now()
 	pod.Status.Phase, pod.Status.StartTime = corev1.PodRunning, &now
 	for _, kind := range []corev1.PodConditionType{corev1.PodScheduled, corev1.PodInitialized, corev1.ContainersReady, corev1.PodReady} {
@@ -95,8 +170,9 @@ func (k kubelet) advance(ctx context.Context, pod *corev1.Pod) (err error) {
 			Name: c.Name, Image: c.Image, Ready: true, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: now}},
 		})
 	}
-	_, err = pods.UpdateStatus(ctx, pod, metav1.UpdateOptions{})
-	return err
+	if k.keptUnready(pod) {
+		setReady(pod, false, reasonKeptUnready)
+	}
 }
 
 func (k kubelet) heartbeat(ctx context.Context, node *corev1.Node) error {

@@ -13,9 +13,11 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
@@ -30,6 +32,8 @@ type Options struct {
 	// Controllers, if any, run in kube-controller-manager. They are spelled as for its
 	// --controllers flag: "*", or names such as "replicaset-controller".
 	Controllers []string
+	// Operators, such as [JobSet], start in this order. They need [WorkloadControllers] to make pods.
+	Operators []Operator
 	// Scheduler runs kube-scheduler.
 	Scheduler bool
 	// SchedulerConfig is YAML with further top-level fields of a KubeSchedulerConfiguration,
@@ -57,6 +61,7 @@ type Sandbox struct {
 	apiServer                   *child.Process
 	components                  []*child.Process
 	ports                       map[string]int // of the components
+	unready                     atomic.Pointer[func(*corev1.Pod) bool]
 
 	// lifetime ends at Stop, which then waits for background.
 	lifetime   context.Context
@@ -108,6 +113,12 @@ func (s *Sandbox) start(ctx context.Context) (err error) {
 	}
 	if err := s.InstallCRDs(ctx, s.opts.CRDs...); err != nil {
 		return err
+	}
+	// These come first, so that the garbage collector knows their kinds from its start.
+	for _, o := range s.opts.Operators {
+		if err := s.startOperator(ctx, o); err != nil {
+			return fmt.Errorf("start %s: %w", o.name, err)
+		}
 	}
 	return s.startComponents(ctx)
 }
