@@ -38,8 +38,15 @@ func pod(p *corev1.Pod, f *pb.Fact) {
 		NominatedNodeName: p.Status.NominatedNodeName,
 		SchedulingGates:   convert(p.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) string { return g.Name }),
 		Spec:              podSpec(p),
+		DoNotDisrupt:      doNotDisrupt(p),
+	}
+	if p.Status.Phase == corev1.PodRunning { // so it comes with the phase, and is no change of its own
+		body.StartTime = timestamp(p.Status.StartTime)
 	}
 	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodReady {
+			body.Ready = c.Status == corev1.ConditionTrue
+		}
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
 			// A pod that was gated keeps that condition's time, which some versions leave out.
 			body.UnschedulableTime = cmp.Or(timestamp(&c.LastTransitionTime), f.CreateTime)
@@ -56,6 +63,7 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		SchedulerName:     fact.Text(p.Spec.SchedulerName),
 		Priority:          ptr.Deref(p.Spec.Priority, 0),
 		PriorityClassName: p.Spec.PriorityClassName,
+		NeverPreempts:     neverPreempts(p.Spec.PreemptionPolicy),
 		Requests:          amounts(resource.PodRequests(p, withResizes), amount.Max),
 		Limits:            amounts(resource.PodLimits(p, withResizes), amount.Max),
 		NodeSelector:      p.Spec.NodeSelector,

@@ -3,6 +3,8 @@
 "": [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods]
 apps: [daemonsets, replicasets, statefulsets]
 batch: [jobs]
+policy: [poddisruptionbudgets]
+scheduling.k8s.io: [priorityclasses]
 storage.k8s.io: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
 topology.volcano.sh: [hypernodes]
 scheduling.volcano.sh: [podgroups]

@@ -55,6 +55,8 @@ const (
 	Kind_KIND_MEMBER_CLUSTER           Kind = 21
 	Kind_KIND_RESOURCE_BINDING         Kind = 22
 	Kind_KIND_CLUSTER_RESOURCE_BINDING Kind = 23
+	Kind_KIND_PRIORITY_CLASS           Kind = 60
+	Kind_KIND_POD_DISRUPTION_BUDGET    Kind = 61
 	// How far one watched kind can be trusted.
 	Kind_KIND_FRESHNESS Kind = 100
 	// A write that keeps failing.
@@ -100,6 +102,8 @@ var (
 		21:  "KIND_MEMBER_CLUSTER",
 		22:  "KIND_RESOURCE_BINDING",
 		23:  "KIND_CLUSTER_RESOURCE_BINDING",
+		60:  "KIND_PRIORITY_CLASS",
+		61:  "KIND_POD_DISRUPTION_BUDGET",
 		100: "KIND_FRESHNESS",
 		101: "KIND_FAILURE",
 		102: "KIND_PAUSE",
@@ -134,6 +138,8 @@ var (
 		"KIND_MEMBER_CLUSTER":           21,
 		"KIND_RESOURCE_BINDING":         22,
 		"KIND_CLUSTER_RESOURCE_BINDING": 23,
+		"KIND_PRIORITY_CLASS":           60,
+		"KIND_POD_DISRUPTION_BUDGET":    61,
 		"KIND_FRESHNESS":                100,
 		"KIND_FAILURE":                  101,
 		"KIND_PAUSE":                    102,
@@ -303,7 +309,7 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12&\n" +
 	"\tnamespace\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\tnamespace\x12\x1e\n" +
 	"\x04name\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc1\x05\n" +
+	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xfa\x05\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_SETTINGS\x10\x01\x12\r\n" +
@@ -329,7 +335,9 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x16KIND_VOLUME_ATTACHMENT\x10\x14\x12\x17\n" +
 	"\x13KIND_MEMBER_CLUSTER\x10\x15\x12\x19\n" +
 	"\x15KIND_RESOURCE_BINDING\x10\x16\x12!\n" +
-	"\x1dKIND_CLUSTER_RESOURCE_BINDING\x10\x17\x12\x12\n" +
+	"\x1dKIND_CLUSTER_RESOURCE_BINDING\x10\x17\x12\x17\n" +
+	"\x13KIND_PRIORITY_CLASS\x10<\x12\x1e\n" +
+	"\x1aKIND_POD_DISRUPTION_BUDGET\x10=\x12\x12\n" +
 	"\x0eKIND_FRESHNESS\x10d\x12\x10\n" +
 	"\fKIND_FAILURE\x10e\x12\x0e\n" +
 	"\n" +

@@ -242,6 +242,7 @@ type FitRequest struct {
 	Explain bool `protobuf:"varint,5,opt,name=explain,proto3" json:"explain,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
 	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	WhatIf        *WhatIf                `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +315,13 @@ func (x *FitRequest) GetExplain() bool {
 func (x *FitRequest) GetAt() *timestamppb.Timestamp {
 	if x != nil {
 		return x.At
+	}
+	return nil
+}
+
+func (x *FitRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
 	}
 	return nil
 }
@@ -703,6 +711,7 @@ type PlaceRequest struct {
 	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
 	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
+	WhatIf        *WhatIf                `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -768,6 +777,13 @@ func (x *PlaceRequest) GetClusterSelector() string {
 func (x *PlaceRequest) GetAt() *timestamppb.Timestamp {
 	if x != nil {
 		return x.At
+	}
+	return nil
+}
+
+func (x *PlaceRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
 	}
 	return nil
 }
@@ -1243,6 +1259,7 @@ type CapacityRequest struct {
 	ClusterSelector string `protobuf:"bytes,4,opt,name=cluster_selector,json=clusterSelector,proto3" json:"cluster_selector,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
 	At            *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=at,proto3" json:"at,omitempty"`
+	WhatIf        *WhatIf                `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1308,6 +1325,13 @@ func (x *CapacityRequest) GetClusterSelector() string {
 func (x *CapacityRequest) GetAt() *timestamppb.Timestamp {
 	if x != nil {
 		return x.At
+	}
+	return nil
+}
+
+func (x *CapacityRequest) GetWhatIf() *WhatIf {
+	if x != nil {
+		return x.WhatIf
 	}
 	return nil
 }
@@ -1526,12 +1550,132 @@ func (x *DomainCapacity) GetGangs() uint32 {
 	return 0
 }
 
+// WhatIf asks about a cluster that differs from the real one. Each part must name
+// something in one of the clusters that the request covers, and applies wherever it does.
+type WhatIf struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nodes to take away with their pods. Each is a node's name, or else a label selector.
+	WithoutNodes []string `protobuf:"bytes,1,rep,name=without_nodes,json=withoutNodes,proto3" json:"without_nodes,omitempty"`
+	// Running workloads to take away, each as NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME.
+	// A NAME alone is in the request's namespace.
+	WithoutWorkloads []string     `protobuf:"bytes,2,rep,name=without_workloads,json=withoutWorkloads,proto3" json:"without_workloads,omitempty"`
+	WithNodes        []*MoreNodes `protobuf:"bytes,3,rep,name=with_nodes,json=withNodes,proto3" json:"with_nodes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *WhatIf) Reset() {
+	*x = WhatIf{}
+	mi := &file_isoline_v1_placement_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WhatIf) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WhatIf) ProtoMessage() {}
+
+func (x *WhatIf) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_placement_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WhatIf.ProtoReflect.Descriptor instead.
+func (*WhatIf) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WhatIf) GetWithoutNodes() []string {
+	if x != nil {
+		return x.WithoutNodes
+	}
+	return nil
+}
+
+func (x *WhatIf) GetWithoutWorkloads() []string {
+	if x != nil {
+		return x.WithoutWorkloads
+	}
+	return nil
+}
+
+func (x *WhatIf) GetWithNodes() []*MoreNodes {
+	if x != nil {
+		return x.WithNodes
+	}
+	return nil
+}
+
+// MoreNodes is new nodes that are like an existing one, and in its domains.
+type MoreNodes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the existing node.
+	Like string `protobuf:"bytes,1,opt,name=like,proto3" json:"like,omitempty"`
+	// At most 20,000 in one request.
+	Count         uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MoreNodes) Reset() {
+	*x = MoreNodes{}
+	mi := &file_isoline_v1_placement_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MoreNodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MoreNodes) ProtoMessage() {}
+
+func (x *MoreNodes) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_placement_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MoreNodes.ProtoReflect.Descriptor instead.
+func (*MoreNodes) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *MoreNodes) GetLike() string {
+	if x != nil {
+		return x.Like
+	}
+	return ""
+}
+
+func (x *MoreNodes) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 var File_isoline_v1_placement_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\n" +
 	"\x1aisoline/v1/placement.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xf6\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xa3\x02\n" +
 	"\n" +
 	"FitRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
@@ -1539,7 +1683,8 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12\x18\n" +
 	"\aexplain\x18\x05 \x01(\bR\aexplain\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"p\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"p\n" +
 	"\vFitResponse\x12-\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x17.isoline.v1.FittingNodeR\x05nodes\x122\n" +
 	"\bclusters\x18\x02 \x03(\v2\x16.isoline.v1.ClusterFitR\bclusters\";\n" +
@@ -1566,13 +1711,14 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\n" +
 	"CauseCount\x12'\n" +
 	"\x05cause\x18\x01 \x01(\v2\x11.isoline.v1.CauseR\x05cause\x12\x14\n" +
-	"\x05nodes\x18\x02 \x01(\rR\x05nodes\"\xde\x01\n" +
+	"\x05nodes\x18\x02 \x01(\rR\x05nodes\"\x8b\x02\n" +
 	"\fPlaceRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
-	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xb6\x01\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\xb6\x01\n" +
 	"\rPlaceResponse\x12\x1b\n" +
 	"\x06placed\x18\x01 \x01(\bH\x00R\x06placed\x88\x01\x01\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
@@ -1614,13 +1760,14 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x06causes\x18\x05 \x03(\v2\x16.isoline.v1.CauseCountR\x06causes\x128\n" +
 	"\x18nodes_awaiting_readiness\x18\x06 \x01(\rR\x16nodesAwaitingReadiness\x12\x18\n" +
 	"\amessage\x18\a \x01(\tR\amessage\x12\x1b\n" +
-	"\ttoo_small\x18\b \x01(\bR\btooSmall\"\xe1\x01\n" +
+	"\ttoo_small\x18\b \x01(\bR\btooSmall\"\x8e\x02\n" +
 	"\x0fCapacityRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12!\n" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
-	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"p\n" +
+	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"p\n" +
 	"\x10CapacityResponse\x12\x19\n" +
 	"\x05gangs\x18\x01 \x01(\rH\x00R\x05gangs\x88\x01\x01\x127\n" +
 	"\bclusters\x18\x02 \x03(\v2\x1b.isoline.v1.ClusterCapacityR\bclustersB\b\n" +
@@ -1636,7 +1783,16 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x0eDomainCapacity\x123\n" +
 	"\x06domain\x18\x01 \x01(\v2\x1b.isoline.v1.DomainReferenceR\x06domain\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\tR\x06parent\x12\x14\n" +
-	"\x05gangs\x18\x03 \x01(\rR\x05gangs*\xe0\x05\n" +
+	"\x05gangs\x18\x03 \x01(\rR\x05gangs\"\xc2\x01\n" +
+	"\x06WhatIf\x127\n" +
+	"\rwithout_nodes\x18\x01 \x03(\tB\x12\xbaH\x0f\x92\x01\f\x10\xe8\a\"\ar\x05 \x01(\x80 R\fwithoutNodes\x12?\n" +
+	"\x11without_workloads\x18\x02 \x03(\tB\x12\xbaH\x0f\x92\x01\f\x10\xe8\a\"\ar\x05 \x01(\x80\bR\x10withoutWorkloads\x12>\n" +
+	"\n" +
+	"with_nodes\x18\x03 \x03(\v2\x15.isoline.v1.MoreNodesB\b\xbaH\x05\x92\x01\x02\x10dR\twithNodes\"N\n" +
+	"\tMoreNodes\x12\x1e\n" +
+	"\x04like\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05 \x01(\xfd\x01R\x04like\x12!\n" +
+	"\x05count\x18\x02 \x01(\rB\v\xbaH\b*\x06\x18\xa0\x9c\x01(\x01R\x05count*\xe0\x05\n" +
 	"\tCauseType\x12\x1a\n" +
 	"\x16CAUSE_TYPE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CAUSE_TYPE_CORDONED\x10\x01\x12\x18\n" +
@@ -1690,7 +1846,7 @@ func file_isoline_v1_placement_proto_rawDescGZIP() []byte {
 }
 
 var file_isoline_v1_placement_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_isoline_v1_placement_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_isoline_v1_placement_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_isoline_v1_placement_proto_goTypes = []any{
 	(CauseType)(0),                // 0: isoline.v1.CauseType
 	(Verdict)(0),                  // 1: isoline.v1.Verdict
@@ -1711,46 +1867,52 @@ var file_isoline_v1_placement_proto_goTypes = []any{
 	(*CapacityResponse)(nil),      // 16: isoline.v1.CapacityResponse
 	(*ClusterCapacity)(nil),       // 17: isoline.v1.ClusterCapacity
 	(*DomainCapacity)(nil),        // 18: isoline.v1.DomainCapacity
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*Basis)(nil),                 // 20: isoline.v1.Basis
-	(*DomainReference)(nil),       // 21: isoline.v1.DomainReference
+	(*WhatIf)(nil),                // 19: isoline.v1.WhatIf
+	(*MoreNodes)(nil),             // 20: isoline.v1.MoreNodes
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Basis)(nil),                 // 22: isoline.v1.Basis
+	(*DomainReference)(nil),       // 23: isoline.v1.DomainReference
 }
 var file_isoline_v1_placement_proto_depIdxs = []int32{
-	19, // 0: isoline.v1.FitRequest.at:type_name -> google.protobuf.Timestamp
-	4,  // 1: isoline.v1.FitResponse.nodes:type_name -> isoline.v1.FittingNode
-	5,  // 2: isoline.v1.FitResponse.clusters:type_name -> isoline.v1.ClusterFit
-	20, // 3: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
-	8,  // 4: isoline.v1.ClusterFit.causes:type_name -> isoline.v1.CauseCount
-	6,  // 5: isoline.v1.ClusterFit.excluded:type_name -> isoline.v1.ExcludedNode
-	7,  // 6: isoline.v1.ExcludedNode.causes:type_name -> isoline.v1.Cause
-	0,  // 7: isoline.v1.Cause.type:type_name -> isoline.v1.CauseType
-	7,  // 8: isoline.v1.CauseCount.cause:type_name -> isoline.v1.Cause
-	19, // 9: isoline.v1.PlaceRequest.at:type_name -> google.protobuf.Timestamp
-	11, // 10: isoline.v1.PlaceResponse.pods:type_name -> isoline.v1.PlacedPod
-	12, // 11: isoline.v1.PlaceResponse.clusters:type_name -> isoline.v1.ClusterPlacement
-	20, // 12: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
-	1,  // 13: isoline.v1.ClusterPlacement.verdict:type_name -> isoline.v1.Verdict
-	21, // 14: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
-	14, // 15: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
-	13, // 16: isoline.v1.ClusterPlacement.gangs_ahead:type_name -> isoline.v1.GangAhead
-	21, // 17: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
-	8,  // 18: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
-	19, // 19: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
-	17, // 20: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
-	20, // 21: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
-	18, // 22: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
-	21, // 23: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
-	2,  // 24: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
-	9,  // 25: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
-	15, // 26: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
-	3,  // 27: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
-	10, // 28: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
-	16, // 29: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
-	27, // [27:30] is the sub-list for method output_type
-	24, // [24:27] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	21, // 0: isoline.v1.FitRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 1: isoline.v1.FitRequest.what_if:type_name -> isoline.v1.WhatIf
+	4,  // 2: isoline.v1.FitResponse.nodes:type_name -> isoline.v1.FittingNode
+	5,  // 3: isoline.v1.FitResponse.clusters:type_name -> isoline.v1.ClusterFit
+	22, // 4: isoline.v1.ClusterFit.basis:type_name -> isoline.v1.Basis
+	8,  // 5: isoline.v1.ClusterFit.causes:type_name -> isoline.v1.CauseCount
+	6,  // 6: isoline.v1.ClusterFit.excluded:type_name -> isoline.v1.ExcludedNode
+	7,  // 7: isoline.v1.ExcludedNode.causes:type_name -> isoline.v1.Cause
+	0,  // 8: isoline.v1.Cause.type:type_name -> isoline.v1.CauseType
+	7,  // 9: isoline.v1.CauseCount.cause:type_name -> isoline.v1.Cause
+	21, // 10: isoline.v1.PlaceRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 11: isoline.v1.PlaceRequest.what_if:type_name -> isoline.v1.WhatIf
+	11, // 12: isoline.v1.PlaceResponse.pods:type_name -> isoline.v1.PlacedPod
+	12, // 13: isoline.v1.PlaceResponse.clusters:type_name -> isoline.v1.ClusterPlacement
+	22, // 14: isoline.v1.ClusterPlacement.basis:type_name -> isoline.v1.Basis
+	1,  // 15: isoline.v1.ClusterPlacement.verdict:type_name -> isoline.v1.Verdict
+	23, // 16: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
+	14, // 17: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
+	13, // 18: isoline.v1.ClusterPlacement.gangs_ahead:type_name -> isoline.v1.GangAhead
+	23, // 19: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
+	8,  // 20: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
+	21, // 21: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 22: isoline.v1.CapacityRequest.what_if:type_name -> isoline.v1.WhatIf
+	17, // 23: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
+	22, // 24: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
+	18, // 25: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
+	23, // 26: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
+	20, // 27: isoline.v1.WhatIf.with_nodes:type_name -> isoline.v1.MoreNodes
+	2,  // 28: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
+	9,  // 29: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
+	15, // 30: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
+	3,  // 31: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
+	10, // 32: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
+	16, // 33: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
+	31, // [31:34] is the sub-list for method output_type
+	28, // [28:31] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_placement_proto_init() }
@@ -1769,7 +1931,7 @@ func file_isoline_v1_placement_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_placement_proto_rawDesc), len(file_isoline_v1_placement_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

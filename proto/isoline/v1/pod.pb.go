@@ -90,8 +90,14 @@ type Pod struct {
 	// Since when the scheduler has found no node for the pod, if that is so.
 	UnschedulableTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=unschedulable_time,json=unschedulableTime,proto3" json:"unschedulable_time,omitempty"`
 	Spec              *PodSpec               `protobuf:"bytes,6,opt,name=spec,proto3" json:"spec,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// True if its Ready condition is True.
+	Ready bool `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its status.startTime, while it is running.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The annotation, as key=value, with which it asks not to be disrupted.
+	DoNotDisrupt  string `protobuf:"bytes,14,opt,name=do_not_disrupt,json=doNotDisrupt,proto3" json:"do_not_disrupt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pod) Reset() {
@@ -166,6 +172,27 @@ func (x *Pod) GetSpec() *PodSpec {
 	return nil
 }
 
+func (x *Pod) GetReady() bool {
+	if x != nil {
+		return x.Ready
+	}
+	return false
+}
+
+func (x *Pod) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Pod) GetDoNotDisrupt() string {
+	if x != nil {
+		return x.DoNotDisrupt
+	}
+	return ""
+}
+
 // PodSpec is what a pod asks of a node.
 type PodSpec struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -175,6 +202,8 @@ type PodSpec struct {
 	// The capacity that the pod takes, by the scheduler's arithmetic over containers,
 	// sidecars, overhead and resizes. CPU in millicores, the rest in whole units.
 	Requests map[string]int64 `protobuf:"bytes,4,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// True if its preemptionPolicy is Never.
+	NeverPreempts bool `protobuf:"varint,25,opt,name=never_preempts,json=neverPreempts,proto3" json:"never_preempts,omitempty"`
 	// Limits, summed the same way.
 	Limits       map[string]int64  `protobuf:"bytes,5,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	NodeSelector map[string]string `protobuf:"bytes,6,rep,name=node_selector,json=nodeSelector,proto3" json:"node_selector,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -255,6 +284,13 @@ func (x *PodSpec) GetRequests() map[string]int64 {
 		return x.Requests
 	}
 	return nil
+}
+
+func (x *PodSpec) GetNeverPreempts() bool {
+	if x != nil {
+		return x.NeverPreempts
+	}
+	return false
 }
 
 func (x *PodSpec) GetLimits() map[string]int64 {
@@ -776,19 +812,24 @@ var File_isoline_v1_pod_proto protoreflect.FileDescriptor
 const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\n" +
 	"\x14isoline/v1/pod.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\x9d\x02\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\x94\x03\n" +
 	"\x03Pod\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12*\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x14.isoline.v1.PodPhaseR\x05phase\x12.\n" +
 	"\x13nominated_node_name\x18\x03 \x01(\tR\x11nominatedNodeName\x12)\n" +
 	"\x10scheduling_gates\x18\x04 \x03(\tR\x0fschedulingGates\x12I\n" +
 	"\x12unschedulable_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x11unschedulableTime\x12'\n" +
-	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\"\xed\a\n" +
+	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x12\x14\n" +
+	"\x05ready\x18\a \x01(\bR\x05ready\x129\n" +
+	"\n" +
+	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12$\n" +
+	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\x94\b\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +
 	"\x13priority_class_name\x18\x03 \x01(\tR\x11priorityClassName\x12=\n" +
-	"\brequests\x18\x04 \x03(\v2!.isoline.v1.PodSpec.RequestsEntryR\brequests\x127\n" +
+	"\brequests\x18\x04 \x03(\v2!.isoline.v1.PodSpec.RequestsEntryR\brequests\x12%\n" +
+	"\x0enever_preempts\x18\x19 \x01(\bR\rneverPreempts\x127\n" +
 	"\x06limits\x18\x05 \x03(\v2\x1f.isoline.v1.PodSpec.LimitsEntryR\x06limits\x12J\n" +
 	"\rnode_selector\x18\x06 \x03(\v2%.isoline.v1.PodSpec.NodeSelectorEntryR\fnodeSelector\x12=\n" +
 	"\rnode_affinity\x18\a \x01(\v2\x18.isoline.v1.NodeSelectorR\fnodeAffinity\x128\n" +
@@ -891,28 +932,29 @@ var file_isoline_v1_pod_proto_depIdxs = []int32{
 	0,  // 0: isoline.v1.Pod.phase:type_name -> isoline.v1.PodPhase
 	11, // 1: isoline.v1.Pod.unschedulable_time:type_name -> google.protobuf.Timestamp
 	2,  // 2: isoline.v1.Pod.spec:type_name -> isoline.v1.PodSpec
-	8,  // 3: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
-	9,  // 4: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
-	10, // 5: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
-	12, // 6: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
-	13, // 7: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
-	3,  // 8: isoline.v1.PodSpec.host_ports:type_name -> isoline.v1.HostPort
-	4,  // 9: isoline.v1.PodSpec.volumes:type_name -> isoline.v1.PodVolume
-	6,  // 10: isoline.v1.PodSpec.pod_affinity:type_name -> isoline.v1.PodAffinityTerm
-	6,  // 11: isoline.v1.PodSpec.pod_anti_affinity:type_name -> isoline.v1.PodAffinityTerm
-	7,  // 12: isoline.v1.PodSpec.spread:type_name -> isoline.v1.SpreadConstraint
-	14, // 13: isoline.v1.PodVolume.ephemeral:type_name -> isoline.v1.PersistentVolumeClaim
-	14, // 14: isoline.v1.PodVolume.claim_template:type_name -> isoline.v1.PersistentVolumeClaim
-	5,  // 15: isoline.v1.PodVolume.disk:type_name -> isoline.v1.InlineDisk
-	15, // 16: isoline.v1.InlineDisk.attachment:type_name -> isoline.v1.DriverVolume
-	16, // 17: isoline.v1.PodAffinityTerm.selector:type_name -> isoline.v1.LabelSelector
-	16, // 18: isoline.v1.PodAffinityTerm.namespace_selector:type_name -> isoline.v1.LabelSelector
-	16, // 19: isoline.v1.SpreadConstraint.selector:type_name -> isoline.v1.LabelSelector
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	11, // 3: isoline.v1.Pod.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 4: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
+	9,  // 5: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
+	10, // 6: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
+	12, // 7: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
+	13, // 8: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
+	3,  // 9: isoline.v1.PodSpec.host_ports:type_name -> isoline.v1.HostPort
+	4,  // 10: isoline.v1.PodSpec.volumes:type_name -> isoline.v1.PodVolume
+	6,  // 11: isoline.v1.PodSpec.pod_affinity:type_name -> isoline.v1.PodAffinityTerm
+	6,  // 12: isoline.v1.PodSpec.pod_anti_affinity:type_name -> isoline.v1.PodAffinityTerm
+	7,  // 13: isoline.v1.PodSpec.spread:type_name -> isoline.v1.SpreadConstraint
+	14, // 14: isoline.v1.PodVolume.ephemeral:type_name -> isoline.v1.PersistentVolumeClaim
+	14, // 15: isoline.v1.PodVolume.claim_template:type_name -> isoline.v1.PersistentVolumeClaim
+	5,  // 16: isoline.v1.PodVolume.disk:type_name -> isoline.v1.InlineDisk
+	15, // 17: isoline.v1.InlineDisk.attachment:type_name -> isoline.v1.DriverVolume
+	16, // 18: isoline.v1.PodAffinityTerm.selector:type_name -> isoline.v1.LabelSelector
+	16, // 19: isoline.v1.PodAffinityTerm.namespace_selector:type_name -> isoline.v1.LabelSelector
+	16, // 20: isoline.v1.SpreadConstraint.selector:type_name -> isoline.v1.LabelSelector
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_pod_proto_init() }
