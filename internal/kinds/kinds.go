@@ -46,7 +46,7 @@ var All = slices.Concat([]*Kind{
 	{pb.Kind_KIND_JOB, batchv1.SchemeGroupVersion.WithKind("Job"), "jobs", namespaced, builtIn, read(job)},
 	{pb.Kind_KIND_HYPER_NODE, topologyv1alpha1.SchemeGroupVersion.WithKind("HyperNode"), "hypernodes", clusterWide, custom, read(hyperNode)},
 	{pb.Kind_KIND_VOLCANO_CONFIG, corev1.SchemeGroupVersion.WithKind("ConfigMap"), "configmaps", namespaced, builtIn, read(volcanoConfig)},
-}, storageKinds, disruptionKinds, podGroupKinds, readinessKinds, fleetKinds)
+}, storageKinds, disruptionKinds, podGroupKinds, readinessKinds, fleetKinds, Owners, workloadContextKinds)
 
 const (
 	clusterWide, namespaced = false, true

@@ -12,17 +12,9 @@ import (
 
 	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/workloadapi"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
-
-// schedulingAnnotations are the prefixes under which pods and their owners say how to place them.
-var schedulingAnnotations = []string{
-	"isoline.dev/",
-	"volcano.sh/", "scheduling.volcano.sh/", "scheduling.k8s.io/",
-	"kueue.x-k8s.io/", "kai.scheduler/", "pod-group-name",
-	"batch.kubernetes.io/job-completion-index", "jobset.sigs.k8s.io/", "leaderworkerset.sigs.k8s.io/",
-	"deployment.kubernetes.io/",
-}
 
 var podPhases = map[corev1.PodPhase]pb.PodPhase{
 	corev1.PodPending:   pb.PodPhase_POD_PHASE_PENDING,
@@ -52,7 +44,7 @@ func pod(p *corev1.Pod, f *pb.Fact) {
 			body.UnschedulableTime = cmp.Or(timestamp(&c.LastTransitionTime), f.CreateTime)
 		}
 	}
-	f.Annotations = annotations(p, schedulingAnnotations...)
+	f.Annotations = annotations(p, workloadapi.PodAnnotations...)
 	f.Body = &pb.Fact_Pod{Pod: body}
 }
 
@@ -71,6 +63,10 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		HostPorts:         hostPorts(&p.Spec),
 		ResourceClaims:    convert(p.Spec.ResourceClaims, func(c corev1.PodResourceClaim) string { return c.Name }),
 	}
+	if group := p.Spec.SchedulingGroup; group != nil {
+		spec.PodGroup = fact.Text(ptr.Deref(group.PodGroupName, ""))
+	}
+	spec.SharesGpu = slices.ContainsFunc(workloadapi.GPUShareAnnotations, func(key string) bool { return p.Annotations[key] != "" })
 	affinity := ptr.Deref(p.Spec.Affinity, corev1.Affinity{})
 	if a := affinity.NodeAffinity; a != nil {
 		spec.NodeAffinity = nodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)
@@ -184,5 +180,5 @@ func podVolume(v *corev1.Volume) *pb.PodVolume {
 	return nil
 }
 
-// namespace keeps the metadata alone: pod affinity reads its labels.
-func namespace(*corev1.Namespace, *pb.Fact) {}
+// namespace keeps the metadata alone: pod affinity reads its labels, and gangs its default levels.
+func namespace(n *corev1.Namespace, f *pb.Fact) { f.Annotations = annotations(n, "isoline.dev/") }

@@ -11,12 +11,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/workloadapi"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
 func workload(owner metav1.Object, template *corev1.PodTemplateSpec, f *pb.Fact) *pb.Workload {
 	w := &pb.Workload{SchedulerName: fact.Text(template.Spec.SchedulerName)}
-	f.Annotations = annotations(owner, schedulingAnnotations...)
+	f.Annotations = annotations(owner, workloadapi.PodAnnotations...)
 	f.Body = &pb.Fact_Workload{Workload: w}
 	return w
 }
@@ -33,6 +34,14 @@ func statefulSet(set *appsv1.StatefulSet, f *pb.Fact) {
 	if set.Spec.Ordinals != nil {
 		w.FirstOrdinal = set.Spec.Ordinals.Start
 	}
+	if w.OrderedReady && *w.Replicas > 1 { // its later pods are known only from the template
+		setSpec(f, appsv1.StatefulSetSpec{
+			Replicas: set.Spec.Replicas, Ordinals: set.Spec.Ordinals, Template: workloadapi.TrimPodTemplate(&set.Spec.Template),
+			VolumeClaimTemplates: convert(set.Spec.VolumeClaimTemplates, func(c corev1.PersistentVolumeClaim) corev1.PersistentVolumeClaim {
+				return workloadapi.TrimClaim(&c)
+			}),
+		})
+	}
 }
 
 func daemonSet(set *appsv1.DaemonSet, f *pb.Fact) {
@@ -45,6 +54,9 @@ func job(j *batchv1.Job, f *pb.Fact) {
 	w.Replicas = new(min(parallelism, completions))
 	left := completions - j.Status.Succeeded - countIndexes(ptr.Deref(j.Status.FailedIndexes, ""))
 	w.Spent = max(*w.Replicas-max(left, 0), 0)
+	if j.Spec.Scheduling != nil {
+		setSpec(f, batchv1.JobSpec{Scheduling: j.Spec.Scheduling})
+	}
 }
 
 // countIndexes counts the indexes in a list such as "1,3-5".

@@ -67,6 +67,8 @@ type Fact struct {
 	//	*Fact_Binding
 	//	*Fact_PriorityClass
 	//	*Fact_PodDisruptionBudget
+	//	*Fact_TopologyLevels
+	//	*Fact_ResourceQuota
 	//	*Fact_Freshness
 	//	*Fact_Failure
 	//	*Fact_Permit
@@ -373,6 +375,24 @@ func (x *Fact) GetPodDisruptionBudget() *PodDisruptionBudget {
 	return nil
 }
 
+func (x *Fact) GetTopologyLevels() *TopologyLevels {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_TopologyLevels); ok {
+			return x.TopologyLevels
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetResourceQuota() *ResourceQuota {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_ResourceQuota); ok {
+			return x.ResourceQuota
+		}
+	}
+	return nil
+}
+
 func (x *Fact) GetFreshness() *Freshness {
 	if x != nil {
 		if x, ok := x.Body.(*Fact_Freshness); ok {
@@ -520,6 +540,14 @@ type Fact_PodDisruptionBudget struct {
 	PodDisruptionBudget *PodDisruptionBudget `protobuf:"bytes,61,opt,name=pod_disruption_budget,json=podDisruptionBudget,proto3,oneof"`
 }
 
+type Fact_TopologyLevels struct {
+	TopologyLevels *TopologyLevels `protobuf:"bytes,38,opt,name=topology_levels,json=topologyLevels,proto3,oneof"`
+}
+
+type Fact_ResourceQuota struct {
+	ResourceQuota *ResourceQuota `protobuf:"bytes,39,opt,name=resource_quota,json=resourceQuota,proto3,oneof"`
+}
+
 type Fact_Freshness struct {
 	Freshness *Freshness `protobuf:"bytes,100,opt,name=freshness,proto3,oneof"`
 }
@@ -587,6 +615,10 @@ func (*Fact_Binding) isFact_Body() {}
 func (*Fact_PriorityClass) isFact_Body() {}
 
 func (*Fact_PodDisruptionBudget) isFact_Body() {}
+
+func (*Fact_TopologyLevels) isFact_Body() {}
+
+func (*Fact_ResourceQuota) isFact_Body() {}
 
 func (*Fact_Freshness) isFact_Body() {}
 
@@ -775,7 +807,7 @@ var File_isoline_v1_fact_proto protoreflect.FileDescriptor
 const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/fact.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xb5\x11\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xc0\x12\n" +
 	"\x04Fact\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyB\x06\xbaH\x03\xc8\x01\x01R\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12)\n" +
@@ -816,7 +848,9 @@ const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\x0emember_cluster\x18$ \x01(\v2\x19.isoline.v1.MemberClusterH\x00R\rmemberCluster\x12/\n" +
 	"\abinding\x18% \x01(\v2\x13.isoline.v1.BindingH\x00R\abinding\x12B\n" +
 	"\x0epriority_class\x18< \x01(\v2\x19.isoline.v1.PriorityClassH\x00R\rpriorityClass\x12U\n" +
-	"\x15pod_disruption_budget\x18= \x01(\v2\x1f.isoline.v1.PodDisruptionBudgetH\x00R\x13podDisruptionBudget\x125\n" +
+	"\x15pod_disruption_budget\x18= \x01(\v2\x1f.isoline.v1.PodDisruptionBudgetH\x00R\x13podDisruptionBudget\x12E\n" +
+	"\x0ftopology_levels\x18& \x01(\v2\x1a.isoline.v1.TopologyLevelsH\x00R\x0etopologyLevels\x12B\n" +
+	"\x0eresource_quota\x18' \x01(\v2\x19.isoline.v1.ResourceQuotaH\x00R\rresourceQuota\x125\n" +
 	"\tfreshness\x18d \x01(\v2\x15.isoline.v1.FreshnessH\x00R\tfreshness\x12/\n" +
 	"\afailure\x18e \x01(\v2\x13.isoline.v1.FailureH\x00R\afailure\x12,\n" +
 	"\x06permit\x18f \x01(\v2\x12.isoline.v1.PermitH\x00R\x06permit\x12,\n" +
@@ -890,13 +924,15 @@ var file_isoline_v1_fact_proto_goTypes = []any{
 	(*Binding)(nil),               // 24: isoline.v1.Binding
 	(*PriorityClass)(nil),         // 25: isoline.v1.PriorityClass
 	(*PodDisruptionBudget)(nil),   // 26: isoline.v1.PodDisruptionBudget
-	(*Freshness)(nil),             // 27: isoline.v1.Freshness
-	(*Failure)(nil),               // 28: isoline.v1.Failure
-	(*Permit)(nil),                // 29: isoline.v1.Permit
-	(*Levels)(nil),                // 30: isoline.v1.Levels
-	(*Hold)(nil),                  // 31: isoline.v1.Hold
-	(*Allotment)(nil),             // 32: isoline.v1.Allotment
-	(*QueueTime)(nil),             // 33: isoline.v1.QueueTime
+	(*TopologyLevels)(nil),        // 27: isoline.v1.TopologyLevels
+	(*ResourceQuota)(nil),         // 28: isoline.v1.ResourceQuota
+	(*Freshness)(nil),             // 29: isoline.v1.Freshness
+	(*Failure)(nil),               // 30: isoline.v1.Failure
+	(*Permit)(nil),                // 31: isoline.v1.Permit
+	(*Levels)(nil),                // 32: isoline.v1.Levels
+	(*Hold)(nil),                  // 33: isoline.v1.Hold
+	(*Allotment)(nil),             // 34: isoline.v1.Allotment
+	(*QueueTime)(nil),             // 35: isoline.v1.QueueTime
 }
 var file_isoline_v1_fact_proto_depIdxs = []int32{
 	5,  // 0: isoline.v1.Fact.key:type_name -> isoline.v1.Key
@@ -925,20 +961,22 @@ var file_isoline_v1_fact_proto_depIdxs = []int32{
 	24, // 23: isoline.v1.Fact.binding:type_name -> isoline.v1.Binding
 	25, // 24: isoline.v1.Fact.priority_class:type_name -> isoline.v1.PriorityClass
 	26, // 25: isoline.v1.Fact.pod_disruption_budget:type_name -> isoline.v1.PodDisruptionBudget
-	27, // 26: isoline.v1.Fact.freshness:type_name -> isoline.v1.Freshness
-	28, // 27: isoline.v1.Fact.failure:type_name -> isoline.v1.Failure
-	29, // 28: isoline.v1.Fact.permit:type_name -> isoline.v1.Permit
-	30, // 29: isoline.v1.Fact.levels:type_name -> isoline.v1.Levels
-	31, // 30: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
-	32, // 31: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
-	33, // 32: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
-	0,  // 33: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
-	5,  // 34: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	27, // 26: isoline.v1.Fact.topology_levels:type_name -> isoline.v1.TopologyLevels
+	28, // 27: isoline.v1.Fact.resource_quota:type_name -> isoline.v1.ResourceQuota
+	29, // 28: isoline.v1.Fact.freshness:type_name -> isoline.v1.Freshness
+	30, // 29: isoline.v1.Fact.failure:type_name -> isoline.v1.Failure
+	31, // 30: isoline.v1.Fact.permit:type_name -> isoline.v1.Permit
+	32, // 31: isoline.v1.Fact.levels:type_name -> isoline.v1.Levels
+	33, // 32: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
+	34, // 33: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
+	35, // 34: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
+	0,  // 35: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
+	5,  // 36: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fact_proto_init() }
@@ -981,6 +1019,8 @@ func file_isoline_v1_fact_proto_init() {
 		(*Fact_Binding)(nil),
 		(*Fact_PriorityClass)(nil),
 		(*Fact_PodDisruptionBudget)(nil),
+		(*Fact_TopologyLevels)(nil),
+		(*Fact_ResourceQuota)(nil),
 		(*Fact_Freshness)(nil),
 		(*Fact_Failure)(nil),
 		(*Fact_Permit)(nil),

@@ -31,8 +31,10 @@ type GangSettings struct {
 	StrandedAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=stranded_after,json=strandedAfter,proto3" json:"stranded_after,omitempty"`
 	// Delete stranded pods for their owners to recreate, unless they say otherwise.
 	DeleteStranded bool `protobuf:"varint,3,opt,name=delete_stranded,json=deleteStranded,proto3" json:"delete_stranded,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How long capacity is held for a gang's pods that are yet to be created; 15 minutes if absent.
+	StageTimeout  *durationpb.Duration `protobuf:"bytes,4,opt,name=stage_timeout,json=stageTimeout,proto3" json:"stage_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GangSettings) Reset() {
@@ -84,6 +86,13 @@ func (x *GangSettings) GetDeleteStranded() bool {
 		return x.DeleteStranded
 	}
 	return false
+}
+
+func (x *GangSettings) GetStageTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.StageTimeout
+	}
+	return nil
 }
 
 // GangWrite is a write to a pod that has Isoline's gate.
@@ -231,11 +240,12 @@ var File_isoline_v1_gang_proto protoreflect.FileDescriptor
 const file_isoline_v1_gang_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/gang.proto\x12\n" +
-	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb0\x01\n" +
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x01\n" +
 	"\fGangSettings\x125\n" +
 	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\x12@\n" +
 	"\x0estranded_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rstrandedAfter\x12'\n" +
-	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\"`\n" +
+	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\x12>\n" +
+	"\rstage_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\fstageTimeout\"`\n" +
 	"\tGangWrite\x12&\n" +
 	"\x03pin\x18\x01 \x01(\v2\x12.isoline.v1.PinPodH\x00R\x03pin\x12\"\n" +
 	"\vwithdrawals\x18\x02 \x01(\rH\x00R\vwithdrawalsB\a\n" +
@@ -266,12 +276,13 @@ var file_isoline_v1_gang_proto_goTypes = []any{
 var file_isoline_v1_gang_proto_depIdxs = []int32{
 	3, // 0: isoline.v1.GangSettings.patience:type_name -> google.protobuf.Duration
 	3, // 1: isoline.v1.GangSettings.stranded_after:type_name -> google.protobuf.Duration
-	2, // 2: isoline.v1.GangWrite.pin:type_name -> isoline.v1.PinPod
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 2: isoline.v1.GangSettings.stage_timeout:type_name -> google.protobuf.Duration
+	2, // 3: isoline.v1.GangWrite.pin:type_name -> isoline.v1.PinPod
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_gang_proto_init() }

@@ -289,7 +289,11 @@ type Gang struct {
 	// For a waiting gang, the domains that come nearest, nearest first.
 	Shortfalls []*Shortfall `protobuf:"bytes,16,rep,name=shortfalls,proto3" json:"shortfalls,omitempty"`
 	// By role and rank. Only if the request names the gang.
-	Pods          []*GangPod `protobuf:"bytes,17,rep,name=pods,proto3" json:"pods,omitempty"`
+	Pods []*GangPod `protobuf:"bytes,17,rep,name=pods,proto3" json:"pods,omitempty"`
+	// How many pods start it, if that is fewer than its size.
+	MinSize uint32 `protobuf:"varint,18,opt,name=min_size,json=minSize,proto3" json:"min_size,omitempty"`
+	// For how many pods that are yet to be created capacity is held.
+	Expected      uint32 `protobuf:"varint,19,opt,name=expected,proto3" json:"expected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +445,20 @@ func (x *Gang) GetPods() []*GangPod {
 		return x.Pods
 	}
 	return nil
+}
+
+func (x *Gang) GetMinSize() uint32 {
+	if x != nil {
+		return x.MinSize
+	}
+	return 0
+}
+
+func (x *Gang) GetExpected() uint32 {
+	if x != nil {
+		return x.Expected
+	}
+	return 0
 }
 
 // GangPod is one pod of a gang.
@@ -916,7 +934,7 @@ const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12&\n" +
 	"\x05gangs\x18\x02 \x03(\v2\x10.isoline.v1.GangR\x05gangs\x12;\n" +
 	"\freservations\x18\x03 \x03(\v2\x17.isoline.v1.ReservationR\freservations\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xa9\x04\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xe0\x04\n" +
 	"\x04Gang\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -938,7 +956,9 @@ const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\n" +
 	"shortfalls\x18\x10 \x03(\v2\x15.isoline.v1.ShortfallR\n" +
 	"shortfalls\x12'\n" +
-	"\x04pods\x18\x11 \x03(\v2\x13.isoline.v1.GangPodR\x04pods\"\xaf\x01\n" +
+	"\x04pods\x18\x11 \x03(\v2\x13.isoline.v1.GangPodR\x04pods\x12\x19\n" +
+	"\bmin_size\x18\x12 \x01(\rR\aminSize\x12\x1a\n" +
+	"\bexpected\x18\x13 \x01(\rR\bexpected\"\xaf\x01\n" +
 	"\aGangPod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x17\n" +

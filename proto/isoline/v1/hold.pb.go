@@ -27,7 +27,7 @@ const (
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pins  []*Pin                 `protobuf:"bytes,1,rep,name=pins,proto3" json:"pins,omitempty"`
-	// The pods that the pins of a reservation stand for.
+	// The pods that the pins without a UID stand for.
 	Templates []*HeldPod `protobuf:"bytes,2,rep,name=templates,proto3" json:"templates,omitempty"`
 	// When the hold stops keeping capacity. Absent if only its removal ends it.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
@@ -35,8 +35,10 @@ type Hold struct {
 	Holder string `protobuf:"bytes,4,opt,name=holder,proto3" json:"holder,omitempty"`
 	// The SHA-256 of a reservation's manifest, which tells a renewal from a new request.
 	ManifestDigest []byte `protobuf:"bytes,5,opt,name=manifest_digest,json=manifestDigest,proto3" json:"manifest_digest,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// True once a gang has stopped keeping capacity for pods that were never created.
+	StageTimedOut bool `protobuf:"varint,6,opt,name=stage_timed_out,json=stageTimedOut,proto3" json:"stage_timed_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hold) Reset() {
@@ -104,6 +106,13 @@ func (x *Hold) GetManifestDigest() []byte {
 	return nil
 }
 
+func (x *Hold) GetStageTimedOut() bool {
+	if x != nil {
+		return x.StageTimedOut
+	}
+	return false
+}
+
 // Pin is the node chosen for one pod.
 type Pin struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -112,15 +121,17 @@ type Pin struct {
 	// The pod's name.
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The pod's UID. Such a pin keeps capacity while that pod exists, unbound and
-	// unfinished. Empty in a reservation, whose pins keep capacity for a template.
+	// unfinished. Empty if the pod does not exist yet: the pin then keeps capacity for a template.
 	Uid  string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
 	Role string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	Rank uint32 `protobuf:"varint,6,opt,name=rank,proto3" json:"rank,omitempty"`
-	// In a reservation, an index into the hold's templates.
+	// Without a UID, an index into the hold's templates.
 	Template uint32 `protobuf:"varint,7,opt,name=template,proto3" json:"template,omitempty"`
 	// The pod's count of withdrawn pins when this one was chosen. The pin is
 	// withdrawn once the pod shows another count.
-	Withdrawals   uint32 `protobuf:"varint,8,opt,name=withdrawals,proto3" json:"withdrawals,omitempty"`
+	Withdrawals uint32 `protobuf:"varint,8,opt,name=withdrawals,proto3" json:"withdrawals,omitempty"`
+	// For a gang's pod that does not exist yet, the pods that may take the pin over.
+	PodSet        string `protobuf:"bytes,9,opt,name=pod_set,json=podSet,proto3" json:"pod_set,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,6 +220,13 @@ func (x *Pin) GetWithdrawals() uint32 {
 		return x.Withdrawals
 	}
 	return 0
+}
+
+func (x *Pin) GetPodSet() string {
+	if x != nil {
+		return x.PodSet
+	}
+	return ""
 }
 
 // HeldPod describes pods that do not exist yet.
@@ -316,14 +334,15 @@ var File_isoline_v1_hold_proto protoreflect.FileDescriptor
 const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/hold.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\xdc\x01\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\x84\x02\n" +
 	"\x04Hold\x12#\n" +
 	"\x04pins\x18\x01 \x03(\v2\x0f.isoline.v1.PinR\x04pins\x121\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x13.isoline.v1.HeldPodR\ttemplates\x12;\n" +
 	"\vexpire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x16\n" +
 	"\x06holder\x18\x04 \x01(\tR\x06holder\x12'\n" +
-	"\x0fmanifest_digest\x18\x05 \x01(\fR\x0emanifestDigest\"\xc3\x01\n" +
+	"\x0fmanifest_digest\x18\x05 \x01(\fR\x0emanifestDigest\x12&\n" +
+	"\x0fstage_timed_out\x18\x06 \x01(\bR\rstageTimedOut\"\xdc\x01\n" +
 	"\x03Pin\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -332,7 +351,8 @@ const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x12\n" +
 	"\x04rank\x18\x06 \x01(\rR\x04rank\x12\x1a\n" +
 	"\btemplate\x18\a \x01(\rR\btemplate\x12 \n" +
-	"\vwithdrawals\x18\b \x01(\rR\vwithdrawals\"\xa6\x01\n" +
+	"\vwithdrawals\x18\b \x01(\rR\vwithdrawals\x12\x17\n" +
+	"\apod_set\x18\t \x01(\tR\x06podSet\"\xa6\x01\n" +
 	"\aHeldPod\x127\n" +
 	"\x06labels\x18\x01 \x03(\v2\x1f.isoline.v1.HeldPod.LabelsEntryR\x06labels\x12'\n" +
 	"\x04spec\x18\x02 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x1a9\n" +

@@ -57,6 +57,30 @@ const (
 	Kind_KIND_CLUSTER_RESOURCE_BINDING Kind = 23
 	Kind_KIND_PRIORITY_CLASS           Kind = 60
 	Kind_KIND_POD_DISRUPTION_BUDGET    Kind = 61
+	Kind_KIND_JOB_SET                  Kind = 24
+	Kind_KIND_LEADER_WORKER_SET        Kind = 25
+	Kind_KIND_CRON_JOB                 Kind = 26
+	Kind_KIND_TRAIN_JOB                Kind = 27
+	Kind_KIND_TRAINING_RUNTIME         Kind = 28
+	Kind_KIND_CLUSTER_TRAINING_RUNTIME Kind = 29
+	Kind_KIND_PY_TORCH_JOB             Kind = 30
+	Kind_KIND_MPI_JOB                  Kind = 31
+	Kind_KIND_RAY_CLUSTER              Kind = 32
+	Kind_KIND_RAY_JOB                  Kind = 33
+	// Grove's PodGang.
+	Kind_KIND_POD_GANG Kind = 34
+	// Grove's PodCliqueSet.
+	Kind_KIND_POD_CLIQUE_SET Kind = 35
+	Kind_KIND_VOLCANO_JOB    Kind = 36
+	// The PodGroup of scheduling.x-k8s.io.
+	Kind_KIND_COSCHEDULING_POD_GROUP Kind = 37
+	// The PodGroup of scheduling.run.ai.
+	Kind_KIND_KAI_POD_GROUP Kind = 38
+	// The PodGroup of scheduling.k8s.io.
+	Kind_KIND_KUBERNETES_POD_GROUP Kind = 39
+	Kind_KIND_KUEUE_TOPOLOGY       Kind = 40
+	Kind_KIND_KAI_TOPOLOGY         Kind = 41
+	Kind_KIND_RESOURCE_QUOTA       Kind = 42
 	// How far one watched kind can be trusted.
 	Kind_KIND_FRESHNESS Kind = 100
 	// A write that keeps failing.
@@ -104,6 +128,25 @@ var (
 		23:  "KIND_CLUSTER_RESOURCE_BINDING",
 		60:  "KIND_PRIORITY_CLASS",
 		61:  "KIND_POD_DISRUPTION_BUDGET",
+		24:  "KIND_JOB_SET",
+		25:  "KIND_LEADER_WORKER_SET",
+		26:  "KIND_CRON_JOB",
+		27:  "KIND_TRAIN_JOB",
+		28:  "KIND_TRAINING_RUNTIME",
+		29:  "KIND_CLUSTER_TRAINING_RUNTIME",
+		30:  "KIND_PY_TORCH_JOB",
+		31:  "KIND_MPI_JOB",
+		32:  "KIND_RAY_CLUSTER",
+		33:  "KIND_RAY_JOB",
+		34:  "KIND_POD_GANG",
+		35:  "KIND_POD_CLIQUE_SET",
+		36:  "KIND_VOLCANO_JOB",
+		37:  "KIND_COSCHEDULING_POD_GROUP",
+		38:  "KIND_KAI_POD_GROUP",
+		39:  "KIND_KUBERNETES_POD_GROUP",
+		40:  "KIND_KUEUE_TOPOLOGY",
+		41:  "KIND_KAI_TOPOLOGY",
+		42:  "KIND_RESOURCE_QUOTA",
 		100: "KIND_FRESHNESS",
 		101: "KIND_FAILURE",
 		102: "KIND_PAUSE",
@@ -140,6 +183,25 @@ var (
 		"KIND_CLUSTER_RESOURCE_BINDING": 23,
 		"KIND_PRIORITY_CLASS":           60,
 		"KIND_POD_DISRUPTION_BUDGET":    61,
+		"KIND_JOB_SET":                  24,
+		"KIND_LEADER_WORKER_SET":        25,
+		"KIND_CRON_JOB":                 26,
+		"KIND_TRAIN_JOB":                27,
+		"KIND_TRAINING_RUNTIME":         28,
+		"KIND_CLUSTER_TRAINING_RUNTIME": 29,
+		"KIND_PY_TORCH_JOB":             30,
+		"KIND_MPI_JOB":                  31,
+		"KIND_RAY_CLUSTER":              32,
+		"KIND_RAY_JOB":                  33,
+		"KIND_POD_GANG":                 34,
+		"KIND_POD_CLIQUE_SET":           35,
+		"KIND_VOLCANO_JOB":              36,
+		"KIND_COSCHEDULING_POD_GROUP":   37,
+		"KIND_KAI_POD_GROUP":            38,
+		"KIND_KUBERNETES_POD_GROUP":     39,
+		"KIND_KUEUE_TOPOLOGY":           40,
+		"KIND_KAI_TOPOLOGY":             41,
+		"KIND_RESOURCE_QUOTA":           42,
 		"KIND_FRESHNESS":                100,
 		"KIND_FAILURE":                  101,
 		"KIND_PAUSE":                    102,
@@ -309,7 +371,7 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12&\n" +
 	"\tnamespace\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\tnamespace\x12\x1e\n" +
 	"\x04name\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xfa\x05\n" +
+	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc1\t\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_SETTINGS\x10\x01\x12\r\n" +
@@ -337,7 +399,26 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x15KIND_RESOURCE_BINDING\x10\x16\x12!\n" +
 	"\x1dKIND_CLUSTER_RESOURCE_BINDING\x10\x17\x12\x17\n" +
 	"\x13KIND_PRIORITY_CLASS\x10<\x12\x1e\n" +
-	"\x1aKIND_POD_DISRUPTION_BUDGET\x10=\x12\x12\n" +
+	"\x1aKIND_POD_DISRUPTION_BUDGET\x10=\x12\x10\n" +
+	"\fKIND_JOB_SET\x10\x18\x12\x1a\n" +
+	"\x16KIND_LEADER_WORKER_SET\x10\x19\x12\x11\n" +
+	"\rKIND_CRON_JOB\x10\x1a\x12\x12\n" +
+	"\x0eKIND_TRAIN_JOB\x10\x1b\x12\x19\n" +
+	"\x15KIND_TRAINING_RUNTIME\x10\x1c\x12!\n" +
+	"\x1dKIND_CLUSTER_TRAINING_RUNTIME\x10\x1d\x12\x15\n" +
+	"\x11KIND_PY_TORCH_JOB\x10\x1e\x12\x10\n" +
+	"\fKIND_MPI_JOB\x10\x1f\x12\x14\n" +
+	"\x10KIND_RAY_CLUSTER\x10 \x12\x10\n" +
+	"\fKIND_RAY_JOB\x10!\x12\x11\n" +
+	"\rKIND_POD_GANG\x10\"\x12\x17\n" +
+	"\x13KIND_POD_CLIQUE_SET\x10#\x12\x14\n" +
+	"\x10KIND_VOLCANO_JOB\x10$\x12\x1f\n" +
+	"\x1bKIND_COSCHEDULING_POD_GROUP\x10%\x12\x16\n" +
+	"\x12KIND_KAI_POD_GROUP\x10&\x12\x1d\n" +
+	"\x19KIND_KUBERNETES_POD_GROUP\x10'\x12\x17\n" +
+	"\x13KIND_KUEUE_TOPOLOGY\x10(\x12\x15\n" +
+	"\x11KIND_KAI_TOPOLOGY\x10)\x12\x17\n" +
+	"\x13KIND_RESOURCE_QUOTA\x10*\x12\x12\n" +
 	"\x0eKIND_FRESHNESS\x10d\x12\x10\n" +
 	"\fKIND_FAILURE\x10e\x12\x0e\n" +
 	"\n" +

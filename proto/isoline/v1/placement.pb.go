@@ -329,6 +329,9 @@ func (x *FitRequest) GetWhatIf() *WhatIf {
 // FitResponse is the output of Fit.
 type FitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// What bears on placement and was not evaluated, in any cluster. If there is
+	// anything here, the answer may not hold.
+	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// By cluster and name.
 	Nodes         []*FittingNode `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	Clusters      []*ClusterFit  `protobuf:"bytes,2,rep,name=clusters,proto3" json:"clusters,omitempty"`
@@ -364,6 +367,13 @@ func (x *FitResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use FitResponse.ProtoReflect.Descriptor instead.
 func (*FitResponse) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FitResponse) GetNotEvaluated() []string {
+	if x != nil {
+		return x.NotEvaluated
+	}
+	return nil
 }
 
 func (x *FitResponse) GetNodes() []*FittingNode {
@@ -702,7 +712,8 @@ func (x *CauseCount) GetNodes() uint32 {
 // PlaceRequest is the input of Place.
 type PlaceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The pods of all its workloads form one gang.
+	// Workloads that Isoline's gate will hold are placed in turn, as they would be
+	// on the cluster. Any others are placed together.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// For objects that name no namespace; "default" if empty.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -791,11 +802,15 @@ func (x *PlaceRequest) GetWhatIf() *WhatIf {
 // PlaceResponse is the output of Place.
 type PlaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// What bears on placement and was not evaluated, in any cluster. If there is
+	// anything here, the answer may not hold.
+	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// Always set.
 	Placed *bool `protobuf:"varint,1,opt,name=placed,proto3,oneof" json:"placed,omitempty"`
 	// The chosen cluster; empty unless placed.
 	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// By role and rank; empty unless placed.
+	// By role and rank; empty unless placed. It leaves out the pods of an elastic
+	// gang that must wait.
 	Pods []*PlacedPod `protobuf:"bytes,3,rep,name=pods,proto3" json:"pods,omitempty"`
 	// What each cluster could offer, by name.
 	Clusters      []*ClusterPlacement `protobuf:"bytes,4,rep,name=clusters,proto3" json:"clusters,omitempty"`
@@ -831,6 +846,13 @@ func (x *PlaceResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use PlaceResponse.ProtoReflect.Descriptor instead.
 func (*PlaceResponse) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PlaceResponse) GetNotEvaluated() []string {
+	if x != nil {
+		return x.NotEvaluated
+	}
+	return nil
 }
 
 func (x *PlaceResponse) GetPlaced() bool {
@@ -961,7 +983,9 @@ type ClusterPlacement struct {
 	// other pods to end will not help.
 	TooSmall bool `protobuf:"varint,9,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
 	// The waiting gangs for which nodes of the nearest domains are reserved.
-	GangsAhead    []*GangAhead `protobuf:"bytes,10,rep,name=gangs_ahead,json=gangsAhead,proto3" json:"gangs_ahead,omitempty"`
+	GangsAhead []*GangAhead `protobuf:"bytes,10,rep,name=gangs_ahead,json=gangsAhead,proto3" json:"gangs_ahead,omitempty"`
+	// How many pods above an elastic gang's minimum have no node, though it fits.
+	WaitingPods   uint32 `protobuf:"varint,11,opt,name=waiting_pods,json=waitingPods,proto3" json:"waiting_pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1064,6 +1088,13 @@ func (x *ClusterPlacement) GetGangsAhead() []*GangAhead {
 		return x.GangsAhead
 	}
 	return nil
+}
+
+func (x *ClusterPlacement) GetWaitingPods() uint32 {
+	if x != nil {
+		return x.WaitingPods
+	}
+	return 0
 }
 
 // GangAhead is a gang that has waited so long that nodes are reserved for it.
@@ -1339,6 +1370,9 @@ func (x *CapacityRequest) GetWhatIf() *WhatIf {
 // CapacityResponse is the output of Capacity.
 type CapacityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// What bears on placement and was not evaluated, in any cluster. If there is
+	// anything here, the answer may not hold.
+	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// The sum over the clusters. Always set.
 	Gangs         *uint32            `protobuf:"varint,1,opt,name=gangs,proto3,oneof" json:"gangs,omitempty"`
 	Clusters      []*ClusterCapacity `protobuf:"bytes,2,rep,name=clusters,proto3" json:"clusters,omitempty"`
@@ -1374,6 +1408,13 @@ func (x *CapacityResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use CapacityResponse.ProtoReflect.Descriptor instead.
 func (*CapacityResponse) Descriptor() ([]byte, []int) {
 	return file_isoline_v1_placement_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CapacityResponse) GetNotEvaluated() []string {
+	if x != nil {
+		return x.NotEvaluated
+	}
+	return nil
 }
 
 func (x *CapacityResponse) GetGangs() uint32 {
@@ -1684,8 +1725,9 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12\x18\n" +
 	"\aexplain\x18\x05 \x01(\bR\aexplain\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"p\n" +
-	"\vFitResponse\x12-\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\x95\x01\n" +
+	"\vFitResponse\x12#\n" +
+	"\rnot_evaluated\x18\x0f \x03(\tR\fnotEvaluated\x12-\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x17.isoline.v1.FittingNodeR\x05nodes\x122\n" +
 	"\bclusters\x18\x02 \x03(\v2\x16.isoline.v1.ClusterFitR\bclusters\";\n" +
 	"\vFittingNode\x12\x12\n" +
@@ -1718,8 +1760,9 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
 	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\xb6\x01\n" +
-	"\rPlaceResponse\x12\x1b\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\xdb\x01\n" +
+	"\rPlaceResponse\x12#\n" +
+	"\rnot_evaluated\x18\x0f \x03(\tR\fnotEvaluated\x12\x1b\n" +
 	"\x06placed\x18\x01 \x01(\bH\x00R\x06placed\x88\x01\x01\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12)\n" +
 	"\x04pods\x18\x03 \x03(\v2\x15.isoline.v1.PlacedPodR\x04pods\x128\n" +
@@ -1731,7 +1774,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x05 \x01(\tR\x04nameB\a\n" +
-	"\x05_rank\"\xb3\x03\n" +
+	"\x05_rank\"\xd6\x03\n" +
 	"\x10ClusterPlacement\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12-\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x13.isoline.v1.VerdictR\averdict\x12\x18\n" +
@@ -1746,7 +1789,8 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\ttoo_small\x18\t \x01(\bR\btooSmall\x126\n" +
 	"\vgangs_ahead\x18\n" +
 	" \x03(\v2\x15.isoline.v1.GangAheadR\n" +
-	"gangsAhead\"x\n" +
+	"gangsAhead\x12!\n" +
+	"\fwaiting_pods\x18\v \x01(\rR\vwaitingPods\"x\n" +
 	"\tGangAhead\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -1767,8 +1811,9 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12*\n" +
 	"\x02at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
-	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"p\n" +
-	"\x10CapacityResponse\x12\x19\n" +
+	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\x95\x01\n" +
+	"\x10CapacityResponse\x12#\n" +
+	"\rnot_evaluated\x18\x0f \x03(\tR\fnotEvaluated\x12\x19\n" +
 	"\x05gangs\x18\x01 \x01(\rH\x00R\x05gangs\x88\x01\x01\x127\n" +
 	"\bclusters\x18\x02 \x03(\v2\x1b.isoline.v1.ClusterCapacityR\bclustersB\b\n" +
 	"\x06_gangs\"\xfc\x01\n" +

@@ -224,8 +224,12 @@ type PodSpec struct {
 	RequiredFeatures []string `protobuf:"bytes,14,rep,name=required_features,json=requiredFeatures,proto3" json:"required_features,omitempty"`
 	// The names, within the pod, of its claims to devices.
 	ResourceClaims []string `protobuf:"bytes,15,rep,name=resource_claims,json=resourceClaims,proto3" json:"resource_claims,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The PodGroup that spec.schedulingGroup names.
+	PodGroup string `protobuf:"bytes,16,opt,name=pod_group,json=podGroup,proto3" json:"pod_group,omitempty"`
+	// True if the pod asks for part of a GPU in KAI's annotations.
+	SharesGpu     bool `protobuf:"varint,17,opt,name=shares_gpu,json=sharesGpu,proto3" json:"shares_gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodSpec) Reset() {
@@ -368,6 +372,20 @@ func (x *PodSpec) GetResourceClaims() []string {
 		return x.ResourceClaims
 	}
 	return nil
+}
+
+func (x *PodSpec) GetPodGroup() string {
+	if x != nil {
+		return x.PodGroup
+	}
+	return ""
+}
+
+func (x *PodSpec) GetSharesGpu() bool {
+	if x != nil {
+		return x.SharesGpu
+	}
+	return false
 }
 
 // HostPort is a port that a pod takes on its node.
@@ -823,7 +841,7 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x05ready\x18\a \x01(\bR\x05ready\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12$\n" +
-	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\x94\b\n" +
+	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xd0\b\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +
@@ -842,7 +860,10 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x11pod_anti_affinity\x18\f \x03(\v2\x1b.isoline.v1.PodAffinityTermR\x0fpodAntiAffinity\x124\n" +
 	"\x06spread\x18\r \x03(\v2\x1c.isoline.v1.SpreadConstraintR\x06spread\x12+\n" +
 	"\x11required_features\x18\x0e \x03(\tR\x10requiredFeatures\x12'\n" +
-	"\x0fresource_claims\x18\x0f \x03(\tR\x0eresourceClaims\x1a;\n" +
+	"\x0fresource_claims\x18\x0f \x03(\tR\x0eresourceClaims\x12\x1b\n" +
+	"\tpod_group\x18\x10 \x01(\tR\bpodGroup\x12\x1d\n" +
+	"\n" +
+	"shares_gpu\x18\x11 \x01(\bR\tsharesGpu\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +

@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Workload is an owner of pods: a ReplicaSet, StatefulSet, DaemonSet or Job.
+// Workload is an object that owns pods, or that groups them.
 type Workload struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many pods it wants at once: spec.replicas, or a Job's parallelism capped
@@ -38,7 +38,10 @@ type Workload struct {
 	// The pod-template-generation label of the pods of a DaemonSet's newest template.
 	TemplateGeneration string `protobuf:"bytes,6,opt,name=template_generation,json=templateGeneration,proto3" json:"template_generation,omitempty"`
 	// How many fewer pods than replicas a Job still wants, as its work runs out.
-	Spent         int32 `protobuf:"varint,7,opt,name=spent,proto3" json:"spent,omitempty"`
+	Spent int32 `protobuf:"varint,7,opt,name=spent,proto3" json:"spent,omitempty"`
+	// The fields of its spec that bear on placement, as JSON. Of the kinds above, only a
+	// Job with spec.scheduling has it, and a StatefulSet that starts its pods in order.
+	Spec          string `protobuf:"bytes,8,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -122,12 +125,181 @@ func (x *Workload) GetSpent() int32 {
 	return 0
 }
 
+func (x *Workload) GetSpec() string {
+	if x != nil {
+		return x.Spec
+	}
+	return ""
+}
+
+// TopologyLevels is a Topology of Kueue or KAI.
+type TopologyLevels struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Widest first.
+	Levels        []*TopologyLevel `protobuf:"bytes,1,rep,name=levels,proto3" json:"levels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopologyLevels) Reset() {
+	*x = TopologyLevels{}
+	mi := &file_isoline_v1_workload_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopologyLevels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopologyLevels) ProtoMessage() {}
+
+func (x *TopologyLevels) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_workload_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopologyLevels.ProtoReflect.Descriptor instead.
+func (*TopologyLevels) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_workload_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *TopologyLevels) GetLevels() []*TopologyLevel {
+	if x != nil {
+		return x.Levels
+	}
+	return nil
+}
+
+// TopologyLevel is one level of a Topology.
+type TopologyLevel struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	NodeLabel string                 `protobuf:"bytes,1,opt,name=node_label,json=nodeLabel,proto3" json:"node_label,omitempty"`
+	// Another name for the level, which KAI's annotations may use.
+	Alias         string `protobuf:"bytes,2,opt,name=alias,proto3" json:"alias,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopologyLevel) Reset() {
+	*x = TopologyLevel{}
+	mi := &file_isoline_v1_workload_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopologyLevel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopologyLevel) ProtoMessage() {}
+
+func (x *TopologyLevel) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_workload_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopologyLevel.ProtoReflect.Descriptor instead.
+func (*TopologyLevel) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_workload_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TopologyLevel) GetNodeLabel() string {
+	if x != nil {
+		return x.NodeLabel
+	}
+	return ""
+}
+
+func (x *TopologyLevel) GetAlias() string {
+	if x != nil {
+		return x.Alias
+	}
+	return ""
+}
+
+// ResourceQuota is a Kubernetes ResourceQuota. CPU is in millicores, the rest in whole units.
+type ResourceQuota struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hard  map[string]int64       `protobuf:"bytes,1,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Used  map[string]int64       `protobuf:"bytes,2,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// True if it counts only some pods, such as those of one priority class.
+	Scoped        bool `protobuf:"varint,3,opt,name=scoped,proto3" json:"scoped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResourceQuota) Reset() {
+	*x = ResourceQuota{}
+	mi := &file_isoline_v1_workload_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResourceQuota) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResourceQuota) ProtoMessage() {}
+
+func (x *ResourceQuota) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_workload_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResourceQuota.ProtoReflect.Descriptor instead.
+func (*ResourceQuota) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_workload_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ResourceQuota) GetHard() map[string]int64 {
+	if x != nil {
+		return x.Hard
+	}
+	return nil
+}
+
+func (x *ResourceQuota) GetUsed() map[string]int64 {
+	if x != nil {
+		return x.Used
+	}
+	return nil
+}
+
+func (x *ResourceQuota) GetScoped() bool {
+	if x != nil {
+		return x.Scoped
+	}
+	return false
+}
+
 var File_isoline_v1_workload_proto protoreflect.FileDescriptor
 
 const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/workload.proto\x12\n" +
-	"isoline.v1\"\x99\x02\n" +
+	"isoline.v1\"\xad\x02\n" +
 	"\bWorkload\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0escheduler_name\x18\x02 \x01(\tR\rschedulerName\x12'\n" +
@@ -135,8 +307,25 @@ const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\rordered_ready\x18\x04 \x01(\bR\forderedReady\x12#\n" +
 	"\rfirst_ordinal\x18\x05 \x01(\x05R\ffirstOrdinal\x12/\n" +
 	"\x13template_generation\x18\x06 \x01(\tR\x12templateGeneration\x12\x14\n" +
-	"\x05spent\x18\a \x01(\x05R\x05spentB\v\n" +
-	"\t_replicasB?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\x05spent\x18\a \x01(\x05R\x05spent\x12\x12\n" +
+	"\x04spec\x18\b \x01(\tR\x04specB\v\n" +
+	"\t_replicas\"C\n" +
+	"\x0eTopologyLevels\x121\n" +
+	"\x06levels\x18\x01 \x03(\v2\x19.isoline.v1.TopologyLevelR\x06levels\"D\n" +
+	"\rTopologyLevel\x12\x1d\n" +
+	"\n" +
+	"node_label\x18\x01 \x01(\tR\tnodeLabel\x12\x14\n" +
+	"\x05alias\x18\x02 \x01(\tR\x05alias\"\x8b\x02\n" +
+	"\rResourceQuota\x127\n" +
+	"\x04hard\x18\x01 \x03(\v2#.isoline.v1.ResourceQuota.HardEntryR\x04hard\x127\n" +
+	"\x04used\x18\x02 \x03(\v2#.isoline.v1.ResourceQuota.UsedEntryR\x04used\x12\x16\n" +
+	"\x06scoped\x18\x03 \x01(\bR\x06scoped\x1a7\n" +
+	"\tHardEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
+	"\tUsedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_workload_proto_rawDescOnce sync.Once
@@ -150,16 +339,24 @@ func file_isoline_v1_workload_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_workload_proto_rawDescData
 }
 
-var file_isoline_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_isoline_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_isoline_v1_workload_proto_goTypes = []any{
-	(*Workload)(nil), // 0: isoline.v1.Workload
+	(*Workload)(nil),       // 0: isoline.v1.Workload
+	(*TopologyLevels)(nil), // 1: isoline.v1.TopologyLevels
+	(*TopologyLevel)(nil),  // 2: isoline.v1.TopologyLevel
+	(*ResourceQuota)(nil),  // 3: isoline.v1.ResourceQuota
+	nil,                    // 4: isoline.v1.ResourceQuota.HardEntry
+	nil,                    // 5: isoline.v1.ResourceQuota.UsedEntry
 }
 var file_isoline_v1_workload_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: isoline.v1.TopologyLevels.levels:type_name -> isoline.v1.TopologyLevel
+	4, // 1: isoline.v1.ResourceQuota.hard:type_name -> isoline.v1.ResourceQuota.HardEntry
+	5, // 2: isoline.v1.ResourceQuota.used:type_name -> isoline.v1.ResourceQuota.UsedEntry
+	3, // [3:3] is the sub-list for method output_type
+	3, // [3:3] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_workload_proto_init() }
@@ -174,7 +371,7 @@ func file_isoline_v1_workload_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_workload_proto_rawDesc), len(file_isoline_v1_workload_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   1,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
