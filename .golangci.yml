@@ -40,6 +40,18 @@ linters:
           deny:
             - pkg: github.com/isoline-project/isoline/services/topology
               desc: watchers and the writer know the topology service only through proto/
+        webhook:
+          list-mode: lax
+          files: ["**/services/webhook/**"]
+          deny:
+            - pkg: k8s.io/client-go
+              desc: the webhook holds no Kubernetes client
+            - pkg: github.com/isoline-project/isoline/services/topology
+              desc: only cmd/ imports more than one service
+            - pkg: github.com/isoline-project/isoline/services/writer
+              desc: only cmd/ imports more than one service
+            - pkg: github.com/isoline-project/isoline/watchers
+              desc: only cmd/ imports more than one service
         internal:
           list-mode: lax
           files: ["${base-path}/internal/**"]

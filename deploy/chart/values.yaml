@@ -18,6 +18,14 @@ cluster:
 # readiness, podgroups, gangs and bindings, or all. Empty is read-only.
 write: []
 
+# Adds Isoline's gate to new pods in the namespaces that are labelled isoline.dev/gate=true.
+admission:
+  # policy: a MutatingAdmissionPolicy, which Kubernetes serves by default from 1.36.
+  # webhook: a Deployment that does the same on any cluster. Empty installs neither.
+  method: ""
+  # Only pods with one of these as their spec.schedulerName are gated.
+  schedulerNames: [default-scheduler]
+
 # For a member: the hub's HOST:PORT addresses, tried in turn.
 hub:
   addresses: []
@@ -110,7 +118,22 @@ writer:
   extraVolumes: []
   extraVolumeMounts: []
 
-# For the pods of all three Deployments.
+# For admission.method=webhook.
+webhook:
+  replicas: 2
+  # The pods' port, which the API server must be able to reach.
+  port: 7605
+  # The authority behind the webhook's certificate, in PEM. The default is the one that tls.source gives.
+  caBundle: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+# For the pods of every Deployment.
 pods:
   logFormat: json
   logLevel: info

@@ -102,8 +102,7 @@ func TestOneCluster(t *testing.T) {
 		for _, component := range []string{"writer", "watcher", "topology"} {
 			r.pods[component].Stop()
 		}
-		_, err := helm(t, r.Kubeconfig, "uninstall", "isoline", "--namespace", r.namespace)
-		harness.Must(t, err)
+		r.uninstall()
 		r.helm("install")
 		r.expectChanged(installed, "isoline-operator-tls", "isoline-readers", "isoline-topology-tls", "isoline-watcher-tls", "isoline-writer-tls")
 		r.start("topology")

@@ -34,11 +34,24 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 		"tls.issuerRef.name=ours":                   "needs tls.source=cert-manager",
 		"estimator.clusters={east}":                 "needs estimator.caSecret",
 		"monitoring.alerts.enabled=true":            "needs monitoring.serviceMonitor",
+
+		"admission.method=webhook":                                                                  "needs gangs in write",
+		"admission.method=policy,write={gangs}":                                                     "set admission.method=webhook",
+		"admission.method=webhook,write={all},tls.source=secrets":                                   "isoline-webhook-tls with a ca.crt",
+		"admission.method=webhook,write={all},watcher.kubeconfigSecret=a,writer.kubeconfigSecret=b": "the writer serves another",
 	} {
 		_, err := helm(t, os.DevNull, "template", chart, "--set", set)
 		if err == nil || !strings.Contains(strings.Replace(err.Error(), set, "", 1), want) {
 			t.Errorf("%s: got %v, want an error with %q", set, err, want)
 		}
+	}
+}
+
+// helm upgrade --reuse-values leaves out the values that an older chart lacked.
+func TestValuesFromBeforeAdmissionStillRender(t *testing.T) {
+	t.Parallel()
+	if got := objectsOf[appsv1.Deployment](t, "Deployment", render(t, "--set=admission=null,webhook=null")); len(got) != 3 {
+		t.Errorf("got %d Deployments", len(got))
 	}
 }
 
@@ -162,6 +175,10 @@ func TestNetworkPolicies(t *testing.T) {
 		"by default": {want: map[string]string{
 			"topology grpc": "anyone", "topology http": "namespaces", "watcher http": "namespaces", "writer http": "namespaces",
 			"postgres postgres": "topology",
+		}},
+		"with the webhook": {args: []string{admitBy("webhook")}, want: map[string]string{
+			"topology grpc": "anyone", "topology http": "namespaces", "watcher http": "namespaces", "writer http": "namespaces",
+			"webhook admission": "anyone", "webhook http": "namespaces", "postgres postgres": "topology",
 		}},
 		"with listed clients and no scrapers": {
 			args: []string{`--set-json=networkPolicy={"scrapers": [], "clients": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}`},

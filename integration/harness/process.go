@@ -21,7 +21,7 @@ import (
 type Process struct {
 	// Command may be changed before a Restart.
 	Command
-	// Address is where it serves gRPC, and HTTP where it serves health and metrics, if it does.
+	// Address is where it serves gRPC or admission, and HTTP where it serves health and metrics, if it does.
 	Address, HTTP string
 
 	t       testing.TB
@@ -30,13 +30,13 @@ type Process struct {
 }
 
 // Start runs a command in the background, and does not wait for it to be ready. The
-// servers (topology, watcher, writer and up) are given free ports with --listen and --http.
+// servers (topology, watcher, writer, webhook and up) are given free ports with --listen and --http.
 func Start(t testing.TB, c Command) *Process {
 	t.Helper()
 	p := &Process{Command: c, t: t, log: filepath.Join(t.TempDir(), "log")}
 	p.Args = slices.Clone(c.Args)
 	switch c.Args[0] {
-	case "topology", "up":
+	case "topology", "up", "webhook":
 		p.Address = p.listen("--listen")
 		fallthrough
 	case "watcher", "writer":

@@ -10,6 +10,7 @@
 {{/* The parts that this release runs, as words for splitList or as a condition. */}}
 {{- define "isoline.components" -}}
 {{- get (dict "all" "topology watcher writer" "hub" "topology" "member" "watcher writer") .Values.mode -}}
+{{- if eq (include "isoline.admission" .) "webhook" }} webhook{{ end -}}
 {{- end }}
 
 {{- define "isoline.hasService" -}}
@@ -110,6 +111,9 @@ capabilities: {drop: [ALL]}
   {{- end -}}
   {{- $_ := set $all "topology" (dict "dnsNames" (uniq $dns) "ipAddresses" (uniq $ips)) -}}
   {{- $_ := set $all "operator" (dict "identity" "isoline:operator:admin") -}}
+{{- end -}}
+{{- if eq (include "isoline.admission" .) "webhook" -}}
+  {{- $_ := set $all "webhook" (dict "dnsNames" (list (printf "%s-webhook.%s.svc" $name .Release.Namespace))) -}}
 {{- end -}}
 {{- toJson $all -}}
 {{- end }}

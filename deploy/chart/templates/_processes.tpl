@@ -71,6 +71,13 @@ secrets:
   {{- end }}
 {{- end }}
 
+{{- define "isoline.process.webhook" -}}
+ports: {admission: {{ .Values.webhook.port }}, http: 7604}
+args:
+  - --listen=:{{ .Values.webhook.port }}
+  - --scheduler-names={{ join "," .Values.admission.schedulerNames }}
+{{- end }}
+
 {{- define "isoline.agentArgs" -}}
 - --cluster={{ .Values.cluster.name }}
 {{- if include "isoline.hasService" . }}

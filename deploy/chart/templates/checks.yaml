@@ -24,3 +24,17 @@
 {{- if and .Values.monitoring.alerts.enabled (not .Values.monitoring.serviceMonitor.enabled) }}
   {{- fail "monitoring.alerts needs monitoring.serviceMonitor, whose series the alerts select" }}
 {{- end }}
+{{- if include "isoline.admission" . }}
+  {{- if not (include "isoline.features" . | fromJsonArray | has "gangs") }}
+    {{- fail "admission.method needs gangs in write, or the pods that it gates would wait for ever" }}
+  {{- end }}
+  {{- if .Values.watcher.kubeconfigSecret }}
+    {{- fail "admission.method would gate the pods of this cluster, but with a kubeconfigSecret the writer serves another" }}
+  {{- end }}
+  {{- if not .Values.admission.schedulerNames }}
+    {{- fail "admission.method needs admission.schedulerNames; upgrade with --reset-then-reuse-values to get the chart's new defaults" }}
+  {{- end }}
+{{- end }}
+{{- if and (.Values.webhook).caBundle (eq .Values.tls.source "helm") }}
+  {{- fail "webhook.caBundle is not used with tls.source=helm, where the chart has its own authority" }}
+{{- end }}

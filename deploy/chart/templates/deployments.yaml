@@ -26,7 +26,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ $name }}-{{ $component }}
-      automountServiceAccountToken: {{ and (ne $component "topology") (not $own.kubeconfigSecret) }}
+      automountServiceAccountToken: {{ and (has $component (list "watcher" "writer")) (not $own.kubeconfigSecret) }}
       # A Service's variables begin with ISOLINE_, as those of flags do.
       enableServiceLinks: false
       securityContext:
@@ -91,6 +91,11 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+          {{- if eq $component "webhook" }}
+          # The API server goes on calling a pod for a moment after it has left the Service.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
+          {{- end }}
           resources:
             {{- toYaml $own.resources | nindent 12 }}
           securityContext:

@@ -21,6 +21,10 @@ spec:
       from: {{ append . $release | toJson }}
       {{- end }}
     {{- end }}
+    {{- /* No selector can name the API server. */}}
+    {{- with $ports.admission }}
+    - ports: [{port: {{ . }}}]
+    {{- end }}
     {{- /* A rule with no peers would admit all. */}}
     {{- with concat $policy.scrapers $browsers }}
     - ports: [{port: {{ $ports.http }}}]

@@ -6,7 +6,7 @@ kind: ServiceAccount
 metadata:
   {{- include "isoline.metadata" (list $ $component $component) | nindent 2 }}
 automountServiceAccountToken: false
-{{- if and (ne $component "topology") (not $.Values.watcher.kubeconfigSecret) }}
+{{- if and (has $component (list "watcher" "writer")) (not $.Values.watcher.kubeconfigSecret) }}
 {{- $role := printf "%s-%s.%s" $name $component $.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -29,7 +29,7 @@ data:
 {{- $renew := dig "metadata" "annotations" "isoline.dev/renew-after" "" $old }}
 {{- $data := $old.data }}
 {{- if or (ne $request (dig "metadata" "annotations" "isoline.dev/request" "" $old)) (le $renew (dateInZone "2006-01-02T15:04:05Z" now "UTC")) }}
-  {{- $cert := genSignedCertWithKey ($want.identity | default "Isoline topology service") ($want.ipAddresses | default list) ($want.dnsNames | default list) $days $ca (genPrivateKey "ecdsa") }}
+  {{- $cert := genSignedCertWithKey ($want.identity | default (printf "Isoline %s service" $holder)) ($want.ipAddresses | default list) ($want.dnsNames | default list) $days $ca (genPrivateKey "ecdsa") }}
   {{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $cert.Cert) "tls.key" (b64enc $cert.Key) }}
   {{- $renew = dateInZone "2006-01-02T15:04:05Z" (now | dateModify (printf "%dh" (mul $days 12))) "UTC" }}
 {{- end }}
@@ -44,6 +44,11 @@ metadata:
     isoline.dev/renew-after: {{ quote $renew }}
 data:
   {{- toYaml $data | nindent 2 }}
+{{- end }}
+
+{{- if eq (include "isoline.admission" .) "webhook" }}
+---
+{{ include "isoline.admission.webhook" (list $ $ca.Cert) }}
 {{- end }}
 
 {{- if not .Values.tls.readerTokensSecret }}

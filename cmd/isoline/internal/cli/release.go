@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,9 @@ func releaseCommand() *cobra.Command {
 		Long: `Remove Isoline's scheduling gate from every pod, and its finalizer from every
 readiness rule. The scheduler then places those pods one by one, with no regard
 to their gangs. Pins and taints stay.
+
+First it deletes the chart's admission policy binding or webhook configuration,
+which would go on gating new pods.
 
 It talks to the API server alone, so it works once the topology service is gone.
 Stop the writer first, and take the gate out of your pod templates.`,
@@ -35,28 +39,40 @@ Stop the writer first, and take the gate out of your pod templates.`,
 		if err != nil {
 			return err
 		}
+		admission, admissionErr := writer.StopAdmission(cmd.Context(), client, *dryRun)
 		released, err := writer.Release(cmd.Context(), client, *dryRun)
-		failed := 0
+		err = errors.Join(admissionErr, err)
+		found, failed := len(admission.Objects)+len(released), 0
 		printErr := (&output{format: formatTable}).print(cmd, nil, func(p *page) {
-			if len(released) == 0 && err == nil {
+			if found == 0 && err == nil {
 				p.line("Nothing at %s waits for Isoline.", api.Host)
 			}
-			for _, r := range released {
+			report := func(object, what string, failure error) {
 				switch {
 				case *dryRun:
-					p.row(r.Key.String(), "would remove "+r.What)
-				case r.Err != nil:
+					p.row(object, "would remove "+what)
+				case failure != nil:
 					failed++
-					p.row(r.Key.String(), fmt.Sprintf("FAILED to remove %s: %v", r.What, r.Err))
+					p.row(object, fmt.Sprintf("FAILED to remove %s: %v", what, failure))
 				default:
-					p.row(r.Key.String(), "removed "+r.What)
+					p.row(object, "removed "+what)
 				}
 			}
+			for _, o := range admission.Objects {
+				report(o.Name, "this object, which gates new pods", o.Err)
+			}
+			for _, r := range released {
+				report(r.Key.String(), r.What, r.Err)
+			}
 		})
+		if len(admission.Forbidden) > 0 {
+			cmd.PrintErrf("isoline: not checked, since you may not list them: %s. If the chart gates pods at admission, new pods are still gated.\n",
+				strings.Join(admission.Forbidden, ", "))
+		}
 		if failed > 0 {
 			err = errors.Join(err, fmt.Errorf("%s could not be released", plural(failed, "object")))
 		}
-		if err = errors.Join(err, printErr); err == nil && *dryRun && len(released) > 0 {
+		if err = errors.Join(err, printErr); err == nil && *dryRun && found > 0 {
 			return errNo
 		}
 		return err

@@ -17,6 +17,7 @@ const (
 	asClient side = iota
 	asAgent
 	asServer
+	asWebhook
 )
 
 func bindTransport(flags *pflag.FlagSet, t *rpc.Transport, as side) {
@@ -25,6 +26,9 @@ func bindTransport(flags *pflag.FlagSet, t *rpc.Transport, as side) {
 	flags.StringVar(&t.Files.CA, "tls-ca", "", "`FILE` of the certificate authorities to trust")
 	flags.StringVar(&t.Files.Cert, "tls-cert", "", "`FILE` of the certificate to present")
 	flags.StringVar(&t.Files.Key, "tls-key", "", "`FILE` of that certificate's key")
+	if as == asWebhook {
+		return
+	}
 	if as == asServer {
 		flags.StringVar(&t.Files.ReaderTokens, "reader-tokens", "", "`FILE` of the bearer tokens that may read, one a line")
 		flags.StringVar(&t.Files.KarmadaCA, "karmada-ca", "", "`FILE` of an authority whose clients may call the Karmada estimator, and nothing else")
@@ -48,7 +52,7 @@ func (p *process) loadCredentials(as side) error {
 		return errors.New("TLS needs a certificate: give --tls-dir, or --tls-cert and --tls-key; `isoline certs` makes them")
 	case as == asServer && !keys.HasCA():
 		return errors.New("TLS needs --tls-ca, to verify clients by")
-	case as == asServer && len(cert.DNSNames)+len(cert.IPAddresses) == 0:
+	case (as == asServer || as == asWebhook) && len(cert.DNSNames)+len(cert.IPAddresses) == 0:
 		return errors.New("the certificate names no host, so it is not a server's; make one with `isoline certs server`")
 	}
 	promauto.With(p.Registry).NewGaugeFunc(prometheus.GaugeOpts{

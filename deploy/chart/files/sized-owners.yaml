@@ -1,0 +1,8 @@
+# The controllers from which Isoline can learn the size of a pod's gang, as GROUP/KIND.
+- batch/Job
+- apps/ReplicaSet
+- apps/StatefulSet
+- kubeflow.org/PyTorchJob
+- kubeflow.org/MPIJob
+- ray.io/RayCluster
+- grove.io/PodClique
