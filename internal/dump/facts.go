@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -82,7 +83,15 @@ func Fact(object Object) (*pb.Fact, error) {
 	if kind.ID == pb.Kind_KIND_VOLCANO_CONFIG && !strings.HasSuffix(object.Name, "-controller-configmap") {
 		return nil, nil
 	}
-	if object.GVK.Version != kind.GVK.Version {
+	switch {
+	case object.GVK.Version == kind.GVK.Version:
+	case kind.ID == pb.Kind_KIND_DEVICE_TAINT_RULE: // each release of Kubernetes has another version
+		if err := kind.CheckSpecJSON(object.JSON); err != nil {
+			return nil, object.Errorf("%w", err)
+		}
+	case kind.GVK.Group == resourcev1.GroupName: // from before Kubernetes 1.34
+		return nil, nil
+	default:
 		return nil, object.Errorf("field apiVersion: only %s is read", kind.GVK.GroupVersion())
 	}
 	if object.Name == "" {

@@ -30,7 +30,8 @@ type Kind struct {
 	GVK        schema.GroupVersionKind
 	Resource   string
 	Namespaced bool
-	// Custom kinds are served as JSON, and a cluster may lack them.
+	// Custom kinds are read as JSON, and a cluster may lack them. They are those of CRDs, and
+	// the built-in ones that some supported versions of Kubernetes do not serve.
 	Custom bool
 
 	reader
@@ -46,7 +47,7 @@ var All = slices.Concat([]*Kind{
 	{pb.Kind_KIND_JOB, batchv1.SchemeGroupVersion.WithKind("Job"), "jobs", namespaced, builtIn, read(job)},
 	{pb.Kind_KIND_HYPER_NODE, topologyv1alpha1.SchemeGroupVersion.WithKind("HyperNode"), "hypernodes", clusterWide, custom, read(hyperNode)},
 	{pb.Kind_KIND_VOLCANO_CONFIG, corev1.SchemeGroupVersion.WithKind("ConfigMap"), "configmaps", namespaced, builtIn, read(volcanoConfig)},
-}, storageKinds, disruptionKinds, podGroupKinds, readinessKinds, fleetKinds, Owners, workloadContextKinds)
+}, storageKinds, deviceKinds, disruptionKinds, podGroupKinds, readinessKinds, fleetKinds, Owners, workloadContextKinds)
 
 const (
 	clusterWide, namespaced = false, true
@@ -102,10 +103,15 @@ func (k *Kind) CheckSpec(object runtime.Object) error {
 	if !ok {
 		return fmt.Errorf("it came as a %T", object)
 	}
+	return k.CheckSpecJSON(raw.whole)
+}
+
+// CheckSpecJSON is [Kind.CheckSpec] for an object in JSON.
+func (k *Kind) CheckSpecJSON(data []byte) error {
 	var parts struct {
 		Spec json.RawMessage `json:"spec"`
 	}
-	if err := kjson.Unmarshal(raw.whole, &parts); err != nil || parts.Spec == nil {
+	if err := kjson.Unmarshal(data, &parts); err != nil || parts.Spec == nil {
 		return cmp.Or(err, errors.New("it has no spec"))
 	}
 	unknown, err := strictjson.UnmarshalStrict(fmt.Appendf(nil, `{"spec":%s}`, parts.Spec), k.empty(), strictjson.DisallowUnknownFields)

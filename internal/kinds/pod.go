@@ -35,6 +35,7 @@ func pod(p *corev1.Pod, f *pb.Fact) {
 	if p.Status.Phase == corev1.PodRunning { // so it comes with the phase, and is no change of its own
 		body.StartTime = timestamp(p.Status.StartTime)
 	}
+	body.ResourceClaimStatuses = convert(p.Status.ResourceClaimStatuses, podResourceClaimStatus)
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodReady {
 			body.Ready = c.Status == corev1.ConditionTrue
@@ -67,6 +68,7 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		spec.PodGroup = fact.Text(ptr.Deref(group.PodGroupName, ""))
 	}
 	spec.SharesGpu = slices.ContainsFunc(workloadapi.GPUShareAnnotations, func(key string) bool { return p.Annotations[key] != "" })
+	spec.ResourceClaimSources = convert(p.Spec.ResourceClaims, podResourceClaim)
 	affinity := ptr.Deref(p.Spec.Affinity, corev1.Affinity{})
 	if a := affinity.NodeAffinity; a != nil {
 		spec.NodeAffinity = nodeSelector(a.RequiredDuringSchedulingIgnoredDuringExecution)

@@ -69,6 +69,11 @@ type Fact struct {
 	//	*Fact_PodDisruptionBudget
 	//	*Fact_TopologyLevels
 	//	*Fact_ResourceQuota
+	//	*Fact_ResourceSlice
+	//	*Fact_DeviceClass
+	//	*Fact_ResourceClaim
+	//	*Fact_ResourceClaimTemplate
+	//	*Fact_DeviceTaintRule
 	//	*Fact_Freshness
 	//	*Fact_Failure
 	//	*Fact_Permit
@@ -393,6 +398,51 @@ func (x *Fact) GetResourceQuota() *ResourceQuota {
 	return nil
 }
 
+func (x *Fact) GetResourceSlice() *ResourceSlice {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_ResourceSlice); ok {
+			return x.ResourceSlice
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetDeviceClass() *DeviceClass {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_DeviceClass); ok {
+			return x.DeviceClass
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetResourceClaim() *ResourceClaim {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_ResourceClaim); ok {
+			return x.ResourceClaim
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetResourceClaimTemplate() *ResourceClaimSpec {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_ResourceClaimTemplate); ok {
+			return x.ResourceClaimTemplate
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetDeviceTaintRule() *DeviceTaintRule {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_DeviceTaintRule); ok {
+			return x.DeviceTaintRule
+		}
+	}
+	return nil
+}
+
 func (x *Fact) GetFreshness() *Freshness {
 	if x != nil {
 		if x, ok := x.Body.(*Fact_Freshness); ok {
@@ -548,6 +598,26 @@ type Fact_ResourceQuota struct {
 	ResourceQuota *ResourceQuota `protobuf:"bytes,39,opt,name=resource_quota,json=resourceQuota,proto3,oneof"`
 }
 
+type Fact_ResourceSlice struct {
+	ResourceSlice *ResourceSlice `protobuf:"bytes,50,opt,name=resource_slice,json=resourceSlice,proto3,oneof"`
+}
+
+type Fact_DeviceClass struct {
+	DeviceClass *DeviceClass `protobuf:"bytes,51,opt,name=device_class,json=deviceClass,proto3,oneof"`
+}
+
+type Fact_ResourceClaim struct {
+	ResourceClaim *ResourceClaim `protobuf:"bytes,52,opt,name=resource_claim,json=resourceClaim,proto3,oneof"`
+}
+
+type Fact_ResourceClaimTemplate struct {
+	ResourceClaimTemplate *ResourceClaimSpec `protobuf:"bytes,53,opt,name=resource_claim_template,json=resourceClaimTemplate,proto3,oneof"`
+}
+
+type Fact_DeviceTaintRule struct {
+	DeviceTaintRule *DeviceTaintRule `protobuf:"bytes,54,opt,name=device_taint_rule,json=deviceTaintRule,proto3,oneof"`
+}
+
 type Fact_Freshness struct {
 	Freshness *Freshness `protobuf:"bytes,100,opt,name=freshness,proto3,oneof"`
 }
@@ -619,6 +689,16 @@ func (*Fact_PodDisruptionBudget) isFact_Body() {}
 func (*Fact_TopologyLevels) isFact_Body() {}
 
 func (*Fact_ResourceQuota) isFact_Body() {}
+
+func (*Fact_ResourceSlice) isFact_Body() {}
+
+func (*Fact_DeviceClass) isFact_Body() {}
+
+func (*Fact_ResourceClaim) isFact_Body() {}
+
+func (*Fact_ResourceClaimTemplate) isFact_Body() {}
+
+func (*Fact_DeviceTaintRule) isFact_Body() {}
 
 func (*Fact_Freshness) isFact_Body() {}
 
@@ -807,7 +887,7 @@ var File_isoline_v1_fact_proto protoreflect.FileDescriptor
 const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/fact.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xc0\x12\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xaa\x15\n" +
 	"\x04Fact\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyB\x06\xbaH\x03\xc8\x01\x01R\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12)\n" +
@@ -850,7 +930,12 @@ const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\x0epriority_class\x18< \x01(\v2\x19.isoline.v1.PriorityClassH\x00R\rpriorityClass\x12U\n" +
 	"\x15pod_disruption_budget\x18= \x01(\v2\x1f.isoline.v1.PodDisruptionBudgetH\x00R\x13podDisruptionBudget\x12E\n" +
 	"\x0ftopology_levels\x18& \x01(\v2\x1a.isoline.v1.TopologyLevelsH\x00R\x0etopologyLevels\x12B\n" +
-	"\x0eresource_quota\x18' \x01(\v2\x19.isoline.v1.ResourceQuotaH\x00R\rresourceQuota\x125\n" +
+	"\x0eresource_quota\x18' \x01(\v2\x19.isoline.v1.ResourceQuotaH\x00R\rresourceQuota\x12B\n" +
+	"\x0eresource_slice\x182 \x01(\v2\x19.isoline.v1.ResourceSliceH\x00R\rresourceSlice\x12<\n" +
+	"\fdevice_class\x183 \x01(\v2\x17.isoline.v1.DeviceClassH\x00R\vdeviceClass\x12B\n" +
+	"\x0eresource_claim\x184 \x01(\v2\x19.isoline.v1.ResourceClaimH\x00R\rresourceClaim\x12W\n" +
+	"\x17resource_claim_template\x185 \x01(\v2\x1d.isoline.v1.ResourceClaimSpecH\x00R\x15resourceClaimTemplate\x12I\n" +
+	"\x11device_taint_rule\x186 \x01(\v2\x1b.isoline.v1.DeviceTaintRuleH\x00R\x0fdeviceTaintRule\x125\n" +
 	"\tfreshness\x18d \x01(\v2\x15.isoline.v1.FreshnessH\x00R\tfreshness\x12/\n" +
 	"\afailure\x18e \x01(\v2\x13.isoline.v1.FailureH\x00R\afailure\x12,\n" +
 	"\x06permit\x18f \x01(\v2\x12.isoline.v1.PermitH\x00R\x06permit\x12,\n" +
@@ -926,13 +1011,18 @@ var file_isoline_v1_fact_proto_goTypes = []any{
 	(*PodDisruptionBudget)(nil),   // 26: isoline.v1.PodDisruptionBudget
 	(*TopologyLevels)(nil),        // 27: isoline.v1.TopologyLevels
 	(*ResourceQuota)(nil),         // 28: isoline.v1.ResourceQuota
-	(*Freshness)(nil),             // 29: isoline.v1.Freshness
-	(*Failure)(nil),               // 30: isoline.v1.Failure
-	(*Permit)(nil),                // 31: isoline.v1.Permit
-	(*Levels)(nil),                // 32: isoline.v1.Levels
-	(*Hold)(nil),                  // 33: isoline.v1.Hold
-	(*Allotment)(nil),             // 34: isoline.v1.Allotment
-	(*QueueTime)(nil),             // 35: isoline.v1.QueueTime
+	(*ResourceSlice)(nil),         // 29: isoline.v1.ResourceSlice
+	(*DeviceClass)(nil),           // 30: isoline.v1.DeviceClass
+	(*ResourceClaim)(nil),         // 31: isoline.v1.ResourceClaim
+	(*ResourceClaimSpec)(nil),     // 32: isoline.v1.ResourceClaimSpec
+	(*DeviceTaintRule)(nil),       // 33: isoline.v1.DeviceTaintRule
+	(*Freshness)(nil),             // 34: isoline.v1.Freshness
+	(*Failure)(nil),               // 35: isoline.v1.Failure
+	(*Permit)(nil),                // 36: isoline.v1.Permit
+	(*Levels)(nil),                // 37: isoline.v1.Levels
+	(*Hold)(nil),                  // 38: isoline.v1.Hold
+	(*Allotment)(nil),             // 39: isoline.v1.Allotment
+	(*QueueTime)(nil),             // 40: isoline.v1.QueueTime
 }
 var file_isoline_v1_fact_proto_depIdxs = []int32{
 	5,  // 0: isoline.v1.Fact.key:type_name -> isoline.v1.Key
@@ -963,20 +1053,25 @@ var file_isoline_v1_fact_proto_depIdxs = []int32{
 	26, // 25: isoline.v1.Fact.pod_disruption_budget:type_name -> isoline.v1.PodDisruptionBudget
 	27, // 26: isoline.v1.Fact.topology_levels:type_name -> isoline.v1.TopologyLevels
 	28, // 27: isoline.v1.Fact.resource_quota:type_name -> isoline.v1.ResourceQuota
-	29, // 28: isoline.v1.Fact.freshness:type_name -> isoline.v1.Freshness
-	30, // 29: isoline.v1.Fact.failure:type_name -> isoline.v1.Failure
-	31, // 30: isoline.v1.Fact.permit:type_name -> isoline.v1.Permit
-	32, // 31: isoline.v1.Fact.levels:type_name -> isoline.v1.Levels
-	33, // 32: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
-	34, // 33: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
-	35, // 34: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
-	0,  // 35: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
-	5,  // 36: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	29, // 28: isoline.v1.Fact.resource_slice:type_name -> isoline.v1.ResourceSlice
+	30, // 29: isoline.v1.Fact.device_class:type_name -> isoline.v1.DeviceClass
+	31, // 30: isoline.v1.Fact.resource_claim:type_name -> isoline.v1.ResourceClaim
+	32, // 31: isoline.v1.Fact.resource_claim_template:type_name -> isoline.v1.ResourceClaimSpec
+	33, // 32: isoline.v1.Fact.device_taint_rule:type_name -> isoline.v1.DeviceTaintRule
+	34, // 33: isoline.v1.Fact.freshness:type_name -> isoline.v1.Freshness
+	35, // 34: isoline.v1.Fact.failure:type_name -> isoline.v1.Failure
+	36, // 35: isoline.v1.Fact.permit:type_name -> isoline.v1.Permit
+	37, // 36: isoline.v1.Fact.levels:type_name -> isoline.v1.Levels
+	38, // 37: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
+	39, // 38: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
+	40, // 39: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
+	0,  // 40: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
+	5,  // 41: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fact_proto_init() }
@@ -984,6 +1079,7 @@ func file_isoline_v1_fact_proto_init() {
 	if File_isoline_v1_fact_proto != nil {
 		return
 	}
+	file_isoline_v1_device_proto_init()
 	file_isoline_v1_disruption_proto_init()
 	file_isoline_v1_fabric_proto_init()
 	file_isoline_v1_fleet_proto_init()
@@ -1021,6 +1117,11 @@ func file_isoline_v1_fact_proto_init() {
 		(*Fact_PodDisruptionBudget)(nil),
 		(*Fact_TopologyLevels)(nil),
 		(*Fact_ResourceQuota)(nil),
+		(*Fact_ResourceSlice)(nil),
+		(*Fact_DeviceClass)(nil),
+		(*Fact_ResourceClaim)(nil),
+		(*Fact_ResourceClaimTemplate)(nil),
+		(*Fact_DeviceTaintRule)(nil),
 		(*Fact_Freshness)(nil),
 		(*Fact_Failure)(nil),
 		(*Fact_Permit)(nil),

@@ -77,10 +77,15 @@ const (
 	// The PodGroup of scheduling.run.ai.
 	Kind_KIND_KAI_POD_GROUP Kind = 38
 	// The PodGroup of scheduling.k8s.io.
-	Kind_KIND_KUBERNETES_POD_GROUP Kind = 39
-	Kind_KIND_KUEUE_TOPOLOGY       Kind = 40
-	Kind_KIND_KAI_TOPOLOGY         Kind = 41
-	Kind_KIND_RESOURCE_QUOTA       Kind = 42
+	Kind_KIND_KUBERNETES_POD_GROUP    Kind = 39
+	Kind_KIND_KUEUE_TOPOLOGY          Kind = 40
+	Kind_KIND_KAI_TOPOLOGY            Kind = 41
+	Kind_KIND_RESOURCE_QUOTA          Kind = 42
+	Kind_KIND_RESOURCE_SLICE          Kind = 50
+	Kind_KIND_DEVICE_CLASS            Kind = 51
+	Kind_KIND_RESOURCE_CLAIM          Kind = 52
+	Kind_KIND_RESOURCE_CLAIM_TEMPLATE Kind = 53
+	Kind_KIND_DEVICE_TAINT_RULE       Kind = 54
 	// How far one watched kind can be trusted.
 	Kind_KIND_FRESHNESS Kind = 100
 	// A write that keeps failing.
@@ -147,6 +152,11 @@ var (
 		40:  "KIND_KUEUE_TOPOLOGY",
 		41:  "KIND_KAI_TOPOLOGY",
 		42:  "KIND_RESOURCE_QUOTA",
+		50:  "KIND_RESOURCE_SLICE",
+		51:  "KIND_DEVICE_CLASS",
+		52:  "KIND_RESOURCE_CLAIM",
+		53:  "KIND_RESOURCE_CLAIM_TEMPLATE",
+		54:  "KIND_DEVICE_TAINT_RULE",
 		100: "KIND_FRESHNESS",
 		101: "KIND_FAILURE",
 		102: "KIND_PAUSE",
@@ -202,6 +212,11 @@ var (
 		"KIND_KUEUE_TOPOLOGY":           40,
 		"KIND_KAI_TOPOLOGY":             41,
 		"KIND_RESOURCE_QUOTA":           42,
+		"KIND_RESOURCE_SLICE":           50,
+		"KIND_DEVICE_CLASS":             51,
+		"KIND_RESOURCE_CLAIM":           52,
+		"KIND_RESOURCE_CLAIM_TEMPLATE":  53,
+		"KIND_DEVICE_TAINT_RULE":        54,
 		"KIND_FRESHNESS":                100,
 		"KIND_FAILURE":                  101,
 		"KIND_PAUSE":                    102,
@@ -371,7 +386,8 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12&\n" +
 	"\tnamespace\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\tnamespace\x12\x1e\n" +
 	"\x04name\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc1\t\n" +
+	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc8\n" +
+	"\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_SETTINGS\x10\x01\x12\r\n" +
@@ -418,7 +434,12 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x19KIND_KUBERNETES_POD_GROUP\x10'\x12\x17\n" +
 	"\x13KIND_KUEUE_TOPOLOGY\x10(\x12\x15\n" +
 	"\x11KIND_KAI_TOPOLOGY\x10)\x12\x17\n" +
-	"\x13KIND_RESOURCE_QUOTA\x10*\x12\x12\n" +
+	"\x13KIND_RESOURCE_QUOTA\x10*\x12\x17\n" +
+	"\x13KIND_RESOURCE_SLICE\x102\x12\x15\n" +
+	"\x11KIND_DEVICE_CLASS\x103\x12\x17\n" +
+	"\x13KIND_RESOURCE_CLAIM\x104\x12 \n" +
+	"\x1cKIND_RESOURCE_CLAIM_TEMPLATE\x105\x12\x1a\n" +
+	"\x16KIND_DEVICE_TAINT_RULE\x106\x12\x12\n" +
 	"\x0eKIND_FRESHNESS\x10d\x12\x10\n" +
 	"\fKIND_FAILURE\x10e\x12\x0e\n" +
 	"\n" +

@@ -76,6 +76,18 @@ const (
 	CauseType_CAUSE_TYPE_NODE_NOT_READY CauseType = 24
 	// The CSI driver, which the node lacks.
 	CauseType_CAUSE_TYPE_DRIVER_MISSING CauseType = 25
+	// The request for devices, as CLAIM/REQUEST or as an extended resource. Too few devices match it.
+	CauseType_CAUSE_TYPE_DEVICES_MISSING CauseType = 30
+	// The request, for which enough devices match but too few are free.
+	CauseType_CAUSE_TYPE_DEVICES_TAKEN CauseType = 31
+	// The request, which does not tolerate the taints of devices that it needs.
+	CauseType_CAUSE_TYPE_DEVICES_TAINTED CauseType = 32
+	// The requests, whose free devices do not meet a constraint of their claim.
+	CauseType_CAUSE_TYPE_DEVICES_MISALIGNED CauseType = 33
+	// The pod's claims, which cannot be met in every order in which the pods that are expected may bind.
+	CauseType_CAUSE_TYPE_DEVICE_ORDER CauseType = 34
+	// The request or claims, for which the node's devices could not be judged.
+	CauseType_CAUSE_TYPE_DEVICES_UNKNOWN CauseType = 35
 )
 
 // Enum value maps for CauseType.
@@ -107,34 +119,46 @@ var (
 		23: "CAUSE_TYPE_RESERVED",
 		24: "CAUSE_TYPE_NODE_NOT_READY",
 		25: "CAUSE_TYPE_DRIVER_MISSING",
+		30: "CAUSE_TYPE_DEVICES_MISSING",
+		31: "CAUSE_TYPE_DEVICES_TAKEN",
+		32: "CAUSE_TYPE_DEVICES_TAINTED",
+		33: "CAUSE_TYPE_DEVICES_MISALIGNED",
+		34: "CAUSE_TYPE_DEVICE_ORDER",
+		35: "CAUSE_TYPE_DEVICES_UNKNOWN",
 	}
 	CauseType_value = map[string]int32{
-		"CAUSE_TYPE_UNSPECIFIED":       0,
-		"CAUSE_TYPE_CORDONED":          1,
-		"CAUSE_TYPE_NODE_NAME":         2,
-		"CAUSE_TYPE_TAINT":             3,
-		"CAUSE_TYPE_READINESS":         4,
-		"CAUSE_TYPE_NODE_SELECTOR":     5,
-		"CAUSE_TYPE_NODE_AFFINITY":     6,
-		"CAUSE_TYPE_HOST_PORT":         7,
-		"CAUSE_TYPE_RESOURCE":          8,
-		"CAUSE_TYPE_FEATURE":           9,
-		"CAUSE_TYPE_CLAIM_UNUSABLE":    10,
-		"CAUSE_TYPE_CLAIM_UNBOUND":     11,
-		"CAUSE_TYPE_CLAIM_IN_USE":      12,
-		"CAUSE_TYPE_VOLUME_AFFINITY":   13,
-		"CAUSE_TYPE_VOLUME_ZONE":       14,
-		"CAUSE_TYPE_NO_VOLUME":         15,
-		"CAUSE_TYPE_STORAGE_CAPACITY":  16,
-		"CAUSE_TYPE_ATTACH_LIMIT":      17,
-		"CAUSE_TYPE_DISK_IN_USE":       18,
-		"CAUSE_TYPE_POD_AFFINITY":      19,
-		"CAUSE_TYPE_POD_ANTI_AFFINITY": 20,
-		"CAUSE_TYPE_SPREAD":            21,
-		"CAUSE_TYPE_AVOIDED":           22,
-		"CAUSE_TYPE_RESERVED":          23,
-		"CAUSE_TYPE_NODE_NOT_READY":    24,
-		"CAUSE_TYPE_DRIVER_MISSING":    25,
+		"CAUSE_TYPE_UNSPECIFIED":        0,
+		"CAUSE_TYPE_CORDONED":           1,
+		"CAUSE_TYPE_NODE_NAME":          2,
+		"CAUSE_TYPE_TAINT":              3,
+		"CAUSE_TYPE_READINESS":          4,
+		"CAUSE_TYPE_NODE_SELECTOR":      5,
+		"CAUSE_TYPE_NODE_AFFINITY":      6,
+		"CAUSE_TYPE_HOST_PORT":          7,
+		"CAUSE_TYPE_RESOURCE":           8,
+		"CAUSE_TYPE_FEATURE":            9,
+		"CAUSE_TYPE_CLAIM_UNUSABLE":     10,
+		"CAUSE_TYPE_CLAIM_UNBOUND":      11,
+		"CAUSE_TYPE_CLAIM_IN_USE":       12,
+		"CAUSE_TYPE_VOLUME_AFFINITY":    13,
+		"CAUSE_TYPE_VOLUME_ZONE":        14,
+		"CAUSE_TYPE_NO_VOLUME":          15,
+		"CAUSE_TYPE_STORAGE_CAPACITY":   16,
+		"CAUSE_TYPE_ATTACH_LIMIT":       17,
+		"CAUSE_TYPE_DISK_IN_USE":        18,
+		"CAUSE_TYPE_POD_AFFINITY":       19,
+		"CAUSE_TYPE_POD_ANTI_AFFINITY":  20,
+		"CAUSE_TYPE_SPREAD":             21,
+		"CAUSE_TYPE_AVOIDED":            22,
+		"CAUSE_TYPE_RESERVED":           23,
+		"CAUSE_TYPE_NODE_NOT_READY":     24,
+		"CAUSE_TYPE_DRIVER_MISSING":     25,
+		"CAUSE_TYPE_DEVICES_MISSING":    30,
+		"CAUSE_TYPE_DEVICES_TAKEN":      31,
+		"CAUSE_TYPE_DEVICES_TAINTED":    32,
+		"CAUSE_TYPE_DEVICES_MISALIGNED": 33,
+		"CAUSE_TYPE_DEVICE_ORDER":       34,
+		"CAUSE_TYPE_DEVICES_UNKNOWN":    35,
 	}
 )
 
@@ -1837,7 +1861,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\tMoreNodes\x12\x1e\n" +
 	"\x04like\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05 \x01(\xfd\x01R\x04like\x12!\n" +
-	"\x05count\x18\x02 \x01(\rB\v\xbaH\b*\x06\x18\xa0\x9c\x01(\x01R\x05count*\xe0\x05\n" +
+	"\x05count\x18\x02 \x01(\rB\v\xbaH\b*\x06\x18\xa0\x9c\x01(\x01R\x05count*\x9e\a\n" +
 	"\tCauseType\x12\x1a\n" +
 	"\x16CAUSE_TYPE_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13CAUSE_TYPE_CORDONED\x10\x01\x12\x18\n" +
@@ -1865,7 +1889,13 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x12CAUSE_TYPE_AVOIDED\x10\x16\x12\x17\n" +
 	"\x13CAUSE_TYPE_RESERVED\x10\x17\x12\x1d\n" +
 	"\x19CAUSE_TYPE_NODE_NOT_READY\x10\x18\x12\x1d\n" +
-	"\x19CAUSE_TYPE_DRIVER_MISSING\x10\x19*\x8f\x01\n" +
+	"\x19CAUSE_TYPE_DRIVER_MISSING\x10\x19\x12\x1e\n" +
+	"\x1aCAUSE_TYPE_DEVICES_MISSING\x10\x1e\x12\x1c\n" +
+	"\x18CAUSE_TYPE_DEVICES_TAKEN\x10\x1f\x12\x1e\n" +
+	"\x1aCAUSE_TYPE_DEVICES_TAINTED\x10 \x12!\n" +
+	"\x1dCAUSE_TYPE_DEVICES_MISALIGNED\x10!\x12\x1b\n" +
+	"\x17CAUSE_TYPE_DEVICE_ORDER\x10\"\x12\x1e\n" +
+	"\x1aCAUSE_TYPE_DEVICES_UNKNOWN\x10#*\x8f\x01\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fVERDICT_FITS\x10\x01\x12\x16\n" +

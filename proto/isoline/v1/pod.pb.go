@@ -88,8 +88,9 @@ type Pod struct {
 	NominatedNodeName string   `protobuf:"bytes,3,opt,name=nominated_node_name,json=nominatedNodeName,proto3" json:"nominated_node_name,omitempty"`
 	SchedulingGates   []string `protobuf:"bytes,4,rep,name=scheduling_gates,json=schedulingGates,proto3" json:"scheduling_gates,omitempty"`
 	// Since when the scheduler has found no node for the pod, if that is so.
-	UnschedulableTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=unschedulable_time,json=unschedulableTime,proto3" json:"unschedulable_time,omitempty"`
-	Spec              *PodSpec               `protobuf:"bytes,6,opt,name=spec,proto3" json:"spec,omitempty"`
+	UnschedulableTime     *timestamppb.Timestamp    `protobuf:"bytes,5,opt,name=unschedulable_time,json=unschedulableTime,proto3" json:"unschedulable_time,omitempty"`
+	Spec                  *PodSpec                  `protobuf:"bytes,6,opt,name=spec,proto3" json:"spec,omitempty"`
+	ResourceClaimStatuses []*PodResourceClaimStatus `protobuf:"bytes,10,rep,name=resource_claim_statuses,json=resourceClaimStatuses,proto3" json:"resource_claim_statuses,omitempty"`
 	// True if its Ready condition is True.
 	Ready bool `protobuf:"varint,7,opt,name=ready,proto3" json:"ready,omitempty"`
 	// Its status.startTime, while it is running.
@@ -172,6 +173,13 @@ func (x *Pod) GetSpec() *PodSpec {
 	return nil
 }
 
+func (x *Pod) GetResourceClaimStatuses() []*PodResourceClaimStatus {
+	if x != nil {
+		return x.ResourceClaimStatuses
+	}
+	return nil
+}
+
 func (x *Pod) GetReady() bool {
 	if x != nil {
 		return x.Ready
@@ -227,9 +235,11 @@ type PodSpec struct {
 	// The PodGroup that spec.schedulingGroup names.
 	PodGroup string `protobuf:"bytes,16,opt,name=pod_group,json=podGroup,proto3" json:"pod_group,omitempty"`
 	// True if the pod asks for part of a GPU in KAI's annotations.
-	SharesGpu     bool `protobuf:"varint,17,opt,name=shares_gpu,json=sharesGpu,proto3" json:"shares_gpu,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SharesGpu bool `protobuf:"varint,17,opt,name=shares_gpu,json=sharesGpu,proto3" json:"shares_gpu,omitempty"`
+	// The same claims, with where each comes from. The first release's watcher leaves them out.
+	ResourceClaimSources []*PodResourceClaim `protobuf:"bytes,20,rep,name=resource_claim_sources,json=resourceClaimSources,proto3" json:"resource_claim_sources,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *PodSpec) Reset() {
@@ -386,6 +396,13 @@ func (x *PodSpec) GetSharesGpu() bool {
 		return x.SharesGpu
 	}
 	return false
+}
+
+func (x *PodSpec) GetResourceClaimSources() []*PodResourceClaim {
+	if x != nil {
+		return x.ResourceClaimSources
+	}
+	return nil
 }
 
 // HostPort is a port that a pod takes on its node.
@@ -830,18 +847,20 @@ var File_isoline_v1_pod_proto protoreflect.FileDescriptor
 const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\n" +
 	"\x14isoline/v1/pod.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\x94\x03\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\xf0\x03\n" +
 	"\x03Pod\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12*\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x14.isoline.v1.PodPhaseR\x05phase\x12.\n" +
 	"\x13nominated_node_name\x18\x03 \x01(\tR\x11nominatedNodeName\x12)\n" +
 	"\x10scheduling_gates\x18\x04 \x03(\tR\x0fschedulingGates\x12I\n" +
 	"\x12unschedulable_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x11unschedulableTime\x12'\n" +
-	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x12\x14\n" +
+	"\x04spec\x18\x06 \x01(\v2\x13.isoline.v1.PodSpecR\x04spec\x12Z\n" +
+	"\x17resource_claim_statuses\x18\n" +
+	" \x03(\v2\".isoline.v1.PodResourceClaimStatusR\x15resourceClaimStatuses\x12\x14\n" +
 	"\x05ready\x18\a \x01(\bR\x05ready\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12$\n" +
-	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xd0\b\n" +
+	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xa4\t\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +
@@ -863,7 +882,8 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x0fresource_claims\x18\x0f \x03(\tR\x0eresourceClaims\x12\x1b\n" +
 	"\tpod_group\x18\x10 \x01(\tR\bpodGroup\x12\x1d\n" +
 	"\n" +
-	"shares_gpu\x18\x11 \x01(\bR\tsharesGpu\x1a;\n" +
+	"shares_gpu\x18\x11 \x01(\bR\tsharesGpu\x12R\n" +
+	"\x16resource_claim_sources\x18\x14 \x03(\v2\x1c.isoline.v1.PodResourceClaimR\x14resourceClaimSources\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +
@@ -931,51 +951,55 @@ func file_isoline_v1_pod_proto_rawDescGZIP() []byte {
 var file_isoline_v1_pod_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_isoline_v1_pod_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_isoline_v1_pod_proto_goTypes = []any{
-	(PodPhase)(0),                 // 0: isoline.v1.PodPhase
-	(*Pod)(nil),                   // 1: isoline.v1.Pod
-	(*PodSpec)(nil),               // 2: isoline.v1.PodSpec
-	(*HostPort)(nil),              // 3: isoline.v1.HostPort
-	(*PodVolume)(nil),             // 4: isoline.v1.PodVolume
-	(*InlineDisk)(nil),            // 5: isoline.v1.InlineDisk
-	(*PodAffinityTerm)(nil),       // 6: isoline.v1.PodAffinityTerm
-	(*SpreadConstraint)(nil),      // 7: isoline.v1.SpreadConstraint
-	nil,                           // 8: isoline.v1.PodSpec.RequestsEntry
-	nil,                           // 9: isoline.v1.PodSpec.LimitsEntry
-	nil,                           // 10: isoline.v1.PodSpec.NodeSelectorEntry
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*NodeSelector)(nil),          // 12: isoline.v1.NodeSelector
-	(*Toleration)(nil),            // 13: isoline.v1.Toleration
-	(*PersistentVolumeClaim)(nil), // 14: isoline.v1.PersistentVolumeClaim
-	(*DriverVolume)(nil),          // 15: isoline.v1.DriverVolume
-	(*LabelSelector)(nil),         // 16: isoline.v1.LabelSelector
+	(PodPhase)(0),                  // 0: isoline.v1.PodPhase
+	(*Pod)(nil),                    // 1: isoline.v1.Pod
+	(*PodSpec)(nil),                // 2: isoline.v1.PodSpec
+	(*HostPort)(nil),               // 3: isoline.v1.HostPort
+	(*PodVolume)(nil),              // 4: isoline.v1.PodVolume
+	(*InlineDisk)(nil),             // 5: isoline.v1.InlineDisk
+	(*PodAffinityTerm)(nil),        // 6: isoline.v1.PodAffinityTerm
+	(*SpreadConstraint)(nil),       // 7: isoline.v1.SpreadConstraint
+	nil,                            // 8: isoline.v1.PodSpec.RequestsEntry
+	nil,                            // 9: isoline.v1.PodSpec.LimitsEntry
+	nil,                            // 10: isoline.v1.PodSpec.NodeSelectorEntry
+	(*timestamppb.Timestamp)(nil),  // 11: google.protobuf.Timestamp
+	(*PodResourceClaimStatus)(nil), // 12: isoline.v1.PodResourceClaimStatus
+	(*NodeSelector)(nil),           // 13: isoline.v1.NodeSelector
+	(*Toleration)(nil),             // 14: isoline.v1.Toleration
+	(*PodResourceClaim)(nil),       // 15: isoline.v1.PodResourceClaim
+	(*PersistentVolumeClaim)(nil),  // 16: isoline.v1.PersistentVolumeClaim
+	(*DriverVolume)(nil),           // 17: isoline.v1.DriverVolume
+	(*LabelSelector)(nil),          // 18: isoline.v1.LabelSelector
 }
 var file_isoline_v1_pod_proto_depIdxs = []int32{
 	0,  // 0: isoline.v1.Pod.phase:type_name -> isoline.v1.PodPhase
 	11, // 1: isoline.v1.Pod.unschedulable_time:type_name -> google.protobuf.Timestamp
 	2,  // 2: isoline.v1.Pod.spec:type_name -> isoline.v1.PodSpec
-	11, // 3: isoline.v1.Pod.start_time:type_name -> google.protobuf.Timestamp
-	8,  // 4: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
-	9,  // 5: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
-	10, // 6: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
-	12, // 7: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
-	13, // 8: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
-	3,  // 9: isoline.v1.PodSpec.host_ports:type_name -> isoline.v1.HostPort
-	4,  // 10: isoline.v1.PodSpec.volumes:type_name -> isoline.v1.PodVolume
-	6,  // 11: isoline.v1.PodSpec.pod_affinity:type_name -> isoline.v1.PodAffinityTerm
-	6,  // 12: isoline.v1.PodSpec.pod_anti_affinity:type_name -> isoline.v1.PodAffinityTerm
-	7,  // 13: isoline.v1.PodSpec.spread:type_name -> isoline.v1.SpreadConstraint
-	14, // 14: isoline.v1.PodVolume.ephemeral:type_name -> isoline.v1.PersistentVolumeClaim
-	14, // 15: isoline.v1.PodVolume.claim_template:type_name -> isoline.v1.PersistentVolumeClaim
-	5,  // 16: isoline.v1.PodVolume.disk:type_name -> isoline.v1.InlineDisk
-	15, // 17: isoline.v1.InlineDisk.attachment:type_name -> isoline.v1.DriverVolume
-	16, // 18: isoline.v1.PodAffinityTerm.selector:type_name -> isoline.v1.LabelSelector
-	16, // 19: isoline.v1.PodAffinityTerm.namespace_selector:type_name -> isoline.v1.LabelSelector
-	16, // 20: isoline.v1.SpreadConstraint.selector:type_name -> isoline.v1.LabelSelector
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	12, // 3: isoline.v1.Pod.resource_claim_statuses:type_name -> isoline.v1.PodResourceClaimStatus
+	11, // 4: isoline.v1.Pod.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 5: isoline.v1.PodSpec.requests:type_name -> isoline.v1.PodSpec.RequestsEntry
+	9,  // 6: isoline.v1.PodSpec.limits:type_name -> isoline.v1.PodSpec.LimitsEntry
+	10, // 7: isoline.v1.PodSpec.node_selector:type_name -> isoline.v1.PodSpec.NodeSelectorEntry
+	13, // 8: isoline.v1.PodSpec.node_affinity:type_name -> isoline.v1.NodeSelector
+	14, // 9: isoline.v1.PodSpec.tolerations:type_name -> isoline.v1.Toleration
+	3,  // 10: isoline.v1.PodSpec.host_ports:type_name -> isoline.v1.HostPort
+	4,  // 11: isoline.v1.PodSpec.volumes:type_name -> isoline.v1.PodVolume
+	6,  // 12: isoline.v1.PodSpec.pod_affinity:type_name -> isoline.v1.PodAffinityTerm
+	6,  // 13: isoline.v1.PodSpec.pod_anti_affinity:type_name -> isoline.v1.PodAffinityTerm
+	7,  // 14: isoline.v1.PodSpec.spread:type_name -> isoline.v1.SpreadConstraint
+	15, // 15: isoline.v1.PodSpec.resource_claim_sources:type_name -> isoline.v1.PodResourceClaim
+	16, // 16: isoline.v1.PodVolume.ephemeral:type_name -> isoline.v1.PersistentVolumeClaim
+	16, // 17: isoline.v1.PodVolume.claim_template:type_name -> isoline.v1.PersistentVolumeClaim
+	5,  // 18: isoline.v1.PodVolume.disk:type_name -> isoline.v1.InlineDisk
+	17, // 19: isoline.v1.InlineDisk.attachment:type_name -> isoline.v1.DriverVolume
+	18, // 20: isoline.v1.PodAffinityTerm.selector:type_name -> isoline.v1.LabelSelector
+	18, // 21: isoline.v1.PodAffinityTerm.namespace_selector:type_name -> isoline.v1.LabelSelector
+	18, // 22: isoline.v1.SpreadConstraint.selector:type_name -> isoline.v1.LabelSelector
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_pod_proto_init() }
@@ -983,6 +1007,7 @@ func file_isoline_v1_pod_proto_init() {
 	if File_isoline_v1_pod_proto != nil {
 		return
 	}
+	file_isoline_v1_device_proto_init()
 	file_isoline_v1_node_proto_init()
 	file_isoline_v1_selector_proto_init()
 	file_isoline_v1_storage_proto_init()

@@ -60,6 +60,9 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 	defer func() { telemetry.End(span, err) }()
 
 	commit := store.Commit{Cluster: lease.Cluster, Lease: lease, Cursor: batch.Cursor, Traceparent: telemetry.Traceparent(ctx)}
+	if batch.Cursor.GetSequence() == 1 {
+		commit.Deltas = forgetLaterKinds()
+	}
 	for _, item := range batch.Items {
 		if err := open.add(&commit, item); err != nil {
 			return nil, err
@@ -82,6 +85,20 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 		_, _ = s.replica.Await(ctx, lease.Cluster, entries[0].Revision)
 	}
 	return &pb.Ack{Sequence: batch.Cursor.Sequence, Revision: entries[0].Revision}, nil
+}
+
+// lastKindOfFirstRelease is the highest kind that every watcher reads.
+const lastKindOfFirstRelease = pb.Kind_KIND_CLUSTER_RESOURCE_BINDING
+
+// forgetLaterKinds begins a watcher's run. After a rollback it may not know the kinds of later
+// releases, which would otherwise stay fresh with nothing following them.
+func forgetLaterKinds() (deltas []*pb.Delta) {
+	for _, kind := range fact.Kinds() {
+		if kind > lastKindOfFirstRelease && fact.Watched(kind) {
+			deltas = append(deltas, fact.Remove(fact.FreshnessKey(kind)))
+		}
+	}
+	return deltas
 }
 
 // snapshots is a stream's open snapshots. They die with it, so one that is cut

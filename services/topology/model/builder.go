@@ -21,6 +21,8 @@ type Change struct {
 type Builder struct {
 	draft State
 	nodes nodeEditor
+	// recent is nil in a fork.
+	recent recentParts
 	// before holds, for each key touched since the last Publish, its fact at that time.
 	before map[fact.Key]*pb.Fact
 	forked bool
@@ -36,6 +38,7 @@ func NewBuilder(cluster string) *Builder {
 			indexed: newTree(lessIndexed),
 			nodes:   newNodeTable(),
 		},
+		recent: recentParts{},
 		before: map[fact.Key]*pb.Fact{},
 	}
 	b.nodes = nodeEditor{table: &b.draft.nodes, vacated: map[string]uint32{}}
@@ -48,6 +51,9 @@ func NewBuilder(cluster string) *Builder {
 // Any number of goroutines may fork one state at once. That takes constant time; the first
 // change to a node or a bound pod then copies one pointer for each node. The fork's first
 // Publish returns the changes since s, and nodes keep the ids that they have in s.
+//
+// A fork stands in for Kubernetes' claim controller: when a pod leaves its node there, the
+// ResourceClaims that only it used lose their devices.
 func (s *State) Fork() *Builder {
 	b := &Builder{
 		draft: State{
@@ -56,6 +62,7 @@ func (s *State) Fork() *Builder {
 			counts:  maps.Clone(s.counts),
 			indexed: forkTree(s.indexed),
 			nodes:   s.nodes.fork(),
+			devices: s.devices,
 		},
 		before: map[fact.Key]*pb.Fact{},
 		forked: true,
@@ -80,7 +87,7 @@ func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
 // Apply takes ownership of the deltas and applies them in order. Any order
 // across keys gives the same state: a pod may come before its node.
 //
-// It writes to a pod's fact, to share parts with its siblings. So a pod that anything
+// It writes to the facts of pods, ResourceSlices and ResourceClaims, to share their common parts. So one that anything
 // else can read, as from another Builder's State, must be cloned first. A Builder from
 // [State.Fork] never writes to a fact, and may be given any.
 func (b *Builder) Apply(deltas ...*pb.Delta) {
@@ -92,6 +99,8 @@ func (b *Builder) Apply(deltas ...*pb.Delta) {
 func (b *Builder) set(key fact.Key, next *pb.Fact) {
 	if key.Kind == pb.Kind_KIND_POD && next != nil && !b.forked {
 		b.draft.share(next)
+	} else if !b.forked {
+		b.recent.share(next)
 	}
 	var old keyed
 	if next == nil {
@@ -114,6 +123,9 @@ func (b *Builder) set(key fact.Key, next *pb.Fact) {
 	case pb.Kind_KIND_POD:
 		b.nodes.charge(old.fact.GetPod(), -1)
 		b.nodes.charge(next.GetPod(), +1)
+		if b.forked {
+			b.releaseClaims(old.fact, next)
+		}
 	}
 }
 
@@ -136,5 +148,7 @@ func (b *Builder) Publish(at Position) (*State, []Change) {
 	}
 	slices.SortFunc(changes, func(a, b Change) int { return a.Key.Compare(b.Key) })
 	b.before = map[fact.Key]*pb.Fact{}
+	state.devices = b.draft.devices.update(state, changes)
+	b.draft.devices = state.devices
 	return state, changes
 }

@@ -36,6 +36,16 @@ const (
 	AttachmentsByNode
 	// PinnedPods lists, under [Any], the pods that Isoline has pinned and the scheduler has yet to bind.
 	PinnedPods
+	// SlicesByNode lists the ResourceSlices that name one node, by its name.
+	SlicesByNode
+	// SlicesByPool lists ResourceSlices by their pool, as driver/pool.
+	SlicesByPool
+	// ResourceClaimsByPool lists allocated ResourceClaims by the pools of their devices, as driver/pool.
+	ResourceClaimsByPool
+	// ResourceClaimsByPod lists ResourceClaims by the UID of each consumer, and of the owner that controls them.
+	ResourceClaimsByPod
+	// PodsByResourceClaim lists bound, unfinished pods by each ResourceClaim that they use, as namespace/name.
+	PodsByResourceClaim
 )
 
 // Any is the value under which an index lists facts that have no narrower one.
@@ -93,6 +103,13 @@ var indexes = [...]struct {
 		}
 		return []string{Any}
 	}},
+	SlicesByNode: {pb.Kind_KIND_RESOURCE_SLICE, func(f *pb.Fact) []string {
+		return []string{f.GetResourceSlice().GetNodes().GetName()}
+	}},
+	SlicesByPool:         {pb.Kind_KIND_RESOURCE_SLICE, poolsOf},
+	ResourceClaimsByPool: {pb.Kind_KIND_RESOURCE_CLAIM, poolsOf},
+	ResourceClaimsByPod:  {pb.Kind_KIND_RESOURCE_CLAIM, podsOfClaim},
+	PodsByResourceClaim:  {pb.Kind_KIND_POD, claimsOfRunningPod},
 }
 
 // runningSpec returns the spec of a pod that uses capacity on a node, or nil.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -35,6 +36,7 @@ func (s *State) share(f *pb.Fact) {
 		shareMap(&spec.Limits, theirs.Limits)
 		shareMap(&spec.NodeSelector, theirs.NodeSelector)
 		shareList(&spec.Tolerations, theirs.Tolerations)
+		shareList(&spec.ResourceClaimSources, theirs.ResourceClaimSources)
 	}
 }
 
@@ -47,7 +49,56 @@ func sameSpec(a, b *pb.PodSpec) bool {
 		sameList(a.HostPorts, b.HostPorts) && sameList(a.Volumes, b.Volumes) && sameList(a.Spread, b.Spread) &&
 		sameList(a.PodAffinity, b.PodAffinity) && sameList(a.PodAntiAffinity, b.PodAntiAffinity) &&
 		slices.Equal(a.RequiredFeatures, b.RequiredFeatures) && slices.Equal(a.ResourceClaims, b.ResourceClaims) &&
+		sameList(a.ResourceClaimSources, b.ResourceClaimSources) &&
 		slices.Equal(a.ProtoReflect().GetUnknown(), b.ProtoReflect().GetUnknown())
+}
+
+// recentParts holds parts of recent slices and claims by their wire form. Devices have most of
+// their attributes in common, and claims their specs, whoever owns them.
+type recentParts map[recentKey]proto.Message
+
+type recentKey struct {
+	message protoreflect.FullName
+	wire    string
+}
+
+const (
+	maxRecentParts     = 4096
+	maxRecentPartBytes = 4096
+)
+
+// share makes a ResourceSlice or ResourceClaim point to an earlier copy of each common part.
+func (r recentParts) share(f *pb.Fact) {
+	for _, device := range f.GetResourceSlice().GetDevices() {
+		shareRecent(r, device.Attributes)
+		shareRecent(r, device.Capacity)
+		shareRecent(r, device.ConsumesCounters)
+	}
+	if claim := f.GetResourceClaim(); claim.GetSpec() != nil {
+		claim.Spec = recent(r, claim.Spec)
+	}
+}
+
+func shareRecent[M proto.Message](r recentParts, parts []M) {
+	for i, part := range parts {
+		parts[i] = recent(r, part)
+	}
+}
+
+func recent[M proto.Message](r recentParts, part M) M {
+	wire, err := proto.Marshal(part)
+	if err != nil || len(wire) > maxRecentPartBytes {
+		return part
+	}
+	key := recentKey{part.ProtoReflect().Descriptor().FullName(), string(wire)}
+	if earlier, ok := r[key].(M); ok {
+		return earlier
+	}
+	if len(r) == maxRecentParts {
+		clear(r)
+	}
+	r[key] = part
+	return part
 }
 
 func sameList[M proto.Message](a, b []M) bool {

@@ -37,6 +37,7 @@ type State struct {
 	counts  map[pb.Kind]int
 	indexed *btree.BTreeG[indexed]
 	nodes   nodeTable
+	devices deviceTable
 }
 
 type keyed struct {

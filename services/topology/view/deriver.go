@@ -147,7 +147,7 @@ var listTimeKinds = sync.OnceValue(func() (kinds []pb.Kind) {
 func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	d := NewDeriver(cluster)
 	for _, kind := range fact.Kinds() {
-		if fact.Watched(kind) {
+		if fact.Watched(kind) && !leftOut(kind, facts) {
 			d.Apply(fact.Put(Listed(kind, now)))
 		}
 	}
@@ -157,4 +157,24 @@ func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 	v := d.Derive(DeriveInput{Now: now})
 	v.Detached = true
 	return v
+}
+
+// leftOut reports whether some facts show that a kind was left out of them, rather than empty.
+// Its devices would otherwise count as missing, or as free.
+func leftOut(kind pb.Kind, facts []*pb.Fact) bool {
+	var needs func(*pb.Fact) bool
+	switch kind {
+	case pb.Kind_KIND_RESOURCE_SLICE:
+		needs = func(f *pb.Fact) bool { return f.GetDeviceClass() != nil }
+	case pb.Kind_KIND_DEVICE_CLASS:
+		needs = func(f *pb.Fact) bool { return f.GetResourceSlice() != nil }
+	case pb.Kind_KIND_RESOURCE_CLAIM:
+		needs = func(f *pb.Fact) bool {
+			pod := f.GetPod()
+			return pod.GetNodeName() != "" && !fact.Finished(pod) && len(pod.GetSpec().GetResourceClaims()) > 0
+		}
+	default:
+		return false
+	}
+	return slices.ContainsFunc(facts, needs) && !slices.ContainsFunc(facts, func(f *pb.Fact) bool { return f.GetKey().GetKind() == kind })
 }
