@@ -93,6 +93,10 @@ linters:
             - "**/services/topology/gangs/**"
             - "**/services/topology/fleet/**"
             - "**/services/topology/plan/**"
+            - "**/services/topology/running/**"
+            - "**/services/topology/disruption/**"
+            - "**/services/topology/whatif/**"
+            - "**/services/topology/audit/**"
             - "**/services/topology/view/**"
             - "**/services/topology/dispatch/**"
           deny:

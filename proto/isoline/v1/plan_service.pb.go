@@ -30,7 +30,7 @@ const (
 	PlanAction_PLAN_ACTION_UNSPECIFIED PlanAction = 0
 	// Evict its pods, and wait until they are gone.
 	PlanAction_PLAN_ACTION_EVICT PlanAction = 1
-	// Bind the pods that replace them.
+	// Bind the pods that replace them, or those of the manifest.
 	PlanAction_PLAN_ACTION_START PlanAction = 2
 )
 
@@ -472,7 +472,7 @@ type Plan struct {
 	Evictions []*Eviction `protobuf:"bytes,6,rep,name=evictions,proto3" json:"evictions,omitempty"`
 	// The workloads that lose those pods, in the same order.
 	Victims []*Victim `protobuf:"bytes,7,rep,name=victims,proto3" json:"victims,omitempty"`
-	// In an order that can be carried out. The manifest's pods start after the last.
+	// In an order that can be carried out.
 	Steps []*PlanStep `protobuf:"bytes,8,rep,name=steps,proto3" json:"steps,omitempty"`
 	Cost  *PlanCost   `protobuf:"bytes,9,opt,name=cost,proto3" json:"cost,omitempty"`
 	// True if the search has ruled out every better plan, or every plan if there is none.
@@ -838,7 +838,7 @@ func (x *Victim) GetSummary() string {
 type PlanStep struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Action PlanAction             `protobuf:"varint,1,opt,name=action,proto3,enum=isoline.v1.PlanAction" json:"action,omitempty"`
-	// An index in the plan's victims. Always set.
+	// An index in the plan's victims. Absent in the step that starts the manifest's pods.
 	Victim        *uint32 `protobuf:"varint,2,opt,name=victim,proto3,oneof" json:"victim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,0 +1,177 @@
+package disruption
+
+import (
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/isoline-project/isoline/internal/gate"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/running"
+	"github.com/isoline-project/isoline/services/topology/workload"
+)
+
+// Victim is the pods that one workload loses. Each pod of an independent workload is a victim by itself.
+type Victim struct {
+	Workload *running.Workload
+	// Pods is by name.
+	Pods []running.Pod
+	// To has, for each pod, the node on which its replacement can run. It is nil if the workload has to wait.
+	To []string
+
+	cost       cost
+	candidates []*candidate
+	// gang is the replacements, with the workload's other pods as survivors. index gives each one's place in Pods, by name.
+	gang  *workload.Gang
+	index map[string]int
+	// report is the last answer about the gang.
+	report *pb.ClusterPlacement
+}
+
+type readGang struct {
+	gang *workload.Gang
+	err  error
+}
+
+// prepare makes a victim's gang, if it has none. It reports false if the workload's annotations cannot be read.
+func (p *planner) prepare(v *Victim) bool {
+	if v.gang != nil {
+		return true
+	}
+	read, known := p.gangs[v.Workload]
+	if v.Workload.Independent {
+		read.gang = &workload.Gang{Roles: []workload.Role{{Name: workload.DefaultRole, Members: []workload.Member{{Pod: workload.PodOf(v.Pods[0].Fact)}}}}}
+	} else if !known {
+		read.gang, read.err = v.Workload.Gang(p.state)
+		p.gangs[v.Workload] = read
+	}
+	if read.err != nil {
+		v.report = &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_CANNOT_FIT, Summary: read.err.Error()}
+		return false
+	}
+	evicted, staying := map[string]int{}, map[string]string{}
+	for i, pod := range v.Pods {
+		evicted[pod.Fact.Key.Name] = i
+	}
+	if !v.Workload.Independent {
+		for _, pod := range v.Workload.Pods {
+			staying[pod.Fact.Key.Name] = pod.Node.Name
+		}
+	}
+	v.index = map[string]int{}
+	v.gang = editMembers(read.gang, func(m *workload.Member) {
+		if i, ok := evicted[m.Name]; ok {
+			m.Pod, m.Node = replacementOf(v.Pods[i].Fact), ""
+			v.index[m.Name] = i
+		} else {
+			m.Node = staying[m.Name]
+		}
+	})
+	p.work += len(v.index) + len(staying)
+	return true
+}
+
+// editMembers returns a copy of a gang with each member changed.
+func editMembers(gang *workload.Gang, edit func(*workload.Member)) *workload.Gang {
+	edited := *gang
+	edited.Roles = slices.Clone(gang.Roles)
+	for i := range edited.Roles {
+		role := &edited.Roles[i]
+		role.Members = slices.Clone(role.Members)
+		for j := range role.Members {
+			edit(&role.Members[j])
+		}
+	}
+	return &edited
+}
+
+// replacementOf returns the pod that a controller would make after an eviction. It keeps the
+// claims that the pod names, and gets new ephemeral ones. It lacks Isoline's pin.
+func replacementOf(f *pb.Fact) workload.Pod {
+	pod := workload.PodOf(f)
+	pod.UID, pod.OnlyNode = "", ""
+	if slices.ContainsFunc(pod.Spec.GetVolumes(), func(v *pb.PodVolume) bool { return v.GetEphemeral() != nil }) {
+		pod.Name += ":new" // an ephemeral claim is named after its pod, and no claim has such a name
+	}
+	if node := gate.PinnedNode(f); node != "" {
+		pod.Spec = unpinned(pod.Spec, node)
+	}
+	return pod
+}
+
+// unpinned takes the pin off the end of each term of a node affinity. A term that had nothing else stood for no affinity.
+func unpinned(spec *pb.PodSpec, node string) *pb.PodSpec {
+	spec = proto.CloneOf(spec)
+	for _, term := range spec.NodeAffinity.Terms {
+		for i, r := range slices.Backward(term.MatchFields) {
+			if r.Key == metav1.ObjectNameField && r.Operator == "In" && slices.Equal(r.Values, []string{node}) {
+				if term.MatchFields = slices.Delete(term.MatchFields, i, i+1); len(term.MatchFields)+len(term.MatchExpressions) == 0 {
+					spec.NodeAffinity = nil
+				}
+				break
+			}
+		}
+	}
+	return spec
+}
+
+// expected gives a pod that does not exist yet a UID, so that it satisfies the affinity of those placed after it.
+func expected(pod workload.Pod) workload.Pod {
+	if pod.UID == "" {
+		pod.UID = "planned"
+	}
+	return pod
+}
+
+func (p *planner) assume(pins []placement.Pin) {
+	for _, pin := range pins {
+		p.snapshot.Assume(expected(pin.Member.Pod), pin.Node)
+	}
+}
+
+// restart finds nodes for a victim's replacements, and counts them there. Within may be nil, for any node.
+func (p *planner) restart(v *Victim, within *roaring.Bitmap) bool {
+	if v.To = nil; !p.prepare(v) {
+		return false
+	}
+	answer, _ := p.place(v.gang, placement.PlaceOptions{Within: within, Unexplained: true})
+	if v.report = answer.Report; answer.Fits() {
+		v.setDestinations(answer.Pins)
+		p.assume(answer.Pins)
+	}
+	return answer.Fits()
+}
+
+func (v *Victim) setDestinations(pins []placement.Pin) {
+	v.To = make([]string, len(v.Pods))
+	for _, pin := range pins {
+		v.To[v.index[pin.Member.Name]] = pin.Node
+	}
+}
+
+// needsGPUs reports whether a victim's pods can all go only where GPUs are free.
+func (v *Victim) needsGPUs() bool {
+	return !slices.ContainsFunc(v.Pods, func(pod running.Pod) bool { return model.GPUs(pod.Fact.GetPod().GetSpec().GetRequests()) == 0 })
+}
+
+// mayHaveGPUs returns the nodes on which GPUs can be free once some victims are gone. In a full cluster
+// they are few, so that placing a victim need not read the others.
+func (p *planner) mayHaveGPUs(victims []*Victim) *roaring.Bitmap {
+	if p.withFreeGPUs == nil {
+		p.withFreeGPUs = nodesOf(p.cluster.Terminating)
+		for node := range p.state.Nodes(p.state.AllNodes()) {
+			if model.GPUs(node.Free) > 0 {
+				p.withFreeGPUs.Add(node.ID)
+			}
+		}
+	}
+	nodes := p.withFreeGPUs.Clone()
+	for _, v := range victims {
+		nodes.Or(nodesOf(v.Pods))
+	}
+	return nodes
+}

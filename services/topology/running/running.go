@@ -1,0 +1,144 @@
+// Package running groups the pods that are on nodes into workloads, whichever scheduler put them there.
+package running
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/gate"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/workload"
+)
+
+// Workload is pods that belong together.
+type Workload struct {
+	workload.Identity
+	// Pods is those that are bound or pinned, and neither finished nor terminating, by name.
+	Pods []Pod
+	// Priority is the highest among them.
+	Priority int32
+	// Independent is true if each pod works without the others, as in a Deployment.
+	Independent bool
+	// Spare is how many of the pods that are not essential can go while the rest run on.
+	Spare int
+}
+
+// Pod is a pod with the node that it is bound or pinned to.
+type Pod struct {
+	Fact *pb.Fact
+	Node *model.Node
+	GPUs uint32
+	// Essential is true if the workload stops without it, even if it has pods to spare.
+	Essential bool
+}
+
+// Cluster is the pods on the nodes of one state.
+type Cluster struct {
+	// Workloads is in the order of each one's first pod. It leaves out the pods that belong to their node.
+	Workloads []*Workload
+	// Terminating is the pods that are being deleted, and still take capacity.
+	Terminating []Pod
+}
+
+// Read takes time in proportion to the pods of a state.
+func Read(state *model.State) *Cluster {
+	c, byIdentity := &Cluster{}, map[workload.Identity]*Workload{}
+	for f := range state.All(pb.Kind_KIND_POD) {
+		if fact.Finished(f.GetPod()) || BelongsToNode(f) {
+			continue
+		}
+		name := f.GetPod().GetNodeName()
+		if name == "" {
+			name = gate.PinnedNode(f)
+		}
+		node := state.Node(name)
+		if node == nil {
+			continue
+		}
+		pod := Pod{Fact: f, Node: node, GPUs: model.GPUs(f.GetPod().GetSpec().GetRequests())}
+		if f.DeleteTime != nil {
+			c.Terminating = append(c.Terminating, pod)
+			continue
+		}
+		id, priority := workload.Identify(f), f.GetPod().GetSpec().GetPriority()
+		w := byIdentity[id]
+		if w == nil {
+			w = &Workload{Identity: id, Priority: priority}
+			byIdentity[id], c.Workloads = w, append(c.Workloads, w)
+		}
+		w.Pods, w.Priority = append(w.Pods, pod), max(w.Priority, priority)
+	}
+	for _, w := range c.Workloads {
+		w.findSpare(state)
+	}
+	return c
+}
+
+// BelongsToNode reports whether a pod is a DaemonSet's or a static one.
+func BelongsToNode(pod *pb.Fact) bool {
+	kind := fact.Controller(pod).GetKind()
+	return kind == "DaemonSet" || kind == "Node"
+}
+
+// FactOf returns nil for a pod that does not exist.
+func FactOf(state *model.State, pod *workload.Pod) *pb.Fact {
+	if pod.UID == "" {
+		return nil
+	}
+	return state.Get(fact.Key{Kind: pb.Kind_KIND_POD, Namespace: pod.Namespace, Name: pod.Name})
+}
+
+// GPUsOf counts a pod's GPUs.
+func GPUsOf(_ *model.State, pod *workload.Pod) uint32 { return model.GPUs(pod.Spec.GetRequests()) }
+
+// findSpare takes the replicas of a service to be independent, unless they ask to be placed together.
+func (w *Workload) findSpare(state *model.State) {
+	if w.Kind != "ReplicaSet" && w.Kind != "ReplicationController" || gate.PinnedNode(w.Pods[0].Fact) != "" {
+		return
+	}
+	gang, err := w.Gang(state)
+	confined := func(r workload.Role) bool { return r.Levels != workload.Levels{} || len(r.Slices) > 0 }
+	if err == nil && gang.Levels == (workload.Levels{}) && !slices.ContainsFunc(gang.Roles, confined) {
+		w.Independent, w.Spare = true, len(w.Pods)
+	}
+}
+
+// Gang returns the workload's pods with their roles and levels. The caller owns it.
+func (w *Workload) Gang(state *model.State) (*workload.Gang, error) {
+	facts := make([]*pb.Fact, len(w.Pods))
+	for i, pod := range w.Pods {
+		facts[i] = pod.Fact
+	}
+	ref := fact.Controller(facts[0])
+	owner := state.Get(fact.Key{Kind: workload.OwnerKind(ref), Namespace: w.Namespace, Name: ref.GetName()})
+	if owner.GetUid() != ref.GetUid() {
+		owner = nil
+	}
+	return workload.FromPods(facts, owner)
+}
+
+// String gives "job/default/train".
+func (w *Workload) String() string { return strings.ToLower(w.Kind) + "/" + w.Namespace + "/" + w.Name }
+
+// GPUs counts those of all the pods.
+func (w *Workload) GPUs() (gpus uint32) {
+	for _, pod := range w.Pods {
+		gpus += pod.GPUs
+	}
+	return gpus
+}
+
+// Started returns when a pod began to run, or the zero time if it has yet to. Where the
+// watcher or the dump does not say, that is when it was created.
+func (p Pod) Started() time.Time {
+	body := p.Fact.GetPod()
+	start := cmp.Or(body.StartTime, p.Fact.CreateTime)
+	if start == nil || body.NodeName == "" || body.Phase == pb.PodPhase_POD_PHASE_PENDING {
+		return time.Time{}
+	}
+	return start.AsTime()
+}
