@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -41,9 +42,17 @@ func TestAdmission(t *testing.T) {
 	r := newRelease(t, sb, "isoline")
 	r.startLaterWebhook()
 
-	step(t, "helm uninstall removes the webhook", func() {
-		r.helm("install", admitBy("webhook"))
-		r.expectAdmissionObjects(webhookObject)
+	step(t, "the webhook can have your own certificate, and helm uninstall removes it", func() {
+		certs := t.TempDir()
+		harness.Must(t, harness.Run(t, "certs", "ca", "--certs-dir", certs).Err())
+		authority, err := os.ReadFile(filepath.Join(certs, "ca", "tls.crt"))
+		harness.Must(t, err)
+		r.putSecret("isoline-webhook-tls", map[string][]byte{"ca.crt": authority})
+		r.helm("install", admitBy("webhook"), "--set=tls.source=secrets")
+		if got := r.webhook().ClientConfig.CABundle; !slices.Equal(got, authority) {
+			t.Errorf("the API server is given the authority %q", got)
+		}
+		harness.Must(t, r.Client.CoreV1().Secrets(r.namespace).Delete(t.Context(), "isoline-webhook-tls", metav1.DeleteOptions{}))
 		r.uninstall()
 		r.expectAdmissionObjects()
 	})
@@ -152,13 +161,18 @@ func (r *release) optIn(namespace string) {
 func (r *release) startWebhook() {
 	r.t.Helper()
 	r.start("webhook")
-	configuration, err := r.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(r.t.Context(), "isoline-gate.isoline", metav1.GetOptions{})
-	harness.Must(r.t, err)
-	service := configuration.Webhooks[0].ClientConfig.Service
+	service := r.webhook().ClientConfig.Service
 	_, port, err := net.SplitHostPort(r.resolve(fmt.Sprintf("%s.%s.svc:%d", service.Name, service.Namespace, *service.Port)))
 	harness.Must(r.t, err)
 	r.patchWebhook(`[{"op": "replace", "path": "/webhooks/0/clientConfig/service/port", "value": ` + port + `}]`)
 	harness.Must(r.t, r.LoopbackService(r.t.Context(), service.Namespace, service.Name))
+}
+
+func (r *release) webhook() registrationv1.MutatingWebhook {
+	r.t.Helper()
+	configuration, err := r.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(r.t.Context(), "isoline-gate.isoline", metav1.GetOptions{})
+	harness.Must(r.t, err)
+	return configuration.Webhooks[0]
 }
 
 func (r *release) patchWebhook(patch string) {
