@@ -117,6 +117,13 @@ var admitted = map[string]string{
 	"PlacementService.Capacity":     readers,
 	"HistoryService.GetHistory":     readers,
 
+	"PlanService.PlanPreemption":      readers,
+	"PlanService.PlanDefragmentation": readers,
+	"PlanService.PlanDrain":           readers,
+	"PlanService.PlanGrowth":          readers,
+	"AuditService.ListWorkloads":      readers,
+	"AuditService.GetFragmentation":   readers,
+
 	"GangService.ListGangs": readers,
 	"GangService.Reserve":   "operator",
 	"GangService.Release":   "operator",

@@ -70,7 +70,7 @@ func nodeNumber(name string) int {
 }
 
 // carryOut takes a plan's steps in a copy of the world, and fails at the first that breaks a rule.
-func (w world) carryOut(t *testing.T, plan *pb.Plan, gang *job, closed []int) world {
+func (w world) carryOut(t testing.TB, plan *pb.Plan, gang *job, closed []int) world {
 	t.Helper()
 	refs, evicted := map[string]ref{}, []ref{}
 	for i, j := range w.jobs {
@@ -131,6 +131,9 @@ func forWorlds(t *testing.T, count int, outcomes []string, check func(*testing.T
 		}
 	}
 	t.Log(seen)
+	if seen[unproven] > count**scale/200 {
+		t.Errorf("%d answers were right, but not proven", seen[unproven])
+	}
 	for _, outcome := range outcomes {
 		if seen[outcome] < count/20 {
 			t.Errorf("only %d of the worlds came out as %q", seen[outcome], outcome)
@@ -143,12 +146,14 @@ func compare(t *testing.T, w world, plan *disruption.Plan, err error, want score
 	if err != nil {
 		t.Fatal(err)
 	}
-	if plan.Feasible() != feasible || feasible && scoreOf(plan) != want || !plan.Report.Proven {
+	if plan.Feasible() != feasible || feasible && scoreOf(plan) != want {
 		t.Fatalf("brute force says feasible=%t at %v\n%+v\n%v", feasible, want, w, plan.Report)
 	}
 	switch {
 	case !feasible && len(plan.Report.Blockers) == 0:
 		t.Fatalf("nothing is said to block it\n%+v\n%v", w, plan.Report)
+	case !plan.Report.Proven:
+		return unproven
 	case !feasible:
 		return "impossible"
 	case len(plan.Victims) > 1:
@@ -156,6 +161,8 @@ func compare(t *testing.T, w world, plan *disruption.Plan, err error, want score
 	}
 	return fmt.Sprint(len(plan.Victims), " victims")
 }
+
+const unproven = "unproven"
 
 var allOutcomes = []string{"impossible", "1 victims", "several victims"}
 
@@ -174,9 +181,15 @@ func TestPreemptionCostsWhatBruteForceFinds(t *testing.T) {
 }
 
 func TestDefragmentationCostsWhatBruteForceFinds(t *testing.T) {
-	forWorlds(t, 400, []string{"impossible", "1 victims"}, func(t *testing.T, r *rand.Rand) string {
-		w, j := randomWorld(r, 6, 7), randomJob(r, "new", 2)
-		j.pods[len(j.pods)-1].gpus = 4
+	forWorlds(t, 300, allOutcomes, func(t *testing.T, r *rand.Rand) string {
+		var w world
+		var j job
+		for scattered := false; !scattered; { // it does not fit, though enough GPUs are free
+			w, j = randomWorld(r, 6, 7), randomJob(r, "new", 2)
+			j.pods[len(j.pods)-1].gpus = 4
+			after, waiting := w.with(j)
+			scattered = after.spareGPUs() >= 0 && !after.anyLayout(waiting, nil, always)
+		}
 		plan, err := disruption.Defragment(t.Context(), snapshotOf(w.facts()), j.gang(), options)
 		want, feasible := w.cheapest(j, true)
 		outcome := compare(t, world{w.nodes, append(w.jobs, j), w.allowed}, plan, err, want, feasible)

@@ -226,7 +226,9 @@ func (c *consolidation) greedy() arrangement {
 
 func (c *consolidation) emptyNodes() (moved []*mover) {
 	targets := slices.DeleteFunc(slices.Clone(c.counted), func(use *nodeUse) bool { return use.used == 0 || use.movable < use.used })
-	slices.SortStableFunc(targets, func(a, b *nodeUse) int { return cmp.Or(a.used-b.used, costOfMoving(a.movers).compare(costOfMoving(b.movers))) })
+	slices.SortStableFunc(targets, func(a, b *nodeUse) int {
+		return cmp.Or(a.used-b.used, costOfMoving(a.movers).compare(costOfMoving(b.movers)))
+	})
 	gaps := c.gaps(nil)
 	for _, target := range targets {
 		if c.exhausted(c.searchWork()) {
@@ -323,7 +325,7 @@ func (g *gaps) couldTake(c *consolidation, uses ...*nodeUse) bool {
 			left -= use.gpus - use.used
 		}
 		for _, m := range use.movers {
-			if len(use.movers) == 1 && len(uses) == 1 && int(largestPod(m.Pods)) > g.largest && nodesOf(m.Pods).GetCardinality() == 1 {
+			if len(use.movers) == 1 && len(uses) == 1 && int(largestPod(m.Pods)) > g.largest && running.Nodes(m.Pods).GetCardinality() == 1 {
 				return false
 			}
 		}

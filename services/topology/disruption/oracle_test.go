@@ -204,3 +204,20 @@ func (w world) consolidate() (most [2]int, cost score) {
 	}
 	return most, cost
 }
+
+// spareGPUs is those of the nodes that take pods, less those of all pods that are or must go there.
+func (w world) spareGPUs() (spare int) {
+	for _, n := range w.nodes {
+		if !n.cordoned {
+			spare += n.gpus
+		}
+	}
+	for _, j := range w.jobs {
+		for _, p := range j.pods {
+			if p.node == nowhere || !w.nodes[p.node].cordoned {
+				spare -= p.gpus
+			}
+		}
+	}
+	return spare
+}

@@ -146,14 +146,6 @@ func (p *planner) nodeOrder() []uint32 {
 	return slices.Concat(order, tree.Unplaced)
 }
 
-func nodesOf(pods []running.Pod) *roaring.Bitmap {
-	nodes := roaring.New()
-	for _, pod := range pods {
-		nodes.Add(pod.Node.ID)
-	}
-	return nodes
-}
-
 func (p *planner) pinnedNodes(pins []placement.Pin) *roaring.Bitmap {
 	nodes := roaring.New()
 	for _, pin := range pins {

@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/running"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -55,7 +56,7 @@ func (p *planner) sequence(victims []*Victim, placed *placement.Placement, gang 
 	defer p.snapshot.Checkpoint()()
 	s := &sequencer{planner: p}
 	for _, v := range victims {
-		m := &move{victim: v, from: nodesOf(v.Pods), to: roaring.New(), due: true}
+		m := &move{victim: v, from: running.Nodes(v.Pods), to: roaring.New(), due: true}
 		m.pinned = editMembers(v.gang, func(member *workload.Member) {
 			if member.Node == "" {
 				m.pin(p, member, v.To[v.index[member.Name]])

@@ -4,10 +4,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
-	"google.golang.org/protobuf/proto"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -65,7 +62,7 @@ func (p *planner) prepare(v *Victim) bool {
 	v.index = map[string]int{}
 	v.gang = editMembers(read.gang, func(m *workload.Member) {
 		if i, ok := evicted[m.Name]; ok {
-			m.Pod, m.Node = replacementOf(v.Pods[i].Fact), ""
+			m.Pod, m.Node = v.Pods[i].Replacement(), ""
 			v.index[m.Name] = i
 		} else {
 			m.Node = staying[m.Name]
@@ -87,36 +84,6 @@ func editMembers(gang *workload.Gang, edit func(*workload.Member)) *workload.Gan
 		}
 	}
 	return &edited
-}
-
-// replacementOf returns the pod that a controller would make after an eviction. It keeps the
-// claims that the pod names, and gets new ephemeral ones. It lacks Isoline's pin.
-func replacementOf(f *pb.Fact) workload.Pod {
-	pod := workload.PodOf(f)
-	pod.UID, pod.OnlyNode = "", ""
-	if slices.ContainsFunc(pod.Spec.GetVolumes(), func(v *pb.PodVolume) bool { return v.GetEphemeral() != nil }) {
-		pod.Name += ":new" // an ephemeral claim is named after its pod, and no claim has such a name
-	}
-	if node := gate.PinnedNode(f); node != "" {
-		pod.Spec = unpinned(pod.Spec, node)
-	}
-	return pod
-}
-
-// unpinned takes the pin off the end of each term of a node affinity. A term that had nothing else stood for no affinity.
-func unpinned(spec *pb.PodSpec, node string) *pb.PodSpec {
-	spec = proto.CloneOf(spec)
-	for _, term := range spec.NodeAffinity.Terms {
-		for i, r := range slices.Backward(term.MatchFields) {
-			if r.Key == metav1.ObjectNameField && r.Operator == "In" && slices.Equal(r.Values, []string{node}) {
-				if term.MatchFields = slices.Delete(term.MatchFields, i, i+1); len(term.MatchFields)+len(term.MatchExpressions) == 0 {
-					spec.NodeAffinity = nil
-				}
-				break
-			}
-		}
-	}
-	return spec
 }
 
 // expected gives a pod that does not exist yet a UID, so that it satisfies the affinity of those placed after it.
@@ -162,7 +129,7 @@ func (v *Victim) needsGPUs() bool {
 // they are few, so that placing a victim need not read the others.
 func (p *planner) mayHaveGPUs(victims []*Victim) *roaring.Bitmap {
 	if p.withFreeGPUs == nil {
-		p.withFreeGPUs = nodesOf(p.cluster.Terminating)
+		p.withFreeGPUs = running.Nodes(p.cluster.Terminating)
 		for node := range p.state.Nodes(p.state.AllNodes()) {
 			if model.GPUs(node.Free) > 0 {
 				p.withFreeGPUs.Add(node.ID)
@@ -171,7 +138,7 @@ func (p *planner) mayHaveGPUs(victims []*Victim) *roaring.Bitmap {
 	}
 	nodes := p.withFreeGPUs.Clone()
 	for _, v := range victims {
-		nodes.Or(nodesOf(v.Pods))
+		nodes.Or(running.Nodes(v.Pods))
 	}
 	return nodes
 }

@@ -161,6 +161,17 @@ func (s *Snapshot) PodsOn(node *model.Node) iter.Seq[*workload.Pod] {
 	}
 }
 
+// Expected yields the pods that are pinned, held or assumed, each with its node.
+func (s *Snapshot) Expected() iter.Seq2[*workload.Pod, string] {
+	return func(yield func(*workload.Pod, string) bool) {
+		for _, pod := range s.pods.Assumed(func(*framework.PodInfo) bool { return true }) {
+			if !yield(&pod.Pod, pod.NodeName) {
+				return
+			}
+		}
+	}
+}
+
 // Tree returns the domains of the snapshot's state.
 func (s *Snapshot) Tree() *domains.Tree { return s.tree() }
 
@@ -198,6 +209,9 @@ func (s *Snapshot) Scopes(gang *workload.Gang) (scopes []*roaring.Bitmap) {
 	}
 	return scopes
 }
+
+// ConfinedToNode reports whether all of a gang's pods must share a node.
+func ConfinedToNode(gang *workload.Gang) bool { return confinement(gang) == workload.NodeLevel }
 
 // confinement returns a level of which one domain must hold all of a gang's pods.
 func confinement(gang *workload.Gang) workload.Level {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -36,38 +35,30 @@ type inquiry struct {
 	*workload.Manifest
 	views iter.Seq2[*view.View, error]
 	now   time.Time
+	// priorities is those of the view that was yielded last.
+	priorities *priorities
 }
 
 func (s placementServer) inquire(ctx context.Context, req placementRequest) (*inquiry, error) {
-	selector, err := labels.Parse(req.GetClusterSelector())
-	if err != nil {
-		return nil, invalid("cluster selector: ", err)
-	}
 	m, err := workload.ReadManifest("manifest", strings.NewReader(req.GetManifest()), req.GetNamespace())
 	if err != nil {
 		return nil, invalid("", err)
 	}
-	views, err := s.views(req.GetCluster())
+	views, err := s.selected(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	wanted := func(v *view.View) bool {
-		hub := v.Count(pb.Kind_KIND_NODE) == 0 && v.Count(pb.Kind_KIND_MEMBER_CLUSTER) > 0 // Karmada's, where no pod runs
-		return (!hub || req.GetCluster() != "") && selector.Matches(labels.Set(v.Settings().GetClusterLabels()))
-	}
-	selected := func(yield func(*view.View, error) bool) {
-		for v, err := range s.asOf(ctx, views, req.GetAt()) {
-			if (err != nil || wanted(v)) && !yield(v, err) {
-				return
-			}
-		}
-	}
-	return &inquiry{m, selected, timeOf(req.GetAt())}, nil
+	priorities := newPriorities(m)
+	return &inquiry{m, priorities.in(withChanges(views, req, req.GetNamespace())), timeOf(req.GetAt()), priorities}, nil
 }
 
 // snapshot returns a cluster as the gang queue would see it for the manifest's pods.
 func (q *inquiry) snapshot(v *view.View) *placement.Snapshot {
-	return placement.NewSnapshot(v.State, placement.SnapshotOptions{Tree: v.Tree, Now: q.now, Reserved: v.Gangs.Reserved, Claims: q.Claims})
+	return placement.NewSnapshot(v.State, q.snapshotOptions(v))
+}
+
+func (q *inquiry) snapshotOptions(v *view.View) placement.SnapshotOptions {
+	return placement.SnapshotOptions{Tree: v.Tree, Now: q.now, Reserved: v.Gangs.Reserved, Claims: q.Claims}
 }
 
 // placementError blames the manifest, unless the caller has left.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -59,7 +61,7 @@ func Read(state *model.State) *Cluster {
 		if node == nil {
 			continue
 		}
-		pod := Pod{Fact: f, Node: node, GPUs: model.GPUs(f.GetPod().GetSpec().GetRequests())}
+		pod := Pod{Fact: f, Node: node, GPUs: GPUsOfFact(state, f)}
 		if f.DeleteTime != nil {
 			c.Terminating = append(c.Terminating, pod)
 			continue
@@ -94,6 +96,11 @@ func FactOf(state *model.State, pod *workload.Pod) *pb.Fact {
 
 // GPUsOf counts a pod's GPUs.
 func GPUsOf(_ *model.State, pod *workload.Pod) uint32 { return model.GPUs(pod.Spec.GetRequests()) }
+
+// GPUsOfFact is [GPUsOf] for a pod that exists.
+func GPUsOfFact(state *model.State, pod *pb.Fact) uint32 {
+	return GPUsOf(state, new(workload.PodOf(pod)))
+}
 
 // findSpare takes the replicas of a service to be independent, unless they ask to be placed together.
 func (w *Workload) findSpare(state *model.State) {
@@ -141,4 +148,13 @@ func (p Pod) Started() time.Time {
 		return time.Time{}
 	}
 	return start.AsTime()
+}
+
+// Nodes returns the ids of the nodes that some pods are on.
+func Nodes(pods []Pod) *roaring.Bitmap {
+	nodes := roaring.New()
+	for _, pod := range pods {
+		nodes.Add(pod.Node.ID)
+	}
+	return nodes
 }

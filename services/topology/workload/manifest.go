@@ -68,7 +68,7 @@ var (
 	podKind   = schema.GroupKind{Kind: "Pod"}
 	claimKind = schema.GroupKind{Kind: "PersistentVolumeClaim"}
 	// ignoredKinds are the kinds that often share a file with a workload and change no answer.
-	ignoredKinds = []string{"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Namespace", "PodDisruptionBudget"}
+	ignoredKinds = []string{"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Namespace", "PodDisruptionBudget", "PriorityClass"}
 )
 
 // ReadManifest makes the pods that the controllers of a file's workloads would, with the

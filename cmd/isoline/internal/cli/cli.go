@@ -66,7 +66,7 @@ Exit status: 0 for yes, 1 for no, 2 for an error.`,
 		}
 	}
 	group("ask", "Ask:", statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand(), historyCommand(),
-		fitCommand(), placeCommand(), capacityCommand(), readinessCommand(), gangsCommand())
+		fitCommand(), placeCommand(), capacityCommand(), planCommand(), workloadsCommand(), readinessCommand(), gangsCommand())
 	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), webhookCommand(), clusterCommand(), releaseCommand())
 	root.AddCommand(certsCommand(), versionCommand())
 	return root

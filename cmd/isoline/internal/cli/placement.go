@@ -20,11 +20,25 @@ import (
 type manifestClient struct {
 	client
 	file, namespace, selector string
+	// optional lets the command run with no manifest.
+	optional bool
+	whatIf   whatIfFlags
 }
 
-// ask makes cmd send its manifest through run. The manifest is read here first, so
-// that errors name the file and the service gets UTF-8.
+// ask is withManifest for a question of placement.
 func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.PlacementServiceClient, *workload.Manifest) error) *cobra.Command {
+	c.whatIf.bind(cmd.Flags())
+	return c.withManifest(cmd, func(ctx context.Context, conn *grpc.ClientConn, m *workload.Manifest) error {
+		if m == nil {
+			return c.fragmentation(ctx, cmd, conn)
+		}
+		return run(ctx, pb.NewPlacementServiceClient(conn), m)
+	})
+}
+
+// withManifest makes cmd send its manifest through run. The manifest is read here first, so
+// that errors name the file and the service gets UTF-8.
+func (c *manifestClient) withManifest(cmd *cobra.Command, run func(context.Context, *grpc.ClientConn, *workload.Manifest) error) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&c.file, "filename", "f", "", "the manifest, a `FILE` of YAML or JSON; - is standard input")
 	flags.StringVarP(&c.namespace, "namespace", "n", "default", "the namespace of objects that name none")
@@ -32,6 +46,9 @@ func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.Pl
 
 	var m *workload.Manifest
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if c.optional && c.file == "" && !flags.Changed("filename") {
+			return nil
+		}
 		if c.file == "" {
 			return errors.New("give a manifest with -f FILE")
 		}
@@ -44,7 +61,7 @@ func (c *manifestClient) ask(cmd *cobra.Command, run func(context.Context, pb.Pl
 		})
 	}
 	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
-		return run(ctx, pb.NewPlacementServiceClient(conn), m)
+		return run(ctx, conn, m)
 	})
 }
 
@@ -80,7 +97,7 @@ func fitCommand() *cobra.Command {
 			return fmt.Errorf("%s: %w", c.file, err)
 		}
 		reply, err := service.Fit(ctx, &pb.FitRequest{
-			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, Explain: *explain, At: c.at.Timestamp,
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, Explain: *explain, At: c.at.Timestamp, WhatIf: c.whatIf.request(),
 		})
 		if err != nil {
 			return err
@@ -135,7 +152,7 @@ func placeCommand() *cobra.Command {
 	}
 	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
 		reply, err := service.Place(ctx, &pb.PlaceRequest{
-			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp, WhatIf: c.whatIf.request(),
 		})
 		if err != nil {
 			return err
@@ -175,16 +192,16 @@ func printPlace(p *page, reply *pb.PlaceResponse) {
 }
 
 func capacityCommand() *cobra.Command {
-	var c manifestClient
+	c := manifestClient{optional: true}
 	cmd := &cobra.Command{
-		Use:     "capacity -f FILE",
-		Short:   "Count the copies of a workload that fit, by cluster and domain",
-		Long:    "Count the copies of a workload that fit at once, by cluster and domain.\nThe exit status is 0 if at least one does, and 1 if none does.",
-		Example: "  isoline capacity -f job.yaml",
+		Use:     "capacity [-f FILE]",
+		Short:   "Count the copies of a workload that fit, or show how the free GPUs lie",
+		Long:    "Count the copies of a workload that fit at once, by cluster and domain.\nThe exit status is 0 if at least one does, and 1 if none does.\n\nWith no file, show fragmentation: the gangs of each size that fit, and the free GPUs that nothing can use.",
+		Example: "  isoline capacity -f job.yaml\n  isoline capacity --without-nodes example.com/rack=r7",
 	}
 	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
 		reply, err := service.Capacity(ctx, &pb.CapacityRequest{
-			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp,
+			Manifest: m.Text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp, WhatIf: c.whatIf.request(),
 		})
 		if err != nil {
 			return err
