@@ -72,6 +72,9 @@ func (c *Cluster) Facts() []*pb.Fact {
 	return facts
 }
 
+// severalVersions is the kinds that supported clusters serve at different versions.
+var severalVersions = []pb.Kind{pb.Kind_KIND_DEVICE_TAINT_RULE, pb.Kind_KIND_KUBERNETES_POD_GROUP, pb.Kind_KIND_KUEUE_TOPOLOGY}
+
 // Fact normalizes an object as a watcher would. It returns nil for one that a
 // watcher would not read. An object or owner reference without a UID gets a stable one.
 func Fact(object Object) (*pb.Fact, error) {
@@ -85,11 +88,13 @@ func Fact(object Object) (*pb.Fact, error) {
 	}
 	switch {
 	case object.GVK.Version == kind.GVK.Version:
-	case kind.ID == pb.Kind_KIND_DEVICE_TAINT_RULE: // each release of Kubernetes has another version
+	case slices.Contains(severalVersions, kind.ID):
 		if err := kind.CheckSpecJSON(object.JSON); err != nil {
 			return nil, object.Errorf("%w", err)
 		}
 	case kind.GVK.Group == resourcev1.GroupName: // from before Kubernetes 1.34
+		return nil, nil
+	case slices.Contains(kinds.Owners, kind): // as for a watcher, such a kind is absent
 		return nil, nil
 	default:
 		return nil, object.Errorf("field apiVersion: only %s is read", kind.GVK.GroupVersion())

@@ -3,8 +3,6 @@ package gangs
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -25,6 +23,8 @@ type attempt struct {
 	pins []*pb.Pin
 	// takesOver is the reservation that the pins stand in for, if any.
 	takesOver *pb.Fact
+	// repeat is true if only another attempt can tell whether a change has helped the gang.
+	repeat bool
 	// refused is true if some member is offered no node.
 	refused                bool
 	message, invalidReason string
@@ -37,9 +37,9 @@ func compareInQueue(a, b *gang) int {
 	switch {
 	case a.priority != b.priority:
 		return cmp.Compare(b.priority, a.priority)
-	case a.started && !b.started:
+	case a.repairing && !b.repairing:
 		return -1
-	case b.started && !a.started:
+	case b.repairing && !a.repairing:
 		return +1
 	}
 	return cmp.Or(cmp.Compare(a.members[0].CreateTime.GetSeconds(), b.members[0].CreateTime.GetSeconds()), a.key.Compare(b.key))
@@ -53,9 +53,10 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	defer undo()
 	// A repair may use reserved nodes, or the gang that they are for might wait for ever on a broken one.
 	snapshot.Reserved = nil
-	if !g.started {
+	if !g.repairing {
 		snapshot.Reserved = reservedNodes(ahead(reservations, g))
 	}
+	g.forgetExpected(snapshot)
 	a, gang, options := &attempt{revision: snapshot.State().Revision}, g.toPlace(), placement.PlaceOptions{Unexplained: !explain}
 
 	var answer *placement.Placement
@@ -67,19 +68,23 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	if err == nil && (answer == nil || !answer.Fits()) {
 		answer, err = snapshot.Place(ctx, gang, options)
 	}
+	if err == nil && answer.Report.WaitingPods > 0 && len(g.Predecessors) > 0 && !g.has((*member).held) {
+		a.repeat = true
+		answer, err = placeAfterPredecessors(ctx, snapshot, g, gang, options)
+	}
 	switch {
 	case err != nil:
 		a.invalidReason = err.Error()
 	case len(answer.Report.NotEvaluated) > 0 && !g.allowUnevaluated:
-		a.invalidReason = fmt.Sprintf("Isoline cannot check %s; to release its pods all the same, set the annotation %s to \"true\"",
-			strings.Join(answer.Report.NotEvaluated, "; "), unevaluatedKey)
+		a.invalidReason = cannotCheck(answer.Report.NotEvaluated)
 	case answer.Fits():
 		a.offer(g, answer)
 		a.message = "fits, but its capacity is not held yet: " + answer.Report.Summary
 	default:
 		refusals := []*placement.Placement{answer}
-		if g.started {
+		if g.Started {
 			undo() // only the whole gang takes a reservation over
+			g.forgetExpected(snapshot)
 			a.takesOver = nil
 			refusals = append(a.repair(ctx, snapshot, g, gang, options), answer)
 		}
@@ -115,8 +120,12 @@ func placeOnReservation(ctx context.Context, snapshot *placement.Snapshot, gang 
 
 func (a *attempt) offer(g *gang, answer *placement.Placement) {
 	byName := g.byName()
-	for _, pin := range answer.Pins {
-		a.pins = append(a.pins, byName[pin.Member.Name].newPin(pin.Node, pin.Role, pin.Member.Rank))
+	for _, chosen := range answer.Pins {
+		pin := byName[chosen.Member.Name].newPin(chosen.Node, chosen.Role, chosen.Member.Rank)
+		if pin.Uid == "" {
+			pin.PodSet = chosen.Member.PodSet
+		}
+		a.pins = append(a.pins, pin)
 	}
 }
 
@@ -134,12 +143,12 @@ func assumePins(snapshot *placement.Snapshot, g *gang, pins []*pb.Pin) {
 // answers for the others.
 func (a *attempt) repair(ctx context.Context, snapshot *placement.Snapshot, g *gang, gang *workload.Gang, options placement.PlaceOptions) (refusals []*placement.Placement) {
 	broken := parts(gang)
-	if len(broken) < 2 {
+	if len(broken) < 2 || g.has(func(m *member) bool { return m.optional }) { // those have been tried singly
 		return nil
 	}
 	offered := map[string]string{}
 	for _, p := range broken[:min(len(broken), maxRepairs)] {
-		answer, err := snapshot.Place(ctx, excerpt(gang, func(role *workload.Role, m *workload.Member) bool {
+		answer, err := snapshot.Place(ctx, gang.Excerpt(func(role *workload.Role, m *workload.Member) bool {
 			m.Node = cmp.Or(m.Node, offered[m.Name])
 			return m.Node != "" || partOf(role, m) == p
 		}), options)

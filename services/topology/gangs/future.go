@@ -8,6 +8,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // endsByItself reports whether a pod can be expected to finish. Jobs and bare pods are. Static
@@ -18,7 +19,7 @@ func endsByItself(pod *pb.Fact) bool {
 
 // mayEnd also takes in the services that Isoline placed, which their users will remove some day.
 func mayEnd(pod *pb.Fact) bool {
-	return endsByItself(pod) || managed(pod) && fact.Controller(pod).GetKind() != "DaemonSet"
+	return endsByItself(pod) || workload.Managed(pod) && fact.Controller(pod).GetKind() != "DaemonSet"
 }
 
 // future is the cluster once pods have ended. The zero value makes its snapshots on first use.

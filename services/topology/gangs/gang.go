@@ -19,28 +19,37 @@ import (
 
 // gang is what one state says of one gang. It does not change once it is stored.
 type gang struct {
-	workload.Identity
+	*workload.Group
 	key fact.Key
 	// members is the live pods, oldest first.
 	members []*member
-	// owners is the watched controllers of the members, and ownerUIDs covers the others too.
-	owners    []*pb.Fact
-	ownerUIDs []string
-	hold      *pb.Hold
+	// expected is the pods that are yet to be created, and that the gang holds or seeks capacity for.
+	expected []*member
+	// strays is the gated pods that have a pin in the hold, and are now in another gang.
+	strays []*member
+	// unmanaged is a pod that asks something of Isoline though no pod of its gang has the gate, or nil.
+	unmanaged      *pb.Fact
+	controllerUIDs sets.Set[string]
+	// dependencies is the objects that describe the gang, or would.
+	dependencies sets.Set[fact.Key]
+	hold         *pb.Hold
 
-	size     int
 	priority int32
-	// started is true once a pod has been released. From then on the gang waits for no missing pod.
-	started bool
+	// atMinimum is true once enough members have a node, so that it only wants more. Otherwise a gang
+	// that has started is repairing: it goes first in the queue, and may use reserved nodes.
+	atMinimum, repairing bool
 	// reservation names the one whose capacity the gang may take.
 	reservation                      string
 	deleteStranded, allowUnevaluated bool
+	// stageTimeout is how long it holds capacity for expected pods, and stageTimedOut is true once that has passed.
+	stageTimeout  time.Duration
+	stageTimedOut bool
 
 	// invalidReason is what a person must fix, and missing what the gang waits for before
 	// it can join the queue. Either may be empty.
 	invalidReason, missing string
-	// layout is set if a member is gated and the gang is valid. Each member that is
-	// bound or has a pin is a survivor in it.
+	// layout is set if the gang is valid, and has a member that is gated or a pod that is expected.
+	// Each member that is bound or has a pin is a survivor in it.
 	layout *workload.Gang
 	// withdrawReason is why the pins of the gated members are being withdrawn, if they are.
 	withdrawReason string
@@ -58,7 +67,7 @@ type gang struct {
 	wake time.Time
 }
 
-// member is a live pod of a gang.
+// member is a live pod of a gang, or an expected one, whose fact has only a name and a spec.
 type member struct {
 	*pb.Fact
 	gated bool
@@ -67,7 +76,11 @@ type member struct {
 	// rank is the one that it was given with its node, or -1.
 	rank int
 	// pin is its entry in the hold, unless that no longer counts.
-	pin      *pb.Pin
+	pin *pb.Pin
+	// inherited is the pin that was held for it before it was created, until the hold lists it by its UID.
+	inherited *pb.Pin
+	// optional is true if the gang can start without it.
+	optional bool
 	stranded bool
 }
 
@@ -78,7 +91,7 @@ func (m *member) held() bool { return m.gated && m.pin != nil }
 
 // unplaced reports whether all that a member waits for is capacity.
 func (m *member) unplaced() bool {
-	return m.gated && m.pin == nil && len(m.GetPod().SchedulingGates) == 1
+	return m.gated && m.pin == nil && m.inherited == nil && len(m.GetPod().SchedulingGates) == 1
 }
 
 // hasOtherGate reports whether a member waits at another gate as well as Isoline's.
@@ -106,9 +119,6 @@ func (g *gang) count(test func(*member) bool) (n int) {
 func isGated(m *member) bool    { return m.gated }
 func isStranded(m *member) bool { return m.stranded }
 
-// alone reports whether the gang is a pod on its own, and not the pods that another pod owns.
-func (g *gang) alone() bool { return g.Kind == workload.KindPod && g.UID == g.members[0].Uid }
-
 // queued reports whether the gang waits for nothing but capacity.
 func (g *gang) queued() bool {
 	return g.invalidReason == "" && g.missing == "" && g.withdrawReason == "" && g.has((*member).unplaced)
@@ -119,38 +129,67 @@ func (g *gang) gatedSince() time.Time { return g.first(isGated).CreateTime.AsTim
 
 // read gathers a gang from the names of its listed pods. It has no members unless a
 // live pod is managed.
-func read(state *model.State, key fact.Key, names sets.Set[string]) *gang {
-	g := &gang{key: key, noNodes: noNodes(state), hold: state.Get(key).GetHold(), queueTime: state.Get(queueTimeKey(key)).GetQueueTime()}
-	var pods []*pb.Fact
-	for name := range names {
-		pods = append(pods, state.Get(podKey(key.Namespace, name)))
+func read(state *model.State, key fact.Key, names sets.Set[string], now time.Time) *gang {
+	g := &gang{
+		Group: &workload.Group{}, key: key, noNodes: noNodes(state),
+		hold: state.Get(key).GetHold(), queueTime: state.Get(queueTimeKey(key)).GetQueueTime(),
 	}
-	if !slices.ContainsFunc(pods, managed) {
+	objects := workload.ObjectsOf(state)
+	defer func() {
+		g.dependencies = objects.Sought().Clone()
+		for _, m := range g.strays {
+			g.dependencies.Insert(fact.KeyOf(m.Fact))
+		}
+		g.Detach()
+	}()
+	pods := g.gather(objects, state, names)
+	g.findStrays(state, names)
+	if len(pods) == 0 {
 		return g
 	}
-	g.Identity = workload.Identify(pods[0])
-	if g.UID != "" {
-		for pod := range state.Lookup(model.PodsByController, g.UID) {
-			if live(pod) && !names.Has(pod.Key.Name) && workload.Identify(pod) == g.Identity {
-				pods = append(pods, pod)
-			}
-		}
+	if g.Group = objects.Group(objects.Identify(pods[0]), pods); !slices.ContainsFunc(pods, workload.Managed) {
+		g.unmanaged = pods[0]
+		return g
 	}
-	slices.SortFunc(pods, func(a, b *pb.Fact) int {
-		return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
-	})
-
 	g.addMembers(state, pods)
-	g.findOwners(state)
 	g.readOptions(state.Settings().GetGangs())
-	g.readSize()
-	if g.invalidReason == "" && g.has(isGated) {
-		var err error
-		if g.layout, err = g.arrange(); err != nil {
+	if g.Err != nil {
+		g.fail("%v", g.Err)
+	}
+	if len(g.NotEvaluated) > 0 && !g.allowUnevaluated {
+		g.fail("%s", cannotCheck(g.NotEvaluated))
+	}
+	g.atMinimum = g.count(func(m *member) bool { return m.node != "" }) >= g.Minimum
+	g.repairing = g.Started && !g.atMinimum
+	g.findMissing()
+	if g.invalidReason == "" && (g.has(isGated) || len(g.hold.GetTemplates()) > 0 || g.hold.GetStageTimedOut()) {
+		if err := g.layOut(now); err != nil {
 			g.invalidReason = err.Error()
 		}
 	}
 	return g
+}
+
+// gather returns the gang's live pods, oldest first. It returns none if they ask nothing of Isoline.
+func (g *gang) gather(objects *workload.Objects, state *model.State, names sets.Set[string]) (pods []*pb.Fact) {
+	for name := range names {
+		pods = append(pods, state.Get(podKey(g.key.Namespace, name)))
+	}
+	if !slices.ContainsFunc(pods, func(pod *pb.Fact) bool { return workload.Managed(pod) || workload.Annotated(pod) }) {
+		return nil
+	}
+	if id := objects.Identify(pods[0]); id.UID != "" {
+		for pod := range state.Lookup(model.PodsByController, id.UID) {
+			if workload.Live(pod) && !names.Has(pod.Key.Name) && objects.Identify(pod) == id {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	pods = slices.DeleteFunc(pods, objects.Superseded)
+	slices.SortFunc(pods, func(a, b *pb.Fact) int {
+		return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
+	})
+	return pods
 }
 
 // addMembers makes members of pods, each with its pin.
@@ -159,7 +198,7 @@ func (g *gang) addMembers(state *model.State, pods []*pb.Fact) {
 	for _, pin := range g.hold.GetPins() {
 		pins[pin.Uid] = pin
 	}
-	g.priority = pods[0].GetPod().GetSpec().GetPriority()
+	g.priority, g.controllerUIDs = pods[0].GetPod().GetSpec().GetPriority(), sets.New[string]()
 	for _, pod := range pods {
 		m := &member{Fact: pod, gated: gate.Closed(pod), rank: -1}
 		pin, pinned := pins[pod.Uid], gate.PinnedNode(pod)
@@ -167,7 +206,7 @@ func (g *gang) addMembers(state *model.State, pods []*pb.Fact) {
 		case m.gated && pin != nil && pin.Withdrawals == gate.Withdrawals(pod):
 			m.pin, m.node, m.rank = pin, pin.Node, int(pin.Rank)
 		case pinned != "":
-			g.started, m.node = true, pinned
+			m.node = pinned
 			if rank, err := strconv.ParseUint(pod.Annotations[gate.RankKey], 10, 31); err == nil {
 				m.rank = int(rank)
 			}
@@ -175,34 +214,18 @@ func (g *gang) addMembers(state *model.State, pods []*pb.Fact) {
 				m.pin = pin
 			}
 		}
+		if ref := fact.Controller(pod); ref != nil && !g.Alone() {
+			g.controllerUIDs.Insert(ref.Uid)
+		}
 		m.node = cmp.Or(pod.GetPod().NodeName, m.node)
 		g.members, g.priority = append(g.members, m), max(g.priority, pod.GetPod().GetSpec().GetPriority())
 	}
 	// The first pods of a release may end before the last are released.
-	if !g.started && g.has((*member).held) {
-		g.started = slices.ContainsFunc(g.hold.Pins, func(pin *pb.Pin) bool {
+	if !g.Started && g.has((*member).held) {
+		g.Started = slices.ContainsFunc(g.hold.Pins, func(pin *pb.Pin) bool {
 			pod := state.Get(podKey(pin.Namespace, pin.Name))
-			return pod.GetUid() == pin.Uid && gate.PinnedNode(pod) != ""
+			return pod.GetUid() == pin.Uid && gate.PinnedNode(pod) != "" && !workload.Live(pod)
 		})
-	}
-}
-
-func (g *gang) findOwners(state *model.State) {
-	seen := sets.New[string]()
-	for _, m := range g.members {
-		ref := fact.Controller(m.Fact)
-		if ref == nil || g.alone() || seen.Has(ref.Uid) {
-			continue
-		}
-		seen.Insert(ref.Uid)
-		g.ownerUIDs = append(g.ownerUIDs, ref.Uid)
-		kind := workload.OwnerKind(ref)
-		watched := slices.Contains(workload.SizedOwnerKinds(), kind)
-		if owner := state.Get(fact.Key{Kind: kind, Namespace: g.Namespace, Name: ref.Name}); owner.GetUid() == ref.Uid && owner.GetWorkload() != nil && watched {
-			g.owners = append(g.owners, owner)
-		} else if watched {
-			g.missing = fmt.Sprintf("waits for its owner, %s %.253s, to be seen", ref.Kind, ref.Name)
-		}
 	}
 }
 
@@ -210,27 +233,9 @@ func (g *gang) fail(format string, args ...any) {
 	g.invalidReason = cmp.Or(g.invalidReason, fmt.Sprintf(format, args...))
 }
 
-// annotation returns the value that the members give a key, or else their owners. Gated
-// members alone decide if there are any, since the others may be of an older template.
-func (g *gang) annotation(key string) (value string) {
-	anyGated := g.has(isGated)
-	for _, m := range g.members {
-		if own := m.Annotations[key]; own != "" && m.gated == anyGated {
-			if value != "" && own != value {
-				g.fail("annotation %s: pods say both %.64q and %.64q", key, value, own)
-			}
-			value = cmp.Or(value, own)
-		}
-	}
-	for _, owner := range g.owners {
-		value = cmp.Or(value, owner.Annotations[key])
-	}
-	return value
-}
-
 // choice reads an annotation that has one of two values.
 func (g *gang) choice(key, yes, no string, byDefault bool) bool {
-	value := g.annotation(key)
+	value := g.Annotation(key)
 	if value == "" {
 		return byDefault
 	}
@@ -245,54 +250,34 @@ func (g *gang) readOptions(settings *pb.GangSettings) {
 		g.Name = fact.Text(g.Name[:maxNameBytes])
 		g.fail("its name is longer than the limit of %d bytes", maxNameBytes)
 	}
-	g.reservation = g.annotation(reservationKey)
-	g.allowUnevaluated = g.choice(unevaluatedKey, "true", "false", false)
-	g.deleteStranded = g.choice(strandedKey, "delete", "keep", settings.GetDeleteStranded())
+	g.reservation = g.Annotation(workload.ReservationKey)
+	g.allowUnevaluated = g.choice(workload.UnevaluatedKey, "true", "false", false)
+	g.deleteStranded = g.choice(workload.StrandedKey, "delete", "keep", settings.GetDeleteStranded())
+	g.stageTimeout = duration(settings.GetStageTimeout(), DefaultStageTimeout)
+	if text := g.Annotation(workload.StageTimeoutKey); text != "" {
+		timeout, err := time.ParseDuration(text)
+		if err != nil || timeout < time.Second || timeout > MaxStageTimeout {
+			g.fail("annotation %s: %.64q is not a duration from 1s to 24h", workload.StageTimeoutKey, text)
+			return
+		}
+		g.stageTimeout = timeout
+	}
 }
 
-// readSize finds how many pods the gang should have, and what it still waits for.
-func (g *gang) readSize() {
-	for _, key := range g.SizeKeys() {
-		if text := g.annotation(key); text != "" && g.size == 0 {
-			size, err := strconv.Atoi(text)
-			if err != nil || size < 1 {
-				g.fail("annotation %s: %.64q is not a positive whole number", key, text)
-			}
-			g.size = max(size, 1)
-		}
-	}
-	switch alone := g.alone(); {
-	case alone && g.size > 1:
-		g.fail("annotation %s: it needs %s, to name the gang", workload.SizeKey, workload.GangKey)
-	case alone:
-		g.size = 1
-	case g.size > 0 || g.missing != "":
-	case g.UID != "" && len(g.owners) == 1:
-		g.size = int(g.owners[0].GetWorkload().GetReplicas())
-	default:
-		g.fail("its size is not known: set the annotation %s on its pods", workload.SizeKey)
-	}
-	if g.size > workload.MaxPods {
-		g.fail("%d pods are more than the limit of %d", g.size, workload.MaxPods)
-		g.size = 0
-	}
-	ordered := false
-	for _, owner := range g.owners {
-		g.size -= int(owner.GetWorkload().Spent)
-		ordered = ordered || owner.GetWorkload().OrderedReady
-	}
-	g.size = max(g.size, len(g.members))
+func cannotCheck(rules []string) string {
+	return fmt.Sprintf("Isoline cannot check %s; to release its pods all the same, set the annotation %s to \"true\"",
+		strings.Join(rules, "; "), workload.UnevaluatedKey)
+}
 
-	if g.missing != "" {
-		return
-	}
-	blocked := g.first((*member).hasOtherGate)
+// findMissing says what the gang waits for before it can join the queue.
+func (g *gang) findMissing() {
 	switch {
-	case !g.started && len(g.members) < g.size:
-		if g.missing = fmt.Sprintf("has %d of its %d pods", len(g.members), g.size); ordered {
-			g.missing += "; a StatefulSet makes the rest only with podManagementPolicy: Parallel"
-		}
+	case g.UnseenOwner != "":
+		g.missing = fmt.Sprintf("waits for its owner, %s, to be seen", g.UnseenOwner)
+	case !g.Started && g.Incomplete != "":
+		g.missing = g.Incomplete
 	case g.waitsAtOtherGate():
+		blocked := g.first((*member).hasOtherGate)
 		others := slices.DeleteFunc(slices.Clone(blocked.GetPod().SchedulingGates), func(name string) bool { return name == gate.Name })
 		g.missing = fmt.Sprintf("pod %s waits at the gate %s", blocked.Key.Name, others[0])
 	}

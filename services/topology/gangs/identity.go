@@ -7,16 +7,8 @@ import (
 	"strings"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/workload"
-)
-
-// The annotations with which pods, or their owners, speak of their gang.
-const (
-	reservationKey = "isoline.dev/reservation"
-	strandedKey    = "isoline.dev/when-stranded"
-	unevaluatedKey = "isoline.dev/allow-unevaluated"
 )
 
 const (
@@ -26,10 +18,15 @@ const (
 	separator = ","
 )
 
-// Of returns the name of a pod's gang, and the key of that gang's hold.
+// Of returns the name of a pod's gang and the key of that gang's hold, as far as the pod alone shows.
 func Of(pod *pb.Fact) (name string, hold fact.Key) {
 	id := workload.Identify(pod)
 	return id.Name, holdKey(id)
+}
+
+// IsHoldOf reports whether a key is that of the hold of a gang with some name, whatever its kind.
+func IsHoldOf(key fact.Key, name string) bool {
+	return strings.HasPrefix(key.Name, url.PathEscape(name)+separator)
 }
 
 // holdKey returns the key of the gang's hold, under which the gang itself is known too.
@@ -44,14 +41,6 @@ func holdKey(id workload.Identity) fact.Key {
 }
 
 func isReservation(hold fact.Key) bool { return !strings.Contains(hold.Name, separator) }
-
-// managed reports whether a pod waits for Isoline, or was placed by it.
-func managed(pod *pb.Fact) bool { return gate.Closed(pod) || gate.PinnedNode(pod) != "" }
-
-// live reports whether a pod runs, or may yet.
-func live(pod *pb.Fact) bool {
-	return pod.GetPod() != nil && pod.DeleteTime == nil && !fact.Finished(pod.GetPod())
-}
 
 func podKey(namespace, name string) fact.Key {
 	return fact.Key{Kind: pb.Kind_KIND_POD, Namespace: namespace, Name: name}

@@ -14,6 +14,8 @@ const (
 	partPin      = "pin"
 	partWithdraw = "withdraw"
 	partDelete   = "delete"
+	// partWithdrawStray is for the gang that a pod has left, as its new one may withdraw a pin too.
+	partWithdrawStray = "withdraw-stray"
 )
 
 const (
@@ -44,6 +46,8 @@ func (e *entry) status() (pb.GangState, string) {
 		return pb.GangState_GANG_STATE_INCOMPLETE, e.missing
 	case e.withdrawReason != "":
 		return pb.GangState_GANG_STATE_WAITING, "its pins are being withdrawn: " + e.withdrawReason
+	case e.attempt != nil && e.atMinimum:
+		return pb.GangState_GANG_STATE_WAITING, fmt.Sprintf("runs with %d of its %d pods; for the next, %s", e.Size-e.count((*member).unplaced), e.Size, e.attempt.message)
 	case e.attempt != nil:
 		return pb.GangState_GANG_STATE_WAITING, e.attempt.message
 	case e.queued():
@@ -52,11 +56,16 @@ func (e *entry) status() (pb.GangState, string) {
 		return pb.GangState_GANG_STATE_RELEASING, "a write is failing: " + e.writeError
 	}
 	bound := e.count((*member).bound)
+	if n := e.countHeldExpected(); n > 0 {
+		return pb.GangState_GANG_STATE_RELEASING, fmt.Sprintf("%d of %d pods bound; capacity is held for %d that are created %s", bound, e.Size, n, e.nextStage())
+	} else if e.stageTimedOut {
+		return pb.GangState_GANG_STATE_INCOMPLETE, e.timeoutNote()
+	}
 	state := pb.GangState_GANG_STATE_PLACED
 	if bound < len(e.members) {
 		state = pb.GangState_GANG_STATE_RELEASING
 	}
-	return state, fmt.Sprintf("%d of %d pods bound", bound, e.size)
+	return state, fmt.Sprintf("%d of %d pods bound", bound, e.Size)
 }
 
 // invalid returns what keeps gated members from ever being placed as they are, or "".
@@ -110,6 +119,9 @@ func (e *entry) output(current bool) (out plan.Output) {
 	if e.attempt != nil {
 		byName := e.byName()
 		for _, pin := range e.attempt.pins {
+			if pin.Uid == "" {
+				continue
+			}
 			step := pinStep(byName[pin.Name], pin)
 			step.WaitsFor = "a writer with --write gangs to hold the capacity"
 			out.Steps = append(out.Steps, step)
@@ -129,8 +141,7 @@ func (e *entry) output(current bool) (out plan.Output) {
 	for _, m := range e.members {
 		switch {
 		case m.held() && e.withdrawReason != "":
-			write := &pb.GangWrite{Write: &pb.GangWrite_Withdrawals{Withdrawals: m.pin.Withdrawals + 1}}
-			out.Steps = append(out.Steps, step(m, partWithdraw, "withdraw the pin to node "+m.node, write))
+			out.Steps = append(out.Steps, withdrawStep(m, partWithdraw))
 		case m.held():
 			step := pinStep(m, m.pin)
 			if e.noNodes {
@@ -142,16 +153,42 @@ func (e *entry) output(current bool) (out plan.Output) {
 		}
 	}
 
+	for _, m := range e.strays {
+		out.Steps = append(out.Steps, withdrawStep(m, partWithdrawStray))
+	}
+	e.warn(&out)
+	return out
+}
+
+// warn adds the entry's problems and Events.
+func (e *entry) warn(out *plan.Output) {
+	subject := e.unmanaged
+	if len(e.members) > 0 {
+		subject = e.members[0].Fact
+	}
+	for _, warning := range e.Warnings {
+		out.Warn("GangMisconfigured", subject, "%s %s: %s", e.Kind, e.Name, warning)
+	}
+	if e.stageTimedOut {
+		out.Warn("GangStageTimedOut", e.members[0].Fact, "%s %s: %s", e.Kind, e.Name, e.timeoutNote())
+	}
+	if e.OverQuota && e.missing == e.Incomplete && e.has(isGated) {
+		out.Warn("GangOverQuota", e.first(isGated).Fact, "%s %s %s", e.Kind, e.Name, e.missing)
+	}
 	if reason := e.invalid(); reason != "" {
 		out.Warn("GangInvalid", e.first(isGated).Fact, "%s %s: %s", e.Kind, e.Name, reason)
 	}
 	if e.event != nil {
 		out.Announce(e.first(isGated).Fact, e.event)
-		if len(e.owners) == 1 && e.UID != "" {
-			out.Announce(e.owners[0], e.event)
+		if len(e.Controllers) == 1 && e.UID != "" {
+			out.Announce(e.Controllers[0], e.event)
 		}
 	}
-	return out
+}
+
+func withdrawStep(m *member, part string) plan.Step {
+	write := &pb.GangWrite{Write: &pb.GangWrite_Withdrawals{Withdrawals: m.pin.Withdrawals + 1}}
+	return step(m, part, "withdraw the pin to node "+m.node, write)
 }
 
 func step(m *member, part, summary string, write *pb.GangWrite) plan.Step {

@@ -16,7 +16,7 @@ func queueTimeKey(gang fact.Key) fact.Key {
 
 // waitsAtOtherGate reports whether another scheduling gate keeps the gang out of the queue.
 func (g *gang) waitsAtOtherGate() bool {
-	return g.has((*member).hasOtherGate) && (!g.started || !g.has((*member).unplaced))
+	return g.has((*member).hasOtherGate) && (!g.Started || !g.has((*member).unplaced))
 }
 
 // trackQueueTime works out whether the gang is starving, or when it will be.
@@ -39,7 +39,7 @@ func (g *gang) trackQueueTime(now time.Time, patience time.Duration) {
 		}
 	case recorded && g.queueTime.Time == nil:
 		g.queueTimeUpdate = put(&pb.QueueTime{Time: timestamppb.New(now)})
-	case g.queued():
+	case g.queued() && !g.atMinimum:
 		starvesAt := g.queuedSince().Add(patience)
 		g.starving = !now.Before(starvesAt)
 		if !g.starving {
@@ -52,7 +52,7 @@ func (g *gang) trackQueueTime(now time.Time, patience time.Duration) {
 // further pod to do so.
 func (g *gang) queuedSince() time.Time {
 	completing := g.members[len(g.members)-1]
-	if g.started {
+	if g.Started {
 		completing = g.first((*member).unplaced)
 	}
 	since := completing.CreateTime.AsTime()

@@ -2,6 +2,7 @@ package gangs
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -60,9 +61,11 @@ func (r *rechecker) current(in *plan.Input) *placement.Snapshot {
 // fitsOn reports whether members fit on the given nodes, beside the gang's other members that
 // have one. If the search gives up, they are taken to fit, as they did when they were chosen.
 func fitsOn(snapshot *placement.Snapshot, g *gang, nodes map[string]string) (bool, error) {
-	gang := excerpt(g.layout, func(_ *workload.Role, m *workload.Member) bool {
+	defer snapshot.Checkpoint()()
+	g.forgetExpected(snapshot)
+	gang := g.layout.Excerpt(func(_ *workload.Role, m *workload.Member) bool {
 		if node, chosen := nodes[m.Name]; chosen {
-			m.OnlyNode, m.Node = node, ""
+			m.OnlyNode, m.Node, m.Optional = node, "", false
 			return true
 		}
 		return m.Node != ""
@@ -84,16 +87,17 @@ func (u *update) withdrawReason(g *gang) string {
 		return g.invalidReason
 	case g.outdated():
 		return "some of its pins are withdrawn already"
-	case !g.started && g.missing != "":
+	case !g.Started && g.missing != "":
 		return g.missing
-	case !g.started && g.has((*member).unplaced):
+	case !g.Started && g.has(func(m *member) bool { return m.unplaced() && !m.optional }):
 		return "it has new pods"
 	case g.noNodes:
 		return ""
 	}
 	nodes := map[string]string{}
-	for _, m := range g.members {
-		if m.held() {
+	for _, m := range slices.Concat(g.members, g.expected) {
+		// Until the first pod is released, the capacity for the later ones must be there too.
+		if m.held() || m.Uid == "" && m.pin != nil && !g.Started {
 			nodes[m.Key.Name] = m.node
 		}
 	}

@@ -91,10 +91,7 @@ func (r Request) ReserveIn(ctx context.Context, snapshot *placement.Snapshot, ga
 			count, pods = count+1, pods+len(f.GetHold().GetPins())
 		}
 	}
-	for _, role := range gang.Roles {
-		pods += len(role.Members)
-	}
-	if count >= MaxReservations || pods > MaxReservedPods {
+	if count >= MaxReservations || pods+gang.Size() > MaxReservedPods {
 		return nil, nil, fmt.Errorf("%w: a cluster may have %d reservations, of %d pods in all", ErrTooMany, MaxReservations, MaxReservedPods)
 	}
 
@@ -122,19 +119,24 @@ func (r Request) Release(state *model.State) ([]*pb.Delta, error) {
 	return []*pb.Delta{fact.Remove(fact.KeyOf(f))}, nil
 }
 
-// holdFor describes pods that do not exist. Neighbours that are alike share a template.
+// holdFor describes pods that do not exist.
 func holdFor(pins []placement.Pin) *pb.Hold {
 	hold := &pb.Hold{}
-	for i, pin := range pins {
+	for _, pin := range pins {
 		m := pin.Member
-		if i == 0 || m.Spec != pins[i-1].Member.Spec || !maps.Equal(m.Labels, pins[i-1].Member.Labels) {
-			hold.Templates = append(hold.Templates, &pb.HeldPod{Labels: m.Labels, Spec: m.Spec})
-		}
 		hold.Pins = append(hold.Pins, &pb.Pin{
-			Node: pin.Node, Namespace: m.Namespace, Name: m.Name, Role: pin.Role, Rank: uint32(m.Rank), Template: uint32(len(hold.Templates) - 1),
+			Node: pin.Node, Namespace: m.Namespace, Name: m.Name, Role: pin.Role, Rank: uint32(m.Rank), Template: addTemplate(hold, m.Labels, m.Spec),
 		})
 	}
 	return hold
+}
+
+// addTemplate returns the index of a pod's template in a hold. Neighbours that are alike share one.
+func addTemplate(hold *pb.Hold, labels map[string]string, spec *pb.PodSpec) uint32 {
+	if n := len(hold.Templates); n == 0 || spec != hold.Templates[n-1].Spec || !maps.Equal(labels, hold.Templates[n-1].Labels) {
+		hold.Templates = append(hold.Templates, &pb.HeldPod{Labels: labels, Spec: spec})
+	}
+	return uint32(len(hold.Templates) - 1)
 }
 
 // refreshReservation has a reservation removed once it has expired. The queue counts its

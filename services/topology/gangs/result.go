@@ -34,20 +34,25 @@ import (
 const (
 	DefaultPatience      = 5 * time.Minute
 	DefaultStrandedAfter = time.Minute
+	DefaultStageTimeout  = 15 * time.Minute
 )
+
+// MaxStageTimeout is the longest that capacity is held for pods that do not exist.
+const MaxStageTimeout = 24 * time.Hour
 
 // Result is the [plan.Result] for gangs. A gang is read again only when its own pods, owners
 // or records change.
 type Result struct {
 	needs []pb.Kind
 
-	// podNames has, by gang, the names of the live pods that are managed or name their gang.
-	podNames multimap.Map[fact.Key, string]
-	entries  *btree.BTreeG[*entry]
-	// These find gangs by the UIDs of their members' controllers, by the nodes that their
-	// gated members are about to be released to, and by the reservation that they name.
-	byOwner, byHeldNode multimap.Map[string, fact.Key]
-	byReservation       multimap.Map[fact.Key, fact.Key]
+	membership membership
+	// entries has the gangs with members, and others those that only have something to report or undo.
+	entries *btree.BTreeG[*entry]
+	others  map[fact.Key]*gang
+	// These find gangs by the UIDs of their members' controllers, by the nodes that their gated members
+	// are about to be released to, by the objects that describe them, and by the reservation that they name.
+	byOwner, byHeldNode         multimap.Map[string, fact.Key]
+	byDependency, byReservation multimap.Map[fact.Key, fact.Key]
 	// offering is the gangs whose outputs ask for new capacity to be held.
 	offering sets.Set[fact.Key]
 	timers   timers
@@ -63,9 +68,10 @@ func New(treeNeeds ...pb.Kind) *Result {
 	needs := slices.Concat(placement.Needs(), treeNeeds, workload.SizedOwnerKinds(), []pb.Kind{pb.Kind_KIND_SETTINGS})
 	slices.Sort(needs)
 	return &Result{
-		needs:    slices.Compact(needs),
-		entries:  btree.NewBTreeGOptions(func(a, b *entry) bool { return a.key.Compare(b.key) < 0 }, btree.Options{NoLocks: true}),
-		podNames: multimap.Map[fact.Key, string]{}, byReservation: multimap.Map[fact.Key, fact.Key]{},
+		needs:      slices.Compact(needs),
+		entries:    btree.NewBTreeGOptions(func(a, b *entry) bool { return a.key.Compare(b.key) < 0 }, btree.Options{NoLocks: true}),
+		membership: newMembership(), others: map[fact.Key]*gang{},
+		byDependency: multimap.Map[fact.Key, fact.Key]{}, byReservation: multimap.Map[fact.Key, fact.Key]{},
 		byOwner: multimap.Map[string, fact.Key]{}, byHeldNode: multimap.Map[string, fact.Key]{},
 		offering: sets.New[fact.Key](), timers: newTimers(),
 		queue: queue{members: sets.New[fact.Key]()}, recheck: rechecker{held: sets.New[fact.Key]()},
@@ -95,6 +101,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 			u.retractOffers()
 		}
 	}
+	r.membership.update(in.State, u.dirty)
 	r.timers.fire(in.Now, u.dirty)
 	for key := range u.dirty {
 		u.refresh(key)
@@ -130,13 +137,13 @@ func (u *update) retractOffers() {
 // markGangs notes the gangs that a change bears on.
 func (u *update) markGangs(c model.Change) {
 	r := u.result
+	r.membership.observe(c)
+	u.mark(r.byDependency[c.Key])
+	u.mark(r.byDependency[fact.Key{Kind: c.Key.Kind, Namespace: c.Key.Namespace}])
 	switch c.Key.Kind {
 	case pb.Kind_KIND_POD:
-		u.markGangOf(c.Old, r.podNames.Remove)
-		u.markGangOf(c.New, r.podNames.Add)
-	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
-		u.mark(r.byOwner[c.Old.GetUid()])
-		u.mark(r.byOwner[c.New.GetUid()])
+		u.markGangsAround(c.Old)
+		u.markGangsAround(c.New)
 	case pb.Kind_KIND_HOLD:
 		u.dirty.Insert(c.Key)
 		u.mark(r.byReservation[c.Key])
@@ -153,24 +160,20 @@ func (u *update) markGangs(c model.Change) {
 		}
 	case pb.Kind_KIND_FAILURE:
 		if f := cmp.Or(c.New, c.Old).GetFailure(); f.GetFeature() == pb.Feature_FEATURE_GANGS {
-			if pod := u.in.State.Get(fact.FromProto(f.Target)); pod.GetPod() != nil {
-				u.dirty.Insert(holdKey(workload.Identify(pod)))
+			if pod, listed := r.membership.pods[fact.FromProto(f.Target)]; listed {
+				u.dirty.Insert(pod.gang)
 			}
 		}
 	}
 }
 
-// markGangOf takes note of a pod as it was, or as it is. The pod may be nil.
-func (u *update) markGangOf(pod *pb.Fact, list func(fact.Key, string)) {
+// markGangsAround notes the gangs that have capacity held on a pod's node, or pods of its controller. The pod may be nil.
+func (u *update) markGangsAround(pod *pb.Fact) {
 	if pod == nil {
 		return
 	}
 	u.mark(u.result.byHeldNode[cmp.Or(pod.GetPod().GetNodeName(), pod.GetPod().GetNominatedNodeName())])
-	if live(pod) && (managed(pod) || workload.GangName(pod) != "") {
-		key := holdKey(workload.Identify(pod))
-		list(key, pod.Key.Name)
-		u.dirty.Insert(key)
-	} else if owner := fact.Controller(pod); owner != nil {
+	if owner := fact.Controller(pod); owner != nil && !isListed(pod) {
 		u.mark(u.result.byOwner[owner.Uid])
 	}
 }
@@ -189,7 +192,7 @@ func (u *update) refresh(key fact.Key) {
 		return
 	}
 	r, state, now := u.result, u.in.State, u.in.Now
-	g, settings := read(state, key, r.podNames[key]), state.Settings().GetGangs()
+	g, settings := read(state, key, r.membership.names[key], now), state.Settings().GetGangs()
 	for _, m := range g.members {
 		at := m.strandedAt(duration(settings.GetStrandedAfter(), DefaultStrandedAfter))
 		m.stranded = !at.IsZero() && !now.Before(at)
@@ -205,6 +208,11 @@ func (u *update) refresh(key fact.Key) {
 
 	if old := r.entry(key); old != nil {
 		r.unindex(old.gang)
+	} else if old := r.others[key]; old != nil {
+		r.unindex(old)
+	}
+	if delete(r.others, key); len(g.members) == 0 && len(g.dependencies) > 0 {
+		r.others[key] = g
 	}
 	r.index(g)
 	r.queue.put(g)
@@ -212,8 +220,11 @@ func (u *update) refresh(key fact.Key) {
 }
 
 func (r *Result) index(g *gang) {
-	for _, uid := range g.ownerUIDs {
+	for uid := range g.controllerUIDs {
 		r.byOwner.Add(uid, g.key)
+	}
+	for key := range g.dependencies {
+		r.byDependency.Add(key, g.key)
 	}
 	for _, m := range g.members {
 		if m.held() {
@@ -227,8 +238,11 @@ func (r *Result) index(g *gang) {
 }
 
 func (r *Result) unindex(g *gang) {
-	for _, uid := range g.ownerUIDs {
+	for uid := range g.controllerUIDs {
 		r.byOwner.Remove(uid, g.key)
+	}
+	for key := range g.dependencies {
+		r.byDependency.Remove(key, g.key)
 	}
 	for _, m := range g.members {
 		r.byHeldNode.Remove(m.node, g.key)

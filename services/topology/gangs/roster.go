@@ -6,9 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/tidwall/btree"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -110,7 +108,7 @@ func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) it
 				g.Position = uint32(position + 1)
 			}
 			if f.Name != "" {
-				g.Pods = e.describePods()
+				g.Pods = e.describePods(state)
 			}
 			return yield(e.key, g)
 		})
@@ -120,51 +118,32 @@ func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) it
 func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang {
 	g := &pb.Gang{
 		Cluster: state.Cluster, Namespace: e.Namespace, Name: e.Name, Kind: e.Kind,
-		Priority: e.priority, CreateTime: e.members[0].CreateTime, Size: uint32(e.size),
+		Priority: e.priority, CreateTime: e.members[0].CreateTime, Size: uint32(e.Size),
 		Gated: uint32(e.count(isGated)), Bound: uint32(e.count((*member).bound)), Stranded: uint32(e.count(isStranded)),
+	}
+	if g.Expected = uint32(e.countHeldExpected()); e.Minimum < e.Size {
+		g.MinSize = uint32(e.Minimum)
 	}
 	g.State, g.Message = e.status()
 	if e.attempt != nil {
 		g.Shortfalls = e.attempt.shortfalls
 	}
-	ids := roaring.New()
 	for _, m := range e.members {
 		if m.node != "" {
 			g.Nodes = append(g.Nodes, m.node)
 		}
-		if node := state.Node(m.node); node != nil {
-			ids.Add(node.ID)
-		}
 	}
 	slices.Sort(g.Nodes)
-	switch g.Nodes = slices.Compact(g.Nodes); {
-	case len(g.Nodes) == 1:
-		g.Domain = &pb.DomainReference{Name: g.Nodes[0], Level: corev1.LabelHostname, Value: g.Nodes[0], Path: g.Nodes[0]}
-	case !ids.IsEmpty():
-		g.Domain = narrowest(tree(), ids)
-	}
+	g.Nodes = slices.Compact(g.Nodes)
+	g.Domain = placement.NarrowestDomain(state, tree, g.Nodes)
 	return g
 }
 
-// narrowest returns the domain of the lowest tier that holds all the nodes, or nil.
-func narrowest(tree *domains.Tree, nodes *roaring.Bitmap) *pb.DomainReference {
-	var best *domains.Domain
-	for _, d := range tree.Leaves(nodes.Minimum()) {
-		for d != nil && d.Nodes.AndCardinality(nodes) < nodes.GetCardinality() {
-			d = d.Parent
-		}
-		if d != nil && (best == nil || d.Tier < best.Tier) {
-			best = d
-		}
-	}
-	if best == nil {
-		return nil
-	}
-	return best.Reference()
-}
-
-func (e *entry) describePods() (pods []*pb.GangPod) {
-	layout, err := e.arrange()
+func (e *entry) describePods(state *model.State) (pods []*pb.GangPod) {
+	// A group is for one goroutine, and any number may describe a gang at once.
+	own := *e.gang
+	own.Group = workload.ObjectsOf(state).Group(e.Identity, e.Pods())
+	layout, err := own.arrange()
 	if err != nil { // roles and ranks cannot be read, so the pods go by age
 		layout = &workload.Gang{Roles: make([]workload.Role, 1)}
 		for i, m := range e.members {
@@ -174,6 +153,9 @@ func (e *entry) describePods() (pods []*pb.GangPod) {
 	byName := e.byName()
 	for _, role := range layout.Roles {
 		for _, each := range role.Members {
+			if each.UID == "" {
+				continue
+			}
 			m := byName[each.Name]
 			pods = append(pods, &pb.GangPod{
 				Name: each.Name, Role: role.Name, Rank: new(uint32(each.Rank)), Node: m.node, Gated: m.gated, Bound: m.bound(), Stranded: m.stranded,

@@ -228,19 +228,19 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	s.refused.Remove(g)
 	// A repair can be offered some nodes and refused others, and is explained with its offer.
 	before := s.work()
-	a, refusals := evaluate(ctx, s.snapshot, g.gang, s.reservations, g.started)
+	a, refusals := evaluate(ctx, s.snapshot, g.gang, s.reservations, g.Started)
 	if g.last != nil && len(g.last.pins) > 0 {
 		s.reofferWork += s.work() - before
 	}
 	assumePins(s.snapshot, g.gang, a.pins)
-	if len(a.pins) > 0 || g.reservationIn(s.snapshot.State()) != nil {
+	if len(a.pins) > 0 || a.repeat || g.reservationIn(s.snapshot.State()) != nil {
 		s.again = append(s.again, g)
 	} else if a.refused {
 		s.refused.Add(g, refusals...)
 	}
 
 	switch {
-	case !a.refused || g.started:
+	case !a.refused || g.Started:
 		g.last, g.explainedIn = a, s.epoch
 	case g.last == nil || !g.last.refused:
 		g.last = nil

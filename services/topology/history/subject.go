@@ -12,6 +12,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/store"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 // maxSpans bounds the memory that one question takes.
@@ -83,12 +84,21 @@ func Object(key fact.Key) *Subject {
 func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 	namespace, name, _ := strings.Cut(gang, "/")
 	s := newSubject(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name})
+	// The key of a gang that spans controllers, such as a JobSet, cannot be told from its pods.
+	err := s.gather(ctx, log, pb.Kind_KIND_HOLD, namespace, name, func(hold *pb.Fact, _ store.Range) {
+		if key := fact.KeyOf(hold); gangs.IsHoldOf(key, name) && s.members[key] == nil {
+			s.add(key, always)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
 	return s, s.gather(ctx, log, pb.Kind_KIND_POD, namespace, name, func(pod *pb.Fact, during store.Range) {
-		its, hold := gangs.Of(pod)
-		if its != name {
+		if its, hold := gangs.Of(pod); its == name {
+			s.add(hold, always)
+		} else if !slices.Contains(workload.GroupNames(pod), name) {
 			return
 		}
-		s.add(hold, always)
 		s.add(fact.KeyOf(pod), during)
 		if node := pod.GetPod().GetNodeName(); node != "" && !fact.Finished(pod.GetPod()) {
 			s.add(fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}, during)

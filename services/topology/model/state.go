@@ -9,6 +9,7 @@ package model
 
 import (
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -90,6 +91,11 @@ func (s *State) Freshness(kind pb.Kind) *pb.Freshness {
 func (s *State) Complete(kind pb.Kind) bool {
 	state := s.Freshness(kind).GetState()
 	return state == pb.FreshnessState_FRESHNESS_STATE_FRESH || state == pb.FreshnessState_FRESHNESS_STATE_ABSENT
+}
+
+// Forbidden reports whether the watcher lacks the right to read a kind.
+func (s *State) Forbidden(kind pb.Kind) bool {
+	return strings.Contains(s.Freshness(kind).GetError(), "is forbidden") // the API server's words, which every release of the watcher passes on
 }
 
 // Absent reports whether the cluster is known not to serve a kind.

@@ -55,10 +55,7 @@ func (s *Snapshot) rank(gang *workload.Gang) (*rankedGang, error) {
 	if err := gang.Check(); err != nil {
 		return nil, err
 	}
-	size := 0
-	for _, role := range gang.Roles {
-		size += len(role.Members)
-	}
+	size := gang.Size()
 	g := &rankedGang{
 		Gang: gang, pending: make([]pendingMember, 0, size), pods: make([]*workload.Pod, 0, size),
 		survivorNodes: roaring.New(), resolved: map[workload.Level]level{},
@@ -70,6 +67,11 @@ func (s *Snapshot) rank(gang *workload.Gang) (*rankedGang, error) {
 		g.innerPreference = g.resolve(s, role.Levels) || g.innerPreference
 		for _, slice := range role.Slices {
 			g.innerPreference = g.resolve(s, slice.Levels) || g.innerPreference
+		}
+		for j := range role.Members {
+			for _, subgroup := range role.Members[j].Subgroups {
+				g.innerPreference = g.resolve(s, subgroup.Levels) || g.innerPreference
+			}
 		}
 	}
 	labels := 0

@@ -58,6 +58,14 @@ type grouper struct {
 	enforce func(workload.Levels) []level
 	// all has every group by id.
 	all []*group
+	// subgroups has the innermost group of each subgroup, which members of several roles may share.
+	subgroups map[subgroupKey]*group
+}
+
+// subgroupKey is a subgroup's parent, and the names that lead to it from its role.
+type subgroupKey struct {
+	parent *group
+	path   string
 }
 
 func (r *grouper) newGroup(l level, role string) *group {
@@ -84,7 +92,7 @@ func (r *grouper) gang(gang *rankedGang, levels []level) *group {
 			if parts[k] == nil {
 				parts[k] = r.nest(whole, r.enforce(role.Levels), cmp.Or(role.Group, role.Name))
 			}
-			r.fill(parts[k], role.Name, role.Slices, replica)
+			r.fillSubgroups(parts[k], "", 0, role, replica)
 		}
 	}
 	r.finish(root)
@@ -96,7 +104,7 @@ func (r *grouper) gang(gang *rankedGang, levels []level) *group {
 }
 
 // chunks yields the longest stretches of members that have one key.
-func chunks(members []rankedMember, key func(rankedMember) int) iter.Seq[[]rankedMember] {
+func chunks[K comparable](members []rankedMember, key func(rankedMember) K) iter.Seq[[]rankedMember] {
 	return func(yield func([]rankedMember) bool) {
 		for len(members) > 0 {
 			first, n := key(members[0]), 1
@@ -119,6 +127,31 @@ func (r *grouper) nest(parent *group, levels []level, role string) *group {
 		parent = child
 	}
 	return parent
+}
+
+// fillSubgroups puts members in their subgroups from some depth on, and then in their slices.
+func (r *grouper) fillSubgroups(g *group, path string, depth int, role *workload.Role, members []rankedMember) {
+	subgroupOf := func(m rankedMember) (subgroup workload.Subgroup) {
+		if depth < len(m.Subgroups) {
+			return m.Subgroups[depth]
+		}
+		return subgroup
+	}
+	for chunk := range chunks(members, subgroupOf) {
+		if depth == len(chunk[0].Subgroups) {
+			r.fill(g, role.Name, role.Slices, chunk)
+			continue
+		}
+		subgroup := chunk[0].Subgroups[depth]
+		key := subgroupKey{g, path + "\x00" + subgroup.Name}
+		if r.subgroups[key] == nil {
+			if r.subgroups == nil {
+				r.subgroups = map[subgroupKey]*group{}
+			}
+			r.subgroups[key] = r.nest(g, r.enforce(subgroup.Levels), subgroup.Role)
+		}
+		r.fillSubgroups(r.subgroups[key], key.path, depth+1, role, chunk)
+	}
 }
 
 func (r *grouper) fill(g *group, role string, cuts []workload.Slice, members []rankedMember) {

@@ -189,3 +189,33 @@ func (s *Snapshot) NodesOf(domain *pb.DomainReference) *roaring.Bitmap {
 	}
 	return s.State().WithLabel(domain.Level, domain.Value)
 }
+
+// NodesAround returns the nodes that share a domain of a level with a node. The result must not be modified.
+func (s *Snapshot) NodesAround(level workload.Level, node string) *roaring.Bitmap {
+	return roaring.FastOr(s.domainsAround(s.resolve(level), s.State().Node(node))...)
+}
+
+// NarrowestDomain returns the domain of the lowest tier that holds some nodes, or the node itself if
+// there is one. It returns nil for no node, and for the whole cluster.
+func NarrowestDomain(state *model.State, tree func() *domains.Tree, names []string) *pb.DomainReference {
+	if len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return name != names[0] }) {
+		return nodeReference(names[0])
+	}
+	nodes := filters.NodesNamed(state, names...)
+	if nodes.IsEmpty() {
+		return nil
+	}
+	var best *domains.Domain
+	for _, d := range tree().Leaves(nodes.Minimum()) {
+		for d != nil && d.Nodes.AndCardinality(nodes) < nodes.GetCardinality() {
+			d = d.Parent
+		}
+		if d != nil && (best == nil || d.Tier < best.Tier) {
+			best = d
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.Reference()
+}

@@ -61,10 +61,18 @@ type PlaceOptions struct {
 
 // Place chooses a node for every member of a gang that has none, or for none of them. It
 // seeks the fewest domains at each level, the widest level first. The levels that roles and
-// slices prefer are first tried as if required.
+// slices prefer are first tried as if required. Optional members that do not fit are left out.
 //
 // It returns an error if the gang is malformed or too large, or the context ends.
 func (s *Snapshot) Place(ctx context.Context, gang *workload.Gang, options PlaceOptions) (*Placement, error) {
+	if hasOptional(gang) {
+		return s.placeElastic(ctx, gang, options)
+	}
+	return s.placeAll(ctx, gang, options)
+}
+
+// placeAll takes every member as required.
+func (s *Snapshot) placeAll(ctx context.Context, gang *workload.Gang, options PlaceOptions) (*Placement, error) {
 	g, err := s.rank(gang)
 	if err != nil {
 		return nil, err

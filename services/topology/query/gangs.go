@@ -88,7 +88,10 @@ func (s gangServer) oneCluster(name string) (string, error) {
 
 func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply *pb.ReserveResponse, err error) {
 	r := gangs.Request{Namespace: cmp.Or(req.Namespace, metav1.NamespaceDefault), Name: req.Name, Holder: req.Holder}
-	m, err := readReservation(req.Manifest, r.Namespace)
+	m, err := workload.ReadManifest("manifest", strings.NewReader(req.Manifest), r.Namespace)
+	if err == nil {
+		err = checkNamespace(m, r.Namespace)
+	}
 	if err != nil {
 		return nil, invalid("", err)
 	}
@@ -99,13 +102,19 @@ func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply 
 	digest := sha256.Sum256([]byte(req.Manifest))
 	_, err = s.decide(ctx, cluster, func(v *view.View) (records []*pb.Delta, err error) {
 		r.Now = time.Now()
-		q := &inquiry{Manifest: m, now: r.Now}
+		q := &inquiry{now: r.Now}
+		if q.Manifest, err = m.In(v.State); err == nil {
+			err = checkNamespace(q.Manifest, r.Namespace)
+		}
+		if err != nil {
+			return nil, invalid("", err)
+		}
 		basis := q.gangBasis(v)
 		if basis.Stale && !r.InForce(v.State) {
 			reply = &pb.ReserveResponse{Placement: &pb.ClusterPlacement{Basis: basis, Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
 			return nil, nil
 		}
-		switch records, reply, err = r.ReserveIn(ctx, q.snapshot(v), m.Gang, digest[:], req.Ttl.AsDuration()); {
+		switch records, reply, err = r.ReserveIn(ctx, q.snapshot(v), q.Gang, digest[:], req.Ttl.AsDuration()); {
 		case errors.Is(err, gangs.ErrTaken):
 			return nil, status.Error(codes.AlreadyExists, err.Error())
 		case errors.Is(err, gangs.ErrTooMany):
@@ -120,19 +129,16 @@ func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply 
 	return reply, err
 }
 
-func readReservation(text, namespace string) (*workload.Manifest, error) {
-	m, err := workload.ReadManifest("manifest", strings.NewReader(text), namespace)
-	if err != nil {
-		return nil, err
-	}
+// checkNamespace refuses a manifest with a pod outside a reservation's namespace.
+func checkNamespace(m *workload.Manifest, namespace string) error {
 	for _, role := range m.Gang.Roles {
 		for _, pod := range role.Members {
 			if pod.Namespace != namespace {
-				return nil, fmt.Errorf("manifest: pod %s is in the namespace %s, but the reservation is in %s", pod.Name, pod.Namespace, namespace)
+				return fmt.Errorf("manifest: pod %s is in the namespace %s, but the reservation is in %s", pod.Name, pod.Namespace, namespace)
 			}
 		}
 	}
-	return m, nil
+	return nil
 }
 
 func (s gangServer) Release(ctx context.Context, req *pb.ReleaseRequest) (*pb.ReleaseResponse, error) {

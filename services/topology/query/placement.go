@@ -3,6 +3,7 @@ package query
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"strings"
@@ -32,11 +33,10 @@ type placementRequest interface {
 
 // inquiry is a manifest with the clusters to ask about it.
 type inquiry struct {
+	// Manifest is as it would be in the cluster that views has yielded last.
 	*workload.Manifest
 	views iter.Seq2[*view.View, error]
 	now   time.Time
-	// priorities is those of the view that was yielded last.
-	priorities *priorities
 }
 
 func (s placementServer) inquire(ctx context.Context, req placementRequest) (*inquiry, error) {
@@ -48,8 +48,29 @@ func (s placementServer) inquire(ctx context.Context, req placementRequest) (*in
 	if err != nil {
 		return nil, err
 	}
-	priorities := newPriorities(m)
-	return &inquiry{m, priorities.in(withChanges(views, req, req.GetNamespace())), timeOf(req.GetAt()), priorities}, nil
+	q := &inquiry{Manifest: m, now: timeOf(req.GetAt())}
+	q.views = q.readIn(withChanges(views, req, req.GetNamespace()))
+	return q, nil
+}
+
+// readIn reads the manifest again for each view before it yields that. Its priorities, gates and
+// default levels depend on the cluster.
+func (q *inquiry) readIn(views iter.Seq2[*view.View, error]) iter.Seq2[*view.View, error] {
+	return func(yield func(*view.View, error) bool) {
+		for v, err := range views {
+			if err == nil {
+				var m *workload.Manifest
+				if m, err = q.In(v.State); err == nil {
+					q.Manifest = m
+				} else {
+					err = invalid("", err)
+				}
+			}
+			if !yield(v, err) {
+				return
+			}
+		}
+	}
 }
 
 // snapshot returns a cluster as the gang queue would see it for the manifest's pods.
@@ -78,6 +99,15 @@ func (q *inquiry) remark(notEvaluated, warnings *[]string) {
 	*notEvaluated, *warnings = slices.Concat(q.NotEvaluated, *notEvaluated), slices.Concat(q.Warnings, *warnings)
 }
 
+// addNotEvaluated adds one cluster's lines to those at the top of a reply.
+func addNotEvaluated(top *[]string, lines []string) {
+	for _, line := range lines {
+		if !slices.Contains(*top, line) {
+			*top = append(*top, line)
+		}
+	}
+}
+
 func staleSummary(b *pb.Basis) string { return "a stale cluster gets no new pods: " + b.StaleReason }
 
 func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitResponse, error) {
@@ -85,14 +115,17 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 	if err != nil {
 		return nil, err
 	}
-	pod, err := q.Pod()
-	if err != nil {
+	if _, err := q.Pod(); err != nil && !errors.Is(err, workload.ErrNeedsCluster) {
 		return nil, invalid("manifest: ", err)
 	}
 	reply := &pb.FitResponse{}
 	for v, err := range q.views {
 		if err != nil {
 			return nil, err
+		}
+		pod, err := q.Pod()
+		if err != nil {
+			return nil, invalid("manifest: ", err)
 		}
 		var nodes []string
 		basis, report := v.Basis(q.now, placement.Needs()...), &pb.ClusterFit{NodeCount: uint32(v.Count(pb.Kind_KIND_NODE))}
@@ -106,6 +139,8 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 		}
 		report.Basis = basis
 		q.remark(&report.NotEvaluated, &report.Warnings)
+		report.NotEvaluated = slices.DeleteFunc(report.NotEvaluated, func(line string) bool { return line == workload.SoftRules })
+		addNotEvaluated(&reply.NotEvaluated, report.NotEvaluated)
 		reply.Clusters = append(reply.Clusters, report)
 	}
 	return reply, nil
@@ -125,7 +160,7 @@ func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.P
 		basis := q.gangBasis(v)
 		offer := &placement.Placement{Report: &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
 		if !basis.Stale {
-			if offer, err = q.snapshot(v).Place(ctx, q.Gang, placement.PlaceOptions{}); err != nil {
+			if offer, err = q.snapshot(v).PlaceSteps(ctx, q.Steps); err != nil {
 				return nil, placementError(ctx, err)
 			}
 		}
@@ -134,6 +169,7 @@ func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.P
 		}
 		offer.Report.Basis = basis
 		q.remark(&offer.Report.NotEvaluated, &offer.Report.Warnings)
+		addNotEvaluated(&reply.NotEvaluated, offer.Report.NotEvaluated)
 		reply.Clusters = append(reply.Clusters, offer.Report)
 	}
 	if reply.Placed = new(best != nil); best != nil {
@@ -165,6 +201,7 @@ func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) 
 		*reply.Gangs += report.Gangs
 		report.Basis = basis
 		q.remark(&report.NotEvaluated, &report.Warnings)
+		addNotEvaluated(&reply.NotEvaluated, report.NotEvaluated)
 		reply.Clusters = append(reply.Clusters, report)
 	}
 	return reply, nil

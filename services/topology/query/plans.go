@@ -31,7 +31,7 @@ func (q *inquiry) gangToPlan() *workload.Gang { return q.Gang }
 
 func (s planServer) PlanPreemption(ctx context.Context, req *pb.PlanPreemptionRequest) (*pb.Plan, error) {
 	return s.forManifest(ctx, req, func(q *inquiry, v *view.View) (*pb.Plan, error) {
-		if unknown := q.priorities.unknown; len(unknown) > 0 {
+		if unknown := q.UnknownPriorityClasses; len(unknown) > 0 {
 			return unknownPriority(v, unknown[0]), nil
 		}
 		gang := q.gangToPlan()

@@ -27,7 +27,7 @@ func (v *View) sourceProblems() (problems []*pb.Problem) {
 		case v.Absent(f.GetKind()) && v.Count(f.Kind) > 0:
 			report(pb.Feature_FEATURE_UNSPECIFIED, "KindNotServed",
 				"the API server no longer serves %s at a version that Isoline reads; its %d objects are kept as last seen", name, v.Count(f.Kind))
-		case strings.Contains(f.GetError(), "is forbidden"): // the API server's words, which every release of the watcher passes on
+		case v.Forbidden(f.GetKind()):
 			report(pb.Feature_FEATURE_UNSPECIFIED, "KindForbidden", "the watcher lacks the right to list and watch %s; %s", name, v.waitingFor(f.Kind))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/fleet"
@@ -160,7 +161,7 @@ func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
 }
 
 // leftOut reports whether some facts show that a kind was left out of them, rather than empty.
-// Its devices would otherwise count as missing, or as free.
+// Devices would otherwise count as missing or as free, and pods would wait for their owners.
 func leftOut(kind pb.Kind, facts []*pb.Fact) bool {
 	var needs func(*pb.Fact) bool
 	switch kind {
@@ -174,7 +175,10 @@ func leftOut(kind pb.Kind, facts []*pb.Fact) bool {
 			return pod.GetNodeName() != "" && !fact.Finished(pod) && len(pod.GetSpec().GetResourceClaims()) > 0
 		}
 	default:
-		return false
+		if !slices.Contains(kinds.Owners, kinds.ByID(kind)) {
+			return false
+		}
+		needs = func(f *pb.Fact) bool { return f.GetPod() != nil }
 	}
 	return slices.ContainsFunc(facts, needs) && !slices.ContainsFunc(facts, func(f *pb.Fact) bool { return f.GetKey().GetKind() == kind })
 }

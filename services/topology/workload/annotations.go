@@ -3,10 +3,7 @@ package workload
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,125 +13,14 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// DefaultRole is the role of pods that name none.
-const DefaultRole = "main"
-
-// Isoline's own annotations, on pods or their owners.
-const (
-	requiredKey   = "isoline.dev/required-level"
-	preferredKey  = "isoline.dev/preferred-level"
-	roleKey       = "isoline.dev/role"
-	rankKey       = "isoline.dev/rank"
-	sliceSizeKey  = "isoline.dev/slice-size"
-	sliceLevelKey = "isoline.dev/slice-level"
-	tierNameKey   = "isoline.dev/highest-tier-name"
-)
-
-const (
-	kueue   = "kueue.x-k8s.io/"
-	kai     = "kai.scheduler/"
-	volcano = "volcano.sh/"
-	jobSet  = "jobset.sigs.k8s.io/"
-	lws     = "leaderworkerset.sigs.k8s.io/"
-
-	completionIndex = "batch.kubernetes.io/job-completion-index"
-	maxSlices       = 3
-)
-
-// roleKeys and rankKeys are the labels or annotations that give a pod's role and
-// rank, in order of precedence.
-var (
-	roleKeys = []string{
-		roleKey, jobSet + "replicatedjob-name", volcano + "task-spec", "training.kubeflow.org/replica-type",
-		kai + "subgroup-name", kueue + "podset", kueue + "role-hash",
-	}
-	rankKeys = []string{
-		kueue + "pod-group-pod-index", completionIndex, volcano + "task-index",
-		"training.kubeflow.org/replica-index", "apps.kubernetes.io/pod-index",
-	}
-)
-
-// FromPods makes a gang of pods, from what they and their owners say in the
-// annotations and labels of Isoline, Kueue, KAI and Volcano. Owners go nearest
-// first, and may be nil; a pod's word overrides theirs.
-//
-// Roles are sorted by name, and members by rank. A role whose pods do not each
-// state a rank of their own is ranked by age and name. A pod that exists and is
-// bound becomes a survivor; the caller marks those that are only pinned.
-func FromPods(pods []*pb.Fact, owners ...*pb.Fact) (*Gang, error) {
-	if len(pods) > MaxPods {
-		return nil, fmt.Errorf("%d pods are more than the limit of %d", len(pods), MaxPods)
-	}
-	byRole := map[string][]*pb.Fact{}
-	for _, pod := range pods {
-		name := roleOf(pod)
-		byRole[name] = append(byRole[name], pod)
-	}
-	g := &Gang{}
-	var wide []Levels
-	for _, name := range slices.Sorted(maps.Keys(byRole)) {
-		r := reader{pods: byRole[name], owners: owners}
-		slices.SortFunc(r.pods, func(a, b *pb.Fact) int {
-			return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()),
-				len(a.Key.Name)-len(b.Key.Name), strings.Compare(a.Key.Name, b.Key.Name), strings.Compare(a.Key.Namespace, b.Key.Namespace))
-		})
-		role := Role{Name: name, Members: r.members()}
-		role.Levels, role.Group = r.roleLevels()
-		role.Slices = r.slices()
-		wide = append(wide, r.gangLevels())
-		if r.err != nil {
-			return nil, fmt.Errorf("role %q: %w", name, r.err)
-		}
-		g.Roles = append(g.Roles, role)
-	}
-	if err := g.settle(wide); err != nil {
-		return nil, err
-	}
-	return g, g.Check()
-}
-
-// settle gives the gang the levels that all its roles state alike. Where they
-// differ, each role keeps its own.
-func (g *Gang) settle(wide []Levels) error {
-	for _, of := range []func(*Levels) *Level{
-		func(l *Levels) *Level { return &l.Required },
-		func(l *Levels) *Level { return &l.Preferred },
-	} {
-		if len(wide) > 0 && !slices.ContainsFunc(wide, func(l Levels) bool { return *of(&l) != *of(&wide[0]) }) {
-			*of(&g.Levels) = *of(&wide[0])
-			continue
-		}
-		for i := range g.Roles {
-			own, stated := of(&g.Roles[i].Levels), *of(&wide[i])
-			if own.IsSet() && stated.IsSet() && *own != stated {
-				return fmt.Errorf("role %q asks for both %s and %s", g.Roles[i].Name, *own, stated)
-			}
-			*own = cmp.Or(*own, stated)
-		}
-	}
-	return nil
-}
+const maxSlices = 3
 
 // mark returns a pod's annotation, or else its label.
 func mark(pod *pb.Fact, key string) string { return cmp.Or(pod.Annotations[key], pod.Labels[key]) }
 
-func roleOf(pod *pb.Fact) string {
-	if index := mark(pod, lws+"worker-index"); index != "" && mark(pod, roleKey) == "" {
-		if index == "0" {
-			return "leader"
-		}
-		return "worker"
-	}
-	for _, key := range roleKeys {
-		if name := mark(pod, key); name != "" {
-			return name
-		}
-	}
-	return DefaultRole
-}
-
-// reader reads one role. It keeps the first error.
+// reader reads what some pods of one role, and their owners, say in annotations. It keeps the first error.
 type reader struct {
+	objects      *Objects
 	pods, owners []*pb.Fact
 	err          error
 }
@@ -158,7 +44,13 @@ func (r *reader) text(key string) (value string) {
 	return value
 }
 
-func (r *reader) level(key string) Level { return r.checkLevel(key, r.text(key)) }
+func (r *reader) level(key string) Level {
+	name := r.text(key)
+	if name != "" && strings.HasPrefix(key, kai) {
+		name = r.objects.kaiLevel(r.text(kai+"topology"), name)
+	}
+	return r.checkLevel(key, name)
+}
 
 func (r *reader) checkLevel(key, name string) Level {
 	if name != "" && len(validation.IsQualifiedName(name)) > 0 {
@@ -185,10 +77,21 @@ func whole(text string) (int, bool) {
 	return int(n), true
 }
 
+// gangLevelKeys are the annotations that gangLevels reads.
+var gangLevelKeys = []string{
+	requiredKey, preferredKey, tierNameKey,
+	kai + "topology-required-placement", kai + "topology-preferred-placement", volcano + "network-topology-highest-tier",
+}
+
+// statesLevel reports whether a pod or an owner gives a level for its whole gang.
+func statesLevel(f *pb.Fact) bool {
+	return slices.ContainsFunc(gangLevelKeys, func(key string) bool { return f.Annotations[key] != "" })
+}
+
 // gangLevels reads the annotations that speak of a whole job.
 func (r *reader) gangLevels() Levels {
 	tier := cmp.Or(Level{Tier: r.number(volcano + "network-topology-highest-tier")}, Level{Name: r.text(tierNameKey)})
-	switch mode := r.text(volcano + "network-topology-mode"); mode {
+	switch mode := r.text(volcano + "network-topology-mode"); strings.ToLower(mode) {
 	case "", "hard":
 	case "soft": // the lowest tier that fits, which is where every gang goes
 		tier = Level{}
@@ -205,12 +108,13 @@ func (r *reader) gangLevels() Levels {
 func (r *reader) roleLevels() (levels Levels, group string) {
 	levels = Levels{r.level(kueue + "podset-required-topology"), r.level(kueue + "podset-preferred-topology")}
 	if exclusive := r.level(lws + "exclusive-topology"); exclusive.IsSet() && !levels.Required.IsSet() {
-		return Levels{exclusive, levels.Preferred}, "group"
+		return Levels{exclusive, levels.Preferred}, leaderWorkerGroup
 	}
 	return levels, r.text(kueue + "podset-group-name")
 }
 
-func (r *reader) slices() []Slice {
+// slices also reports whether they are KAI's segments, which have rules of their own.
+func (r *reader) slices() (cuts []Slice, segments bool) {
 	const listKey = kueue + "podset-slice-required-topology-constraints"
 	if text := r.text(listKey); text != "" {
 		var list []struct {
@@ -219,16 +123,15 @@ func (r *reader) slices() []Slice {
 		}
 		if err := json.Unmarshal([]byte(text), &list); err != nil || len(list) == 0 || len(list) > maxSlices {
 			r.fail(listKey, "expected a JSON list of 1 to %d objects with topology and size", maxSlices)
-			return nil
+			return nil, false
 		}
-		var cuts []Slice
 		for _, item := range list {
 			if item.Topology == "" {
 				r.fail(listKey, "an entry has no topology")
 			}
 			cuts = append(cuts, Slice{item.Size, Levels{Required: r.checkLevel(listKey, item.Topology)}})
 		}
-		return cuts
+		return cuts, false
 	}
 
 	for _, keys := range [][3]string{
@@ -237,11 +140,15 @@ func (r *reader) slices() []Slice {
 		{kai + "segment-size", kai + "segment-topology-required-placement", kai + "segment-topology-preferred-placement"},
 	} {
 		slice := Slice{r.number(keys[0]), Levels{r.level(keys[1]), r.level(keys[2])}}
+		segments = keys[2] != ""
 		if slice.Levels == (Levels{}) {
-			if slice.Size > 0 && keys[2] == "" {
+			if slice.Size > 0 && !segments {
 				r.fail(keys[0], "it needs %s", keys[1])
 			}
 			continue
+		}
+		if segments {
+			slice.Size = cmp.Or(r.number(lws+"subgroup-size"), slice.Size)
 		}
 		if slice.Size == 0 && mark(r.pods[0], jobSet+"job-index") != "" {
 			slice.Size = r.podsPerJob()
@@ -249,9 +156,9 @@ func (r *reader) slices() []Slice {
 		if slice.Size == 0 {
 			r.fail(keys[1], "it needs %s", keys[0])
 		}
-		return []Slice{slice}
+		return []Slice{slice}, segments
 	}
-	return nil
+	return nil, false
 }
 
 // podsPerJob returns the size of the largest Job among a JobSet's pods.
@@ -264,72 +171,4 @@ func (r *reader) podsPerJob() (size int) {
 		size = max(size, counts[job], index+1)
 	}
 	return size
-}
-
-func (r *reader) members() []Member {
-	members := make([]Member, len(r.pods))
-	seen, ranked, rank := map[int]bool{}, true, r.ranker()
-	for i, pod := range r.pods {
-		m := Member{Pod: PodOf(pod)}
-		if m.UID != "" {
-			m.Node = pod.GetPod().GetNodeName()
-		}
-		m.Replica, _ = whole(mark(pod, lws+"group-index"))
-		var err error
-		if m.Rank, err = rank(pod); err != nil && !errors.Is(err, errNoRank) {
-			r.err = cmp.Or(r.err, fmt.Errorf("pod %s: %w", pod.Key.Name, err))
-		}
-		ranked = ranked && err == nil && !seen[m.Rank] && m.Rank >= 0 && m.Rank <= math.MaxInt32
-		seen[m.Rank], members[i] = true, m
-	}
-	if !ranked {
-		for i := range members {
-			members[i].Rank = i
-		}
-	}
-	slices.SortFunc(members, func(a, b Member) int { return a.Rank - b.Rank })
-	return members
-}
-
-var errNoRank = errors.New("no rank")
-
-// ranker returns the function that gives a pod's own rank.
-func (r *reader) ranker() func(*pb.Fact) (int, error) {
-	keys := rankKeys
-	if label := r.text(kueue + "pod-group-pod-index-label"); label != "" {
-		keys = []string{label}
-	}
-	offset, _ := whole(r.text(kueue + "pod-index-offset"))
-	for _, owner := range r.owners {
-		offset = cmp.Or(offset, int(owner.GetWorkload().GetFirstOrdinal()))
-	}
-	perJob, workers := r.podsPerJob(), 0
-	for _, pod := range r.pods {
-		index, _ := whole(mark(pod, lws+"worker-index"))
-		size, _ := whole(mark(pod, lws+"size"))
-		workers = max(workers, index, size-1)
-	}
-
-	return func(pod *pb.Fact) (int, error) {
-		if text := mark(pod, rankKey); text != "" {
-			if rank, ok := whole(text); ok {
-				return rank, nil
-			}
-			return 0, fmt.Errorf("annotation %s: %q is not a whole number", rankKey, text)
-		}
-		if index, ok := whole(mark(pod, lws+"worker-index")); ok {
-			group, _ := whole(mark(pod, lws+"group-index"))
-			if index == 0 {
-				return group, nil
-			}
-			return group*workers + index - 1, nil
-		}
-		job, _ := whole(mark(pod, jobSet+"job-index"))
-		for _, key := range keys {
-			if index, ok := whole(mark(pod, key)); ok {
-				return job*perJob + index - offset, nil
-			}
-		}
-		return 0, errNoRank
-	}
 }

@@ -20,8 +20,16 @@ import (
 // selector would otherwise widen the answer. Path is where data lies in its object.
 func decodeStrict[T any](data []byte, path string, into *T) error {
 	unknown, err := decode(data, path, into)
-	if err != nil || len(unknown) == 0 {
+	if err != nil {
 		return err
+	}
+	return unknownField(unknown, path)
+}
+
+// unknownField returns an error for the first of the fields that decode did not know, or nil.
+func unknownField(unknown []error, path string) error {
+	if len(unknown) == 0 {
+		return nil
 	}
 	if field, ok := errors.AsType[sigsjson.FieldError](unknown[0]); ok {
 		return fmt.Errorf("field %s is unknown", joinPath(path, field.FieldPath()))

@@ -1,10 +1,16 @@
 // Package workload turns manifests and live pods into gangs. It is the only package that knows
-// the annotations and labels of Isoline, Kueue, KAI and Volcano that describe a workload.
+// the kinds, annotations and labels that describe a workload.
+//
+// Each kind has an adapter, which makes the pods that the kind's controller would. For a manifest
+// those are all the pods there are. On a cluster they show which pods a gang still lacks. Either
+// way [Objects.Identify] sorts pods into gangs and [Objects.Group] reads each gang, so an answer
+// about a manifest is what the gate will do.
 package workload
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +24,8 @@ type Gang struct {
 	// Levels confines all the pods.
 	Levels
 	Roles []Role
+	// Minimum is how many members must have a node, survivors included, if some are optional.
+	Minimum int
 }
 
 // Levels says how close some pods must be, and should be. The zero value asks nothing.
@@ -73,13 +81,89 @@ type Member struct {
 	// stays. The others of its slice, role and gang must join its domains. A
 	// survivor whose node is gone is skipped.
 	Node string
+	// Optional is set if the gang can run without the member, which then gets a node only if one
+	// is left. The members of one slice get nodes together.
+	Optional bool
+	// Subgroups nests the member inside its role's levels and outside its slices, widest first.
+	Subgroups []Subgroup
+	// PodSet is the same for the pods that one controller makes from one template.
+	PodSet string
+}
+
+// Subgroup is members, of any roles, that its levels confine together.
+type Subgroup struct {
+	// Name tells it from the others at its depth.
+	Name string
+	// Role is what a message calls its pods.
+	Role string
+	Levels
+}
+
+// Size counts the members.
+func (g *Gang) Size() (n int) {
+	for _, role := range g.Roles {
+		n += len(role.Members)
+	}
+	return n
+}
+
+// Excerpt returns a copy with the members that pick keeps, and may alter.
+func (g *Gang) Excerpt(pick func(*Role, *Member) bool) *Gang {
+	out := &Gang{Levels: g.Levels, Minimum: g.Minimum}
+	for _, role := range g.Roles {
+		members := make([]Member, 0, len(role.Members))
+		for _, m := range role.Members {
+			if pick(&role, &m) {
+				members = append(members, m)
+			}
+		}
+		if role.Members = members; len(members) > 0 {
+			out.Roles = append(out.Roles, role)
+		}
+	}
+	return out
+}
+
+// members yields each member with its role.
+func (g *Gang) members(yield func(*Role, *Member) bool) {
+	for i := range g.Roles {
+		for j := range g.Roles[i].Members {
+			if !yield(&g.Roles[i], &g.Roles[i].Members[j]) {
+				return
+			}
+		}
+	}
+}
+
+// hasLevels reports whether anything in the gang asks for closeness.
+func (g *Gang) hasLevels() bool {
+	for role, m := range g.members {
+		if role.Levels != (Levels{}) || len(m.Subgroups) > 0 || slices.ContainsFunc(role.Slices, func(s Slice) bool { return s.Levels != Levels{} }) {
+			return true
+		}
+	}
+	return g.Levels != Levels{}
+}
+
+// enclose puts all members in one subgroup, outside the levels of their roles, which become subgroups too.
+func (g *Gang) enclose(outer Subgroup) {
+	for role, m := range g.members {
+		path := []Subgroup{outer}
+		if role.Levels != (Levels{}) {
+			name := cmp.Or(role.Group, role.Name)
+			path = append(path, Subgroup{Name: name + " " + strconv.Itoa(m.Replica), Role: name, Levels: role.Levels})
+		}
+		m.Subgroups = append(path, m.Subgroups...)
+	}
+	for i := range g.Roles {
+		g.Roles[i].Levels, g.Roles[i].Group = Levels{}, ""
+	}
 }
 
 // Check says why a gang is malformed, or returns nil.
 func (g *Gang) Check() error {
-	pods, groups := 0, map[string]Levels{}
+	groups := map[string]Levels{}
 	for _, role := range g.Roles {
-		pods += len(role.Members)
 		for i, slice := range role.Slices {
 			if slice.Size < 1 {
 				return fmt.Errorf("role %q: slice size %d is not positive", role.Name, slice.Size)
@@ -93,7 +177,7 @@ func (g *Gang) Check() error {
 		}
 		groups[role.Group] = role.Levels
 	}
-	if pods > MaxPods {
+	if pods := g.Size(); pods > MaxPods {
 		return fmt.Errorf("%d pods are more than the limit of %d", pods, MaxPods)
 	}
 	return nil

@@ -2,18 +2,14 @@ package workload
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// The annotations, or labels, with which pods name their gang and give its size.
-const (
-	GangKey = "isoline.dev/gang"
-	SizeKey = "isoline.dev/gang-size"
-)
-
-// The kinds of the gangs that are not the pods of one owner.
+// The kinds of the gangs that are not the pods of one object.
 const (
 	// KindNamed is a gang whose pods name it.
 	KindNamed = "Gang"
@@ -24,7 +20,7 @@ const (
 // Identity tells a gang from all others. A named gang has no UID.
 type Identity struct{ Namespace, Kind, Name, UID string }
 
-// Identify returns the gang that a pod belongs to.
+// Identify returns the gang that a pod belongs to, as far as the pod alone shows.
 func Identify(pod *pb.Fact) Identity {
 	namespace, owner := pod.Key.Namespace, fact.Controller(pod)
 	if name := GangName(pod); name != "" {
@@ -36,21 +32,73 @@ func Identify(pod *pb.Fact) Identity {
 	return Identity{namespace, owner.Kind, owner.Name, owner.Uid}
 }
 
-// GangName returns the name that a pod gives its gang, or "".
-func GangName(pod *pb.Fact) string {
-	if name := cmp.Or(pod.Annotations[GangKey], pod.Labels[GangKey], pod.Labels[kueue+"pod-group-name"]); name != "" {
-		return name
+// Identify returns the gang that a pod belongs to. That may span several controllers, as a JobSet's does.
+func (o *Objects) Identify(pod *pb.Fact) Identity {
+	own := Identify(pod)
+	if own.Kind == KindNamed || pod.Annotations[SizeKey] != "" {
+		return own
 	}
-	if set := pod.Labels[lws+"name"]; set != "" {
-		return set + "-" + pod.Labels[lws+"group-index"]
+	for _, a := range adapters {
+		if a.objectName == nil {
+			continue
+		}
+		object := o.get(a.kind, pod.Key.Namespace, a.objectName(pod))
+		if object == nil {
+			continue
+		}
+		id, ok := Identity{own.Namespace, a.gvk.Kind, object.Key.Name, object.Uid}, true
+		if a.identify != nil {
+			id, ok = a.identify(o, object, pod, id)
+		}
+		if ok {
+			return id
+		}
 	}
-	return ""
+	return own
 }
 
-// SizeKeys lists the annotations that can give the gang's size, in order of precedence.
-func (id Identity) SizeKeys() []string {
-	if id.UID != "" {
+// Superseded reports whether a pod is left over from an earlier start of its gang. It still uses
+// capacity, but the gang's new pods need not join it.
+func (o *Objects) Superseded(pod *pb.Fact) bool {
+	return slices.ContainsFunc(adapters, func(a *adapter) bool { return a.superseded != nil && a.superseded(o, pod) })
+}
+
+// GangName returns the name that a pod gives its gang, or "".
+func GangName(pod *pb.Fact) string {
+	name := cmp.Or(mark(pod, GangKey), pod.Labels[kueue+"pod-group-name"], pod.Annotations[kueue+"pod-group-name"])
+	if set := pod.Labels[lws+"name"]; name == "" && set != "" {
+		return set + "-" + pod.Labels[lws+"group-index"]
+	}
+	return name
+}
+
+// GroupNames returns the names under which a pod may be in one gang with the pods of other controllers.
+func GroupNames(pod *pb.Fact) (names []string) {
+	if name := GangName(pod); name != "" {
+		return []string{name}
+	}
+	for _, a := range adapters {
+		if a.objectName != nil && a.objectName(pod) != "" {
+			names = append(names, a.objectName(pod))
+		}
+	}
+	return names
+}
+
+// sizeKeys lists the annotations that can give the gang's size, in order of precedence.
+func (id Identity) sizeKeys() []string {
+	if id.Kind != KindNamed {
 		return []string{SizeKey}
 	}
 	return []string{SizeKey, kueue + "pod-group-total-count", lws + "size"}
 }
+
+// Managed reports whether a pod waits for Isoline, or was placed by it.
+func Managed(pod *pb.Fact) bool { return gate.Closed(pod) || gate.PinnedNode(pod) != "" }
+
+// Live reports whether a pod, which may be nil, runs or may yet.
+func Live(pod *pb.Fact) bool {
+	return pod.GetPod() != nil && pod.DeleteTime == nil && !fact.Finished(pod.GetPod())
+}
+
+func gatedByAdmission(pod *pb.Fact) bool { return pod.Annotations[gate.GatedBy] == gate.ByAdmission }

@@ -2,20 +2,24 @@ package workload
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	kubeversion "k8s.io/apimachinery/pkg/version"
 
+	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/dump"
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
 )
 
 // MaxManifestBytes is the size of the largest manifest.
@@ -23,220 +27,187 @@ const MaxManifestBytes = 3 << 20
 
 // Manifest is the pods of all the workloads in a file.
 type Manifest struct {
-	// Gang has at least one member.
+	// Gang is all the workloads as one gang. Of one that runs in stages, it has the largest. It has no
+	// member only if a workload is made from an object that just a cluster has; see [Manifest.In].
 	Gang *Gang
-	// Claims are the file's PersistentVolumeClaims, which placement takes as if they existed.
+	// Steps is the gangs in the order in which they get nodes.
+	Steps []Step
+	// Claims are the PersistentVolumeClaims of the file and of its workloads, which placement takes as if they existed.
 	Claims []*pb.Fact
 	// NotEvaluated and Warnings belong in every answer about it.
 	NotEvaluated, Warnings []string
+	// UnknownPriorityClasses names those that were not found. Their pods count as having priority 0.
+	UnknownPriorityClasses []string
 
-	objects   []string
-	workloads int
+	file *manifestFile
+}
+
+// manifestFile is the objects of a manifest, before any pod is made of them. It is not modified once read.
+type manifestFile struct {
+	name, namespace string
+	texts           []string
+	workloads       []workloadObject
+	// others is the objects that workloads may refer to, and claims the PersistentVolumeClaims.
+	others, claims []*pb.Fact
+	skipped        []string
+}
+
+type workloadObject struct {
+	dump.Object
+	adapter *adapter
+	fact    *pb.Fact
 }
 
 // Text returns the same objects as JSON in UTF-8, however the file was encoded.
-func (m *Manifest) Text() string { return strings.Join(m.objects, "\n") }
+func (m *Manifest) Text() string { return strings.Join(m.file.texts, "\n") }
 
 // Pod returns the first pod of the manifest's one workload.
 func (m *Manifest) Pod() (Pod, error) {
-	if m.workloads > 1 || len(m.Gang.Roles) > 1 {
+	if len(m.file.workloads) > 1 || len(m.Gang.Roles) > 1 {
 		return Pod{}, errors.New("it holds several pods or roles, and fit takes one; try place")
+	}
+	if len(m.Gang.Roles) == 0 {
+		return Pod{}, ErrNeedsCluster
 	}
 	return m.Gang.Roles[0].Members[0].Pod, nil
 }
 
-// adapter reads one kind of workload, in one API version.
-type adapter struct {
-	version string
-	read    func(*podMaker) error
-}
-
-var adapters = map[schema.GroupKind]adapter{
-	{Group: "batch", Kind: "Job"}:                                {"v1", readJob},
-	{Group: "apps", Kind: "Deployment"}:                          {"v1", readDeployment},
-	{Group: "apps", Kind: "ReplicaSet"}:                          {"v1", readReplicaSet},
-	{Group: "apps", Kind: "StatefulSet"}:                         {"v1", readStatefulSet},
-	{Group: "jobset.x-k8s.io", Kind: "JobSet"}:                   {"v1alpha2", readJobSet},
-	{Group: "leaderworkerset.x-k8s.io", Kind: "LeaderWorkerSet"}: {"v1", readLeaderWorkerSet},
-	{Group: "batch.volcano.sh", Kind: "Job"}:                     {"v1alpha1", readVolcanoJob},
-	podKind:                                                      {"v1", readPod},
-}
-
-const kindNames = "Pod, Job, Deployment, ReplicaSet, StatefulSet, JobSet, LeaderWorkerSet or Volcano Job"
-
-var (
-	podKind   = schema.GroupKind{Kind: "Pod"}
-	claimKind = schema.GroupKind{Kind: "PersistentVolumeClaim"}
-	// ignoredKinds are the kinds that often share a file with a workload and change no answer.
-	ignoredKinds = []string{"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Namespace", "PodDisruptionBudget", "PriorityClass"}
-)
+// ErrNeedsCluster means that a workload is made from an object that is not in the manifest.
+var ErrNeedsCluster = errors.New("its pods are made from an object that is not in the manifest")
 
 // ReadManifest makes the pods that the controllers of a file's workloads would, with the
 // API server's defaults. Objects that name no namespace get the given one, or "default".
 // Errors name the file, the document and the field.
 func ReadManifest(file string, r io.Reader, namespace string) (*Manifest, error) {
-	p := &manifestParser{Manifest: &Manifest{}, namespace: cmp.Or(namespace, metav1.NamespaceDefault), names: map[fact.Key]bool{}}
+	f := &manifestFile{name: file, namespace: cmp.Or(namespace, metav1.NamespaceDefault)}
 	for object, err := range dump.Objects(file, r, MaxManifestBytes) {
 		if err != nil {
 			return nil, err
 		}
-		p.objects = append(p.objects, string(object.JSON))
-		if err := p.read(object); err != nil {
+		f.texts = append(f.texts, string(object.JSON))
+		if err := f.add(object); err != nil {
 			return nil, object.Errorf("%w", err)
 		}
 	}
-	if err := p.finish(); err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
+	slices.Sort(f.skipped)
+	f.skipped = slices.Compact(f.skipped)
+	switch {
+	case len(f.workloads) == 0 && len(f.skipped) > 0:
+		return nil, fmt.Errorf("%s: field kind: %s is not a %s", file, f.skippedKinds(), workloadKinds())
+	case len(f.workloads) == 0:
+		return nil, fmt.Errorf("%s: it holds no %s", file, workloadKinds())
 	}
-	return p.Manifest, nil
+	m, err := f.expand(nil)
+	if errors.Is(err, ErrNeedsCluster) {
+		return &Manifest{Gang: &Gang{}, file: f}, nil
+	}
+	return m, err
 }
 
-// manifestParser holds what has been read so far.
-type manifestParser struct {
-	*Manifest
-	namespace string
-	names     map[fact.Key]bool
-	// labels and rules count those of all pods.
-	labels, rules int
-	// bare is the Pods, which form one gang together; gangs has one for each other workload.
-	bare    []*pb.Fact
-	gangs   []namedGang
-	skipped []string
+// In returns the manifest as it would be on a cluster: with the gate and default levels of its namespace,
+// its priority, and the PodGroups, runtimes and level aliases that it names.
+func (m *Manifest) In(state *model.State) (*Manifest, error) { return m.file.expand(state) }
+
+// workloadKinds lists the kinds that make pods, for a message.
+func workloadKinds() string {
+	var names []string
+	for _, a := range adapters {
+		if !a.passive {
+			names = append(names, cmp.Or(a.title, a.gvk.Kind))
+		}
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " or " + names[len(names)-1]
 }
 
-type namedGang struct {
-	name string
-	*Gang
+func (f *manifestFile) skippedKinds() string {
+	return strings.Join(f.skipped[:min(len(f.skipped), 5)], ", ")
 }
 
-func (p *manifestParser) read(object dump.Object) error {
+var (
+	// referredKinds are those that a workload may name, besides the kinds with an adapter.
+	referredKinds = []pb.Kind{pb.Kind_KIND_NAMESPACE, pb.Kind_KIND_PRIORITY_CLASS, pb.Kind_KIND_KAI_TOPOLOGY, pb.Kind_KIND_RESOURCE_QUOTA}
+	// harmlessKinds often share a file with a workload, and change no answer.
+	harmlessKinds = []string{
+		"ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding",
+		"PodDisruptionBudget", "Ingress", "NetworkPolicy", "HorizontalPodAutoscaler", "ServiceMonitor", "PodMonitor",
+	}
+	// containersField matches the list of containers that every pod template has.
+	containersField = regexp.MustCompile(`[{,]\s*"containers"\s*:\s*\[`)
+)
+
+func (f *manifestFile) add(object dump.Object) error {
 	gk := object.GVK.GroupKind()
-	if gk == claimKind {
+	if a := findAdapter(func(a *adapter) bool { return a.gvk.GroupKind() == gk }); a != nil {
+		return f.addWithAdapter(a, object)
+	}
+	switch kind := kinds.ByGroupKind(gk); {
+	case kind != nil && kind.ID == pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM:
 		var claim corev1.PersistentVolumeClaim
 		if err := decodeStrict(object.JSON, "", &claim); err != nil {
 			return err
 		}
-		claim.Namespace = cmp.Or(claim.Namespace, p.namespace)
-		p.Claims = append(p.Claims, normalize(pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, &claim))
-		return nil
-	}
-	kind, ok := adapters[gk]
-	if !ok {
-		if !slices.Contains(ignoredKinds, gk.Kind) {
-			p.skipped = append(p.skipped, fmt.Sprintf("%s (%s)", gk.Kind, object.GVK.GroupVersion()))
+		claim.Namespace = cmp.Or(claim.Namespace, f.namespace)
+		f.claims = append(f.claims, normalize(kind.ID, &claim))
+	case kind != nil && slices.Contains(referredKinds, kind.ID):
+		other, err := kind.Decode(object.JSON)
+		if err != nil {
+			return err
 		}
-		return nil
-	}
-	if object.GVK.Version != kind.version {
-		return fmt.Errorf("field apiVersion: only %s is read", gk.WithVersion(kind.version).GroupVersion())
-	}
-	p.workloads++
-	w := &podMaker{manifestParser: p, json: object.JSON}
-	if err := kind.read(w); err != nil {
-		return err
-	}
-	if gk == podKind {
-		p.bare = append(p.bare, w.pods...)
-		_, err := FromPods(w.pods)
-		return err
-	}
-	if len(w.pods) == 0 {
-		return errors.New("it asks for no pods")
-	}
-	gang, err := FromPods(w.pods)
-	if err != nil {
-		return err
-	}
-	if w.adjust != nil {
-		w.adjust(gang)
-	}
-	p.gangs = append(p.gangs, namedGang{w.name, gang})
-	if err := gang.Check(); err != nil {
-		return err
-	}
-	for _, role := range gang.Roles {
-		if len(role.Slices) > 0 && len(role.Members)%role.Slices[0].Size != 0 {
-			return fmt.Errorf("role %q: slice size %d does not divide its %d pods", role.Name, role.Slices[0].Size, len(role.Members))
+		if kind.Namespaced {
+			other.Key.Namespace = cmp.Or(other.Key.Namespace, f.namespace)
 		}
+		f.others = append(f.others, other)
+	case slices.Contains(harmlessKinds, gk.Kind):
+	case containersField.Match(object.JSON): // an answer without its pods would be wrong
+		return fmt.Errorf("field kind: %s (%s) has pods, and is not a %s", gk.Kind, object.GVK.GroupVersion(), workloadKinds())
+	default:
+		f.skipped = append(f.skipped, fmt.Sprintf("%s (%s)", gk.Kind, object.GVK.GroupVersion()))
 	}
 	return nil
 }
 
-func (p *manifestParser) finish() error {
-	if len(p.bare) > 0 {
-		gang, err := FromPods(p.bare)
-		if err != nil {
-			return err
-		}
-		p.gangs = append(p.gangs, namedGang{"pods", gang})
-		if size := p.bare[0].Annotations[SizeKey]; size != "" && size != strconv.Itoa(len(p.bare)) {
-			addNote(&p.Warnings, fmt.Sprintf("isoline.dev/gang-size is %q, but the answer is for the %d in the manifest", size, len(p.bare)))
-		}
-	}
-	slices.Sort(p.skipped)
-	p.skipped = slices.Compact(p.skipped)
-	skipped := strings.Join(p.skipped[:min(len(p.skipped), 5)], ", ")
-	switch {
-	case len(p.gangs) == 0 && skipped != "":
-		return fmt.Errorf("field kind: %s is not a %s", skipped, kindNames)
-	case len(p.gangs) == 0:
-		return fmt.Errorf("it holds no %s", kindNames)
-	case skipped != "":
-		addNote(&p.Warnings, "skipped in the manifest: "+skipped)
-	}
-	return p.mergeGangs()
+// envelope is any object, with its spec and status unread.
+type envelope struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+	Spec            json.RawMessage   `json:"spec"`
+	Status          json.RawMessage   `json:"status"`
 }
 
-// mergeGangs makes one gang of those of the workloads. Levels that they all state confine it; others
-// confine the workload that states them.
-func (p *manifestParser) mergeGangs() error {
-	p.Gang = &Gang{}
-	sameLevels := !slices.ContainsFunc(p.gangs, func(other namedGang) bool { return other.Levels != p.gangs[0].Levels })
-	if sameLevels {
-		p.Gang.Levels = p.gangs[0].Levels
+func (f *manifestFile) addWithAdapter(a *adapter, object dump.Object) error {
+	// A PodGroup has another version in each release of Kubernetes.
+	if order := kubeversion.CompareKubeAwareVersionStrings(object.GVK.Version, a.gvk.Version); order < 0 || order > 0 && !a.passive {
+		return fmt.Errorf("field apiVersion: only %s is read", a.gvk.GroupVersion())
 	}
-	taken := map[string]bool{}
-	for i, g := range p.gangs {
-		if !sameLevels && !moveLevelsToRoles(g.Gang) {
-			return fmt.Errorf("%s has levels both for itself and for its roles, so the other workloads must state the same levels as it does", g.name)
-		}
-		for _, role := range g.Roles {
-			for taken[role.Name] {
-				role.Name = g.name + "/" + role.Name
-			}
-			taken[role.Name] = true
-			if role.Group == workloadGroup && i > 0 {
-				role.Group = fmt.Sprintf("%s %d", workloadGroup, i+1)
-			}
-			p.Gang.Roles = append(p.Gang.Roles, role)
-		}
+	var e envelope
+	unknown, err := decode(object.JSON, "", &e)
+	if err == nil && a == podAdapter { // a pod from a cluster has quantities in its status too
+		err = amount.CheckJSON[corev1.Pod](object.JSON)
 	}
-	return p.Gang.Check()
-}
-
-// workloadGroup is the group of all the roles of one workload.
-const workloadGroup = "group"
-
-// moveLevelsToRoles moves a gang's levels to a group of all its roles. It reports false, and
-// changes nothing, if the roles have levels of their own.
-func moveLevelsToRoles(g *Gang) bool {
-	if g.Levels == (Levels{}) {
-		return true
+	if err == nil && !strings.Contains(a.gvk.Group, ".") {
+		err = unknownField(unknown, "")
 	}
-	if slices.ContainsFunc(g.Roles, func(r Role) bool { return r.Levels != Levels{} }) {
-		return false
+	meta := &e.Metadata
+	if err != nil {
+		return err
+	} else if meta.Name == "" && meta.GenerateName == "" {
+		return errors.New("field metadata.name is missing")
 	}
-	for i := range g.Roles {
-		g.Roles[i].Levels, g.Roles[i].Group = g.Levels, workloadGroup
+	key := fact.Key{Kind: a.kind, Namespace: cmp.Or(meta.Namespace, f.namespace), Name: cmp.Or(meta.Name, fmt.Sprintf("%s%d", meta.GenerateName, len(f.workloads)+1))}
+	if kind := kinds.ByID(a.kind); kind != nil && !kind.Namespaced {
+		key.Namespace = ""
 	}
-	g.Levels = Levels{}
-	return true
-}
-
-// addNote adds a line to a list, unless it is there already or the list is full.
-func addNote(list *[]string, line string) {
-	const most = 20
-	if len(*list) < most && !slices.Contains(*list, line) {
-		*list = append(*list, line)
+	if len(e.Spec) == 0 {
+		e.Spec = json.RawMessage("{}")
 	}
+	declared := &pb.Fact{
+		Key: key.Proto(), Uid: string(meta.UID), Labels: meta.Labels, Annotations: meta.Annotations,
+		Body: &pb.Fact_Workload{Workload: &pb.Workload{Spec: string(e.Spec)}},
+	}
+	if a.passive {
+		f.others = append(f.others, declared)
+	} else {
+		f.workloads = append(f.workloads, workloadObject{object, a, declared})
+	}
+	return nil
 }

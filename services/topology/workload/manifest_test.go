@@ -39,7 +39,8 @@ func example(t testing.TB, name string) string {
 	return strings.NewReplacer("fabric.topograph.run/tier-1", "block", "fabric.topograph.run/tier-0", "rack").Replace(string(data))
 }
 
-// describe gives levels as [required preferred], and members as rank=name.
+// describe gives levels as [required preferred], and the first and last members as rank=name. A member
+// is followed by the levels of its subgroups in braces, and by a question mark if it is optional.
 func describe(m *workload.Manifest) string {
 	levels := func(l workload.Levels) string {
 		if l == (workload.Levels{}) {
@@ -55,7 +56,16 @@ func describe(m *workload.Manifest) string {
 		}
 		for i, member := range role.Members {
 			if i == 0 || i == len(role.Members)-1 {
-				words = append(words, fmt.Sprintf("%d=%s", member.Rank, member.Name))
+				word := fmt.Sprintf("%d=%s", member.Rank, member.Name)
+				for _, subgroup := range member.Subgroups {
+					if subgroup.Levels != (workload.Levels{}) {
+						word += "{" + subgroup.Name + levels(subgroup.Levels) + "}"
+					}
+				}
+				if member.Optional {
+					word += "?"
+				}
+				words = append(words, word)
 			}
 		}
 	}
@@ -70,7 +80,7 @@ func TestRead(t *testing.T) {
 		"a JobSet is sliced by Job": {example(t, "jobset.yaml"),
 			"[block -] coordinator 0=pretrain-coordinator-0-0 workers /4[rack -] 0=pretrain-workers-0-0 11=pretrain-workers-2-3"},
 		"a LeaderWorkerSet's level is for each group": {example(t, "leaderworkerset.yaml"),
-			"leader[rack -]group 0=serve-0 1=serve-1 worker[rack -]group 0=serve-0-1 5=serve-1-3"},
+			"leader 0=serve-0{0[rack -]} 1=serve-1{1[rack -]} worker 0=serve-0-1{0[rack -]} 5=serve-1-3{1[rack -]}"},
 		"a Volcano Job":                {example(t, "volcano-job.yaml"), "[tier 2 -] worker /4[tier 1 -] 0=finetune-worker-0 7=finetune-worker-7"},
 		"completions cap a Job":        {job("j", "", "parallelism: 9, completions: 2"), "j 0=j-0 1=j-1"},
 		"a Job runs one pod at a time": {job("j", "", "completions: 9"), "j 0=j-0"},
@@ -99,15 +109,15 @@ func TestRead(t *testing.T) {
 		"a repeated rank drops them all": {annotated("b", "isoline.dev/rank: '7'") + annotated("a", "isoline.dev/rank: '7'"), "main 0=a 1=b"},
 		"roles that differ keep their own levels": {
 			annotated("a", "isoline.dev/role: a, isoline.dev/required-level: rack") + annotated("b", "isoline.dev/role: b"), "a[rack -] 0=a b 0=b"},
-		"workloads that agree share a domain": {
-			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: rack", "parallelism: 1"), "[rack -] a 0=a-0 b 0=b-0"},
-		"workloads that differ do not": {
+		"a level confines its own Job, though another states the same": {
+			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: rack", "parallelism: 1"), "a 0=a-0{0[rack -]} b 0=b-0{1[rack -]}"},
+		"or another level": {
 			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: block", "parallelism: 1"),
-			"a[rack -]group 0=a-0 b[block -]group 2 0=b-0"},
+			"a 0=a-0{0[rack -]} b 0=b-0{1[block -]}"},
 
 		"unknown kinds are named": {
-			annotated("p", "") + object("v1", "Service", "name: s", "") + object("ray.io/v1", "RayJob", "name: r", ""),
-			"main 0=p skipped in the manifest: RayJob (ray.io/v1)"},
+			annotated("p", "") + object("v1", "Service", "name: s", "") + object("example.com/v1", "Notebook", "name: r", ""),
+			"main 0=p the manifest's Notebook (example.com/v1)"},
 		"a runtime class is not evaluated": {pod("p", "", "runtimeClassName: kata, "+containers), `main 0=p the overhead and node selector of RuntimeClass "kata"`},
 	} {
 		t.Run(name, func(t *testing.T) {

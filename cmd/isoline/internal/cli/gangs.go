@@ -22,6 +22,7 @@ import (
 func gangSettings(flags *pflag.FlagSet) setting {
 	patience := flags.Duration("gang-patience", gangs.DefaultPatience, "how long a gang lets later ones pass before nodes are reserved for it")
 	strandedAfter := flags.Duration("gang-stranded-after", gangs.DefaultStrandedAfter, "how long the scheduler may refuse a pinned pod before it counts as stranded")
+	stageTimeout := flags.Duration("gang-stage-timeout", gangs.DefaultStageTimeout, "how long capacity is held for a gang's pods that its controller has yet to create")
 	deleteStranded := flags.Bool("gang-delete-stranded", false, "delete stranded pods for their owners to recreate")
 	return func(s *pb.Settings) error {
 		if *patience < 0 {
@@ -30,7 +31,13 @@ func gangSettings(flags *pflag.FlagSet) setting {
 		if *strandedAfter < time.Second {
 			return errors.New("--gang-stranded-after: choose at least 1s")
 		}
-		s.Gangs = &pb.GangSettings{Patience: durationpb.New(*patience), StrandedAfter: durationpb.New(*strandedAfter), DeleteStranded: *deleteStranded}
+		if *stageTimeout < time.Second || *stageTimeout > gangs.MaxStageTimeout {
+			return errors.New("--gang-stage-timeout: choose from 1s to 24h")
+		}
+		s.Gangs = &pb.GangSettings{
+			Patience: durationpb.New(*patience), StrandedAfter: durationpb.New(*strandedAfter), DeleteStranded: *deleteStranded,
+			StageTimeout: durationpb.New(*stageTimeout),
+		}
 		return nil
 	}
 }

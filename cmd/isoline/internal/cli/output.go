@@ -105,6 +105,8 @@ func (o *output) writeJSON(w io.Writer, data []byte) (err error) {
 // page is text for a person. Nothing that comes from a cluster can add a line or a
 // column to it, or reach the terminal as a control sequence.
 type page struct {
+	// namedUnevaluated is true if the first line has said all that there is to say about what was not evaluated.
+	namedUnevaluated bool
 	table *tabwriter.Writer
 	at    timeFlag
 }

@@ -70,6 +70,10 @@ func (c *manifestClient) answer(cmd *cobra.Command, reply proto.Message, cluster
 	err := c.print(cmd, reply, func(p *page) {
 		switch {
 		case clusters > 0:
+			if partial, ok := reply.(interface{ GetNotEvaluated() []string }); ok && len(partial.GetNotEvaluated()) > 0 {
+				p.line("Not evaluated: %s.", strings.Join(partial.GetNotEvaluated(), "; "))
+				p.namedUnevaluated = clusters == 1
+			}
 			render(p)
 		case c.selector != "":
 			p.line("No cluster matches %s.", c.selector)
@@ -93,7 +97,7 @@ func fitCommand() *cobra.Command {
 	}
 	explain := cmd.Flags().Bool("explain", false, "list every cause for each node on which the pod cannot run")
 	return c.ask(cmd, func(ctx context.Context, service pb.PlacementServiceClient, m *workload.Manifest) error {
-		if _, err := m.Pod(); err != nil {
+		if _, err := m.Pod(); err != nil && !errors.Is(err, workload.ErrNeedsCluster) {
 			return fmt.Errorf("%s: %w", c.file, err)
 		}
 		reply, err := service.Fit(ctx, &pb.FitRequest{
@@ -135,7 +139,9 @@ func printFit(p *page, reply *pb.FitResponse) {
 
 func (p *page) remarks(notEvaluated, warnings []string) {
 	for _, rule := range notEvaluated {
-		p.line("Not evaluated: %s", rule)
+		if !p.namedUnevaluated {
+			p.line("Not evaluated: %s", rule)
+		}
 	}
 	for _, warning := range warnings {
 		p.line("Warning: %s", warning)

@@ -12,6 +12,7 @@ var All = []framework.Filter{
 	taintToleration{},
 	nodeReady{},
 	nodeDeclaredFeatures{},
+	gpuSharing{},
 	nodePorts{},
 	volumeRestrictions{},
 	volumeBinding{},

@@ -1,0 +1,80 @@
+package workload
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+
+	batchv1 "k8s.io/api/batch/v1"
+
+	"github.com/isoline-project/isoline/internal/workloadapi"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+)
+
+var (
+	jobAdapter     = &adapter{kind: pb.Kind_KIND_JOB, read: readJob}
+	cronJobAdapter = &adapter{kind: pb.Kind_KIND_CRON_JOB, read: readCronJob}
+)
+
+func readJob(w *podMaker) error {
+	spec, err := decodeBuiltInSpec[batchv1.JobSpec](w.object)
+	if err != nil {
+		return err
+	}
+	if w.live != nil { // the fact has only spec.scheduling
+		return w.jobScheduling(spec)
+	}
+	return w.makeJob(spec, "spec")
+}
+
+// readCronJob makes the pods of one run.
+func readCronJob(w *podMaker) error {
+	spec, err := decodeBuiltInSpec[batchv1.CronJobSpec](w.object)
+	if err != nil {
+		return err
+	}
+	w.noteQueue(spec.JobTemplate.Labels)
+	return w.child(pb.Kind_KIND_JOB, w.name(), spec.JobTemplate.Annotations).makeJob(&spec.JobTemplate.Spec, "spec.jobTemplate.spec")
+}
+
+func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
+	n, errSize := jobSize(spec, path)
+	template, err := w.template(&spec.Template, path+".template.spec")
+	err = cmp.Or(errSize, err, w.jobScheduling(spec))
+	for i := 0; i < n && err == nil; i++ {
+		_, err = w.add(template, fmt.Sprintf("%s-%d", w.name(), i), jobLabels(w.name(), i)...)
+	}
+	return err
+}
+
+// jobScheduling reads spec.scheduling, which has the fields of the PodGroup that is made from it.
+func (w *podMaker) jobScheduling(spec *batchv1.JobSpec) error {
+	if spec.Scheduling == nil {
+		return nil
+	}
+	var scheduling workloadapi.Scheduling
+	data, err := json.Marshal(spec.Scheduling)
+	if err = cmp.Or(err, json.Unmarshal(data, &scheduling)); err != nil {
+		return err
+	}
+	return w.schedule(&scheduling)
+}
+
+// jobSize returns how many of a Job's pods run at once.
+func jobSize(spec *batchv1.JobSpec, path string) (int, error) {
+	parallelism := spec.Parallelism
+	switch completions := spec.Completions; {
+	case completions == nil:
+	case *completions < 1 || parallelism != nil && *completions < *parallelism:
+		return replicaCount(completions, path+".completions")
+	}
+	return replicaCount(parallelism, path+".parallelism")
+}
+
+func jobLabels(job string, index int) []string {
+	return []string{
+		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, plannedID + "-" + job,
+		batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index),
+	}
+}
