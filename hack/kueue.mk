@@ -12,3 +12,9 @@ test-kueue: build ## Compare placements with Kueue's recorded ones (KUEUE_CASES=
 		echo "$$report"; \
 		[[ $$(tail -n 1 <<<"$$report") == '0 wrong, 0 wider '* ]] || failed=1; \
 	done; exit $${failed:-0}
+
+# It is not part of `make test`, since Kueue takes minutes to build.
+.PHONY: test-under-kueue
+test-under-kueue: tools ## Build the real Kueue, and place the Jobs and JobSets that it admits
+	@hack/tools kueue
+	go test $(TESTFLAGS) ./integration/deploy -run TestUnderKueue -kueue

@@ -299,12 +299,35 @@ func (r *release) expectPlaces(selector string, want map[string]int) {
 	})
 }
 
+func (r *release) complete(selector string) {
+	r.t.Helper()
+	pods, err := r.Pods(r.t.Context(), "team", selector)
+	harness.Must(r.t, err)
+	harness.Must(r.t, r.CompletePods(r.t.Context(), pods...))
+}
+
 // checkDefaultLevel needs two racks of three free nodes.
 func (r *release) checkDefaultLevel() {
-	r.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: team, annotations: {isoline.dev/default-required-level: ` + sandbox.RackLabel + `}}}`)
-	harness.Must(r.t, r.CreatePods(r.t.Context(), sandbox.Pod("neighbour", "b1-r1-n1", 8)))
-	r.apply(job("fits", 3, ""))
-	r.expectPlaces("job-name=fits", map[string]int{"b1-r2": 3})
+	r.t.Helper()
+	defaultTo := func(level string) {
+		r.apply(`{apiVersion: v1, kind: Namespace, metadata: {name: team, annotations: {isoline.dev/default-required-level: ` + level + `}}}`)
+	}
+	wide := job("wide", 4, "")
+	dir := r.t.TempDir()
+	writeFiles(r.t, dir, map[string][]byte{"wide.yaml": []byte(wide)})
+	defaultTo(sandbox.RackLabel)
+	// Namespaces and pods are watched apart, so the Job must not overtake its level.
+	r.shows("place -f "+filepath.Join(dir, "wide.yaml"), "Cannot fit")
+
+	r.apply(wide)
+	r.shows("gangs", "wide", "waiting")
+	r.apply(job("narrow", 3, ""))
+	r.expectPlaces("job-name=narrow", map[string]int{"b1-r1": 3})
+	r.expectPlaces("job-name=wide", map[string]int{gated: 4})
+
+	r.complete("job-name=narrow")
+	defaultTo(sandbox.BlockLabel)
+	r.expectPlaces("job-name=wide", map[string]int{"b1-r1": 3, "b1-r2": 1})
 }
 
 func TestTheChartGatesTheOwnersThatIsolineCanSize(t *testing.T) {
