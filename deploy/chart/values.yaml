@@ -15,7 +15,8 @@ cluster:
   slurmConfigMap: ""
 
 # What the writer may touch, which sets both --write and its RBAC: any of hypernodes,
-# readiness, podgroups, gangs and bindings, or all. Empty is read-only.
+# readiness, podgroups, gangs and bindings, or all. Empty is read-only. Evictions are not
+# part of all, and need gangs: [all, evictions].
 write: []
 
 # Adds Isoline's gate to new pods in the namespaces that are labelled isoline.dev/gate=true.

@@ -24,7 +24,7 @@ import (
 const identify = "get namespaces kube-system"
 
 func features() (names []string) {
-	for _, feature := range fact.Features() {
+	for _, feature := range fact.FeaturesInAll() {
 		names = append(names, fact.FeatureName(feature))
 	}
 	return sorted(names)

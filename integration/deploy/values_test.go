@@ -22,6 +22,7 @@ func TestValuesThatCannotWorkAreRefused(t *testing.T) {
 	harness.Binary(t) // see render
 	for set, want := range map[string]string{
 		"write={hypernode}":                         "hypernodes",
+		"write={evictions}":                         "evictions needs gangs",
 		"writes={all}":                              "writes",
 		"cluster.name=East":                         "/cluster/name",
 		"tls.hosts={isoline.example.com:7600}":      "/tls/hosts",

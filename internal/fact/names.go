@@ -23,6 +23,11 @@ func Kinds() []pb.Kind { return values[pb.Kind](pb.Kind_name) }
 // Features returns every feature, in order.
 func Features() []pb.Feature { return values[pb.Feature](pb.Feature_name) }
 
+// FeaturesInAll returns those that `--write all` stands for. Evictions must be asked for by name.
+func FeaturesInAll() []pb.Feature {
+	return slices.DeleteFunc(Features(), func(f pb.Feature) bool { return f == pb.Feature_FEATURE_EVICTIONS })
+}
+
 // KindName gives a kind's name as kubectl would: "node", "replicaset".
 func KindName(k pb.Kind) string {
 	if name, ok := kindNames[k]; ok {

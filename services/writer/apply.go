@@ -43,6 +43,7 @@ var features = map[pb.Feature]struct {
 	pb.Feature_FEATURE_PODGROUPS:  {pb.Kind_KIND_POD_GROUP, renderPodGroup},
 	pb.Feature_FEATURE_GANGS:      {pb.Kind_KIND_POD, renderGang},
 	pb.Feature_FEATURE_BINDINGS:   {render: renderBinding},
+	pb.Feature_FEATURE_EVICTIONS:  {render: renderEviction},
 }
 
 var errUnknown = errors.New("this writer does not know how to make this write; is it older than the topology service?")
@@ -53,6 +54,8 @@ type write struct {
 	// body is a pointer to a struct that embeds head.
 	body        interface{ header() *head }
 	subresource string
+	// evict stands in for a body.
+	evict bool
 }
 
 // head begins every body. The writer fills in the identity and preconditions.
@@ -117,9 +120,12 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 	if err != nil {
 		return err
 	}
-	if intent.Observed == nil {
+	switch {
+	case change.evict:
+		err = evict(ctx, held, resource, intent.Observed)
+	case intent.Observed == nil:
 		err = create(ctx, held, resource, intent.Target, change)
-	} else {
+	default:
 		err = update(ctx, held, resource, intent.Observed, change)
 	}
 	if err == nil {

@@ -5,6 +5,7 @@ package writer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,9 @@ type applySession = session.Session[pb.ApplyRequest, pb.ApplyResponse]
 
 // New prepares a writer, and makes no request.
 func New(config Config, tel telemetry.Telemetry) (*Writer, error) {
+	if slices.Contains(config.Features, pb.Feature_FEATURE_EVICTIONS) && !slices.Contains(config.Features, pb.Feature_FEATURE_GANGS) {
+		return nil, errors.New("--write evictions needs gangs too, or pods would be evicted for gangs that are never released")
+	}
 	tel = tel.ForCluster(config.Cluster)
 	client, err := kube.NewClient(config.REST, "writer")
 	if err != nil {

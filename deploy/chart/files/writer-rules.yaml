@@ -15,3 +15,8 @@ gangs:
 bindings:
   - {apiGroups: [work.karmada.io], resources: [resourcebindings, clusterresourcebindings], verbs: [get, patch]}
   - {apiGroups: [work.karmada.io], resources: [resourcebindings/status, clusterresourcebindings/status], verbs: [patch]}
+# Not part of `all`. Each pod is read before its eviction. Nodes are patched only for `isoline plan apply --cordon`.
+evictions:
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}

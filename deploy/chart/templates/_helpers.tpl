@@ -25,10 +25,11 @@
 {{- if and (include "isoline.hasService" .) (not .Values.database.secret) }}true{{ end -}}
 {{- end }}
 
-{{/* The features that may be written, with "all" spelled out, as a JSON list. */}}
+{{/* The features that may be written, with "all" spelled out, as a JSON list. It leaves out evictions. */}}
 {{- define "isoline.features" -}}
 {{- if has "all" .Values.write -}}
-{{- .Files.Get "files/writer-rules.yaml" | fromYaml | keys | sortAlpha | toJson -}}
+{{- $all := without (.Files.Get "files/writer-rules.yaml" | fromYaml | keys) "evictions" -}}
+{{- without (concat $all .Values.write) "all" | uniq | sortAlpha | toJson -}}
 {{- else -}}
 {{- .Values.write | sortAlpha | toJson -}}
 {{- end -}}

@@ -12,6 +12,9 @@
 {{- if and (eq .Values.mode "hub") .Values.write }}
   {{- fail "a hub has no writer: set write in each member, or use mode=all" }}
 {{- end }}
+{{- if and (has "evictions" .Values.write) (not (include "isoline.features" . | fromJsonArray | has "gangs")) }}
+  {{- fail "evictions needs gangs in write, or pods would be evicted for gangs that are never released" }}
+{{- end }}
 {{- if ne (empty .Values.watcher.kubeconfigSecret) (empty .Values.writer.kubeconfigSecret) }}
   {{- fail "set watcher.kubeconfigSecret and writer.kubeconfigSecret together, so that both reach the same cluster" }}
 {{- end }}

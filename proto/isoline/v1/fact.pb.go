@@ -81,6 +81,8 @@ type Fact struct {
 	//	*Fact_Hold
 	//	*Fact_Allotment
 	//	*Fact_QueueTime
+	//	*Fact_AppliedPlan
+	//	*Fact_PlanProgress
 	Body          isFact_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -506,6 +508,24 @@ func (x *Fact) GetQueueTime() *QueueTime {
 	return nil
 }
 
+func (x *Fact) GetAppliedPlan() *AppliedPlan {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_AppliedPlan); ok {
+			return x.AppliedPlan
+		}
+	}
+	return nil
+}
+
+func (x *Fact) GetPlanProgress() *PlanProgress {
+	if x != nil {
+		if x, ok := x.Body.(*Fact_PlanProgress); ok {
+			return x.PlanProgress
+		}
+	}
+	return nil
+}
+
 type isFact_Body interface {
 	isFact_Body()
 }
@@ -646,6 +666,14 @@ type Fact_QueueTime struct {
 	QueueTime *QueueTime `protobuf:"bytes,106,opt,name=queue_time,json=queueTime,proto3,oneof"`
 }
 
+type Fact_AppliedPlan struct {
+	AppliedPlan *AppliedPlan `protobuf:"bytes,110,opt,name=applied_plan,json=appliedPlan,proto3,oneof"`
+}
+
+type Fact_PlanProgress struct {
+	PlanProgress *PlanProgress `protobuf:"bytes,111,opt,name=plan_progress,json=planProgress,proto3,oneof"`
+}
+
 func (*Fact_Settings) isFact_Body() {}
 
 func (*Fact_Node) isFact_Body() {}
@@ -713,6 +741,10 @@ func (*Fact_Hold) isFact_Body() {}
 func (*Fact_Allotment) isFact_Body() {}
 
 func (*Fact_QueueTime) isFact_Body() {}
+
+func (*Fact_AppliedPlan) isFact_Body() {}
+
+func (*Fact_PlanProgress) isFact_Body() {}
 
 // Owner is a Kubernetes owner reference.
 type Owner struct {
@@ -887,7 +919,7 @@ var File_isoline_v1_fact_proto protoreflect.FileDescriptor
 const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/fact.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xaa\x15\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x1bisoline/v1/disruption.proto\x1a\x19isoline/v1/eviction.proto\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/hold.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x15isoline/v1/node.proto\x1a\x14isoline/v1/pod.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\x1a\x17isoline/v1/record.proto\x1a\x19isoline/v1/settings.proto\x1a\x18isoline/v1/storage.proto\x1a\x19isoline/v1/workload.proto\"\xa9\x16\n" +
 	"\x04Fact\x12)\n" +
 	"\x03key\x18\x01 \x01(\v2\x0f.isoline.v1.KeyB\x06\xbaH\x03\xc8\x01\x01R\x03key\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12)\n" +
@@ -943,7 +975,9 @@ const file_isoline_v1_fact_proto_rawDesc = "" +
 	"\x04hold\x18h \x01(\v2\x10.isoline.v1.HoldH\x00R\x04hold\x125\n" +
 	"\tallotment\x18i \x01(\v2\x15.isoline.v1.AllotmentH\x00R\tallotment\x126\n" +
 	"\n" +
-	"queue_time\x18j \x01(\v2\x15.isoline.v1.QueueTimeH\x00R\tqueueTime\x1a9\n" +
+	"queue_time\x18j \x01(\v2\x15.isoline.v1.QueueTimeH\x00R\tqueueTime\x12<\n" +
+	"\fapplied_plan\x18n \x01(\v2\x17.isoline.v1.AppliedPlanH\x00R\vappliedPlan\x12?\n" +
+	"\rplan_progress\x18o \x01(\v2\x18.isoline.v1.PlanProgressH\x00R\fplanProgress\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1023,6 +1057,8 @@ var file_isoline_v1_fact_proto_goTypes = []any{
 	(*Hold)(nil),                  // 38: isoline.v1.Hold
 	(*Allotment)(nil),             // 39: isoline.v1.Allotment
 	(*QueueTime)(nil),             // 40: isoline.v1.QueueTime
+	(*AppliedPlan)(nil),           // 41: isoline.v1.AppliedPlan
+	(*PlanProgress)(nil),          // 42: isoline.v1.PlanProgress
 }
 var file_isoline_v1_fact_proto_depIdxs = []int32{
 	5,  // 0: isoline.v1.Fact.key:type_name -> isoline.v1.Key
@@ -1065,13 +1101,15 @@ var file_isoline_v1_fact_proto_depIdxs = []int32{
 	38, // 37: isoline.v1.Fact.hold:type_name -> isoline.v1.Hold
 	39, // 38: isoline.v1.Fact.allotment:type_name -> isoline.v1.Allotment
 	40, // 39: isoline.v1.Fact.queue_time:type_name -> isoline.v1.QueueTime
-	0,  // 40: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
-	5,  // 41: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	41, // 40: isoline.v1.Fact.applied_plan:type_name -> isoline.v1.AppliedPlan
+	42, // 41: isoline.v1.Fact.plan_progress:type_name -> isoline.v1.PlanProgress
+	0,  // 42: isoline.v1.Delta.put:type_name -> isoline.v1.Fact
+	5,  // 43: isoline.v1.Delta.remove:type_name -> isoline.v1.Key
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_fact_proto_init() }
@@ -1081,6 +1119,7 @@ func file_isoline_v1_fact_proto_init() {
 	}
 	file_isoline_v1_device_proto_init()
 	file_isoline_v1_disruption_proto_init()
+	file_isoline_v1_eviction_proto_init()
 	file_isoline_v1_fabric_proto_init()
 	file_isoline_v1_fleet_proto_init()
 	file_isoline_v1_hold_proto_init()
@@ -1129,6 +1168,8 @@ func file_isoline_v1_fact_proto_init() {
 		(*Fact_Hold)(nil),
 		(*Fact_Allotment)(nil),
 		(*Fact_QueueTime)(nil),
+		(*Fact_AppliedPlan)(nil),
+		(*Fact_PlanProgress)(nil),
 	}
 	file_isoline_v1_fact_proto_msgTypes[1].OneofWrappers = []any{}
 	file_isoline_v1_fact_proto_msgTypes[2].OneofWrappers = []any{

@@ -37,6 +37,10 @@ type Hold struct {
 	ManifestDigest []byte `protobuf:"bytes,5,opt,name=manifest_digest,json=manifestDigest,proto3" json:"manifest_digest,omitempty"`
 	// True once a gang has stopped keeping capacity for pods that were never created.
 	StageTimedOut bool `protobuf:"varint,6,opt,name=stage_timed_out,json=stageTimedOut,proto3" json:"stage_timed_out,omitempty"`
+	// In the hold of a plan that is carried out, the evicted pods that its gang waits for.
+	Awaited []*PodReference `protobuf:"bytes,10,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	// True if the gang that takes such a hold over may go nowhere else.
+	Confines      bool `protobuf:"varint,11,opt,name=confines,proto3" json:"confines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -113,6 +117,81 @@ func (x *Hold) GetStageTimedOut() bool {
 	return false
 }
 
+func (x *Hold) GetAwaited() []*PodReference {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
+func (x *Hold) GetConfines() bool {
+	if x != nil {
+		return x.Confines
+	}
+	return false
+}
+
+// PodReference names one pod, and no later pod of the same name.
+type PodReference struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid           string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodReference) Reset() {
+	*x = PodReference{}
+	mi := &file_isoline_v1_hold_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodReference) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodReference) ProtoMessage() {}
+
+func (x *PodReference) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_hold_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodReference.ProtoReflect.Descriptor instead.
+func (*PodReference) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PodReference) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PodReference) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PodReference) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
 // Pin is the node chosen for one pod.
 type Pin struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -138,7 +217,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_isoline_v1_hold_proto_msgTypes[1]
+	mi := &file_isoline_v1_hold_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -150,7 +229,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_hold_proto_msgTypes[1]
+	mi := &file_isoline_v1_hold_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -163,7 +242,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Pin) GetNode() string {
@@ -240,7 +319,7 @@ type HeldPod struct {
 
 func (x *HeldPod) Reset() {
 	*x = HeldPod{}
-	mi := &file_isoline_v1_hold_proto_msgTypes[2]
+	mi := &file_isoline_v1_hold_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -252,7 +331,7 @@ func (x *HeldPod) String() string {
 func (*HeldPod) ProtoMessage() {}
 
 func (x *HeldPod) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_hold_proto_msgTypes[2]
+	mi := &file_isoline_v1_hold_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -265,7 +344,7 @@ func (x *HeldPod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeldPod.ProtoReflect.Descriptor instead.
 func (*HeldPod) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HeldPod) GetLabels() map[string]string {
@@ -294,7 +373,7 @@ type QueueTime struct {
 
 func (x *QueueTime) Reset() {
 	*x = QueueTime{}
-	mi := &file_isoline_v1_hold_proto_msgTypes[3]
+	mi := &file_isoline_v1_hold_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +385,7 @@ func (x *QueueTime) String() string {
 func (*QueueTime) ProtoMessage() {}
 
 func (x *QueueTime) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_hold_proto_msgTypes[3]
+	mi := &file_isoline_v1_hold_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +398,7 @@ func (x *QueueTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueTime.ProtoReflect.Descriptor instead.
 func (*QueueTime) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_hold_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *QueueTime) GetTime() *timestamppb.Timestamp {
@@ -334,7 +413,7 @@ var File_isoline_v1_hold_proto protoreflect.FileDescriptor
 const file_isoline_v1_hold_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/hold.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\x84\x02\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14isoline/v1/pod.proto\"\xd4\x02\n" +
 	"\x04Hold\x12#\n" +
 	"\x04pins\x18\x01 \x03(\v2\x0f.isoline.v1.PinR\x04pins\x121\n" +
 	"\ttemplates\x18\x02 \x03(\v2\x13.isoline.v1.HeldPodR\ttemplates\x12;\n" +
@@ -342,7 +421,14 @@ const file_isoline_v1_hold_proto_rawDesc = "" +
 	"expireTime\x12\x16\n" +
 	"\x06holder\x18\x04 \x01(\tR\x06holder\x12'\n" +
 	"\x0fmanifest_digest\x18\x05 \x01(\fR\x0emanifestDigest\x12&\n" +
-	"\x0fstage_timed_out\x18\x06 \x01(\bR\rstageTimedOut\"\xdc\x01\n" +
+	"\x0fstage_timed_out\x18\x06 \x01(\bR\rstageTimedOut\x122\n" +
+	"\aawaited\x18\n" +
+	" \x03(\v2\x18.isoline.v1.PodReferenceR\aawaited\x12\x1a\n" +
+	"\bconfines\x18\v \x01(\bR\bconfines\"R\n" +
+	"\fPodReference\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"\xdc\x01\n" +
 	"\x03Pin\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -374,28 +460,30 @@ func file_isoline_v1_hold_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_hold_proto_rawDescData
 }
 
-var file_isoline_v1_hold_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_isoline_v1_hold_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_isoline_v1_hold_proto_goTypes = []any{
 	(*Hold)(nil),                  // 0: isoline.v1.Hold
-	(*Pin)(nil),                   // 1: isoline.v1.Pin
-	(*HeldPod)(nil),               // 2: isoline.v1.HeldPod
-	(*QueueTime)(nil),             // 3: isoline.v1.QueueTime
-	nil,                           // 4: isoline.v1.HeldPod.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*PodSpec)(nil),               // 6: isoline.v1.PodSpec
+	(*PodReference)(nil),          // 1: isoline.v1.PodReference
+	(*Pin)(nil),                   // 2: isoline.v1.Pin
+	(*HeldPod)(nil),               // 3: isoline.v1.HeldPod
+	(*QueueTime)(nil),             // 4: isoline.v1.QueueTime
+	nil,                           // 5: isoline.v1.HeldPod.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*PodSpec)(nil),               // 7: isoline.v1.PodSpec
 }
 var file_isoline_v1_hold_proto_depIdxs = []int32{
-	1, // 0: isoline.v1.Hold.pins:type_name -> isoline.v1.Pin
-	2, // 1: isoline.v1.Hold.templates:type_name -> isoline.v1.HeldPod
-	5, // 2: isoline.v1.Hold.expire_time:type_name -> google.protobuf.Timestamp
-	4, // 3: isoline.v1.HeldPod.labels:type_name -> isoline.v1.HeldPod.LabelsEntry
-	6, // 4: isoline.v1.HeldPod.spec:type_name -> isoline.v1.PodSpec
-	5, // 5: isoline.v1.QueueTime.time:type_name -> google.protobuf.Timestamp
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	2, // 0: isoline.v1.Hold.pins:type_name -> isoline.v1.Pin
+	3, // 1: isoline.v1.Hold.templates:type_name -> isoline.v1.HeldPod
+	6, // 2: isoline.v1.Hold.expire_time:type_name -> google.protobuf.Timestamp
+	1, // 3: isoline.v1.Hold.awaited:type_name -> isoline.v1.PodReference
+	5, // 4: isoline.v1.HeldPod.labels:type_name -> isoline.v1.HeldPod.LabelsEntry
+	7, // 5: isoline.v1.HeldPod.spec:type_name -> isoline.v1.PodSpec
+	6, // 6: isoline.v1.QueueTime.time:type_name -> google.protobuf.Timestamp
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_hold_proto_init() }
@@ -410,7 +498,7 @@ func file_isoline_v1_hold_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_hold_proto_rawDesc), len(file_isoline_v1_hold_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

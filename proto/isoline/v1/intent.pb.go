@@ -102,6 +102,8 @@ type Intent struct {
 	//	*Intent_PodGroup
 	//	*Intent_Gang
 	//	*Intent_Binding
+	//	*Intent_Evict
+	//	*Intent_Cordon
 	Action        isIntent_Action `protobuf_oneof:"action"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -249,6 +251,24 @@ func (x *Intent) GetBinding() *BindingWrite {
 	return nil
 }
 
+func (x *Intent) GetEvict() *Evict {
+	if x != nil {
+		if x, ok := x.Action.(*Intent_Evict); ok {
+			return x.Evict
+		}
+	}
+	return nil
+}
+
+func (x *Intent) GetCordon() *Cordon {
+	if x != nil {
+		if x, ok := x.Action.(*Intent_Cordon); ok {
+			return x.Cordon
+		}
+	}
+	return nil
+}
+
 type isIntent_Action interface {
 	isIntent_Action()
 }
@@ -281,6 +301,14 @@ type Intent_Binding struct {
 	Binding *BindingWrite `protobuf:"bytes,26,opt,name=binding,proto3,oneof"`
 }
 
+type Intent_Evict struct {
+	Evict *Evict `protobuf:"bytes,27,opt,name=evict,proto3,oneof"`
+}
+
+type Intent_Cordon struct {
+	Cordon *Cordon `protobuf:"bytes,28,opt,name=cordon,proto3,oneof"`
+}
+
 func (*Intent_Delete) isIntent_Action() {}
 
 func (*Intent_PutHyperNode) isIntent_Action() {}
@@ -294,6 +322,10 @@ func (*Intent_PodGroup) isIntent_Action() {}
 func (*Intent_Gang) isIntent_Action() {}
 
 func (*Intent_Binding) isIntent_Action() {}
+
+func (*Intent_Evict) isIntent_Action() {}
+
+func (*Intent_Cordon) isIntent_Action() {}
 
 // Delete deletes the target.
 type Delete struct {
@@ -695,7 +727,7 @@ var File_isoline_v1_intent_proto protoreflect.FileDescriptor
 const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\n" +
 	"\x17isoline/v1/intent.proto\x12\n" +
-	"isoline.v1\x1a\x15isoline/v1/fact.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/gang.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\"\xfc\x04\n" +
+	"isoline.v1\x1a\x19isoline/v1/eviction.proto\x1a\x15isoline/v1/fact.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/gang.proto\x1a\x1aisoline/v1/hypernode.proto\x1a\x14isoline/v1/key.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\"\xd5\x05\n" +
 	"\x06Intent\x12-\n" +
 	"\afeature\x18\x01 \x01(\x0e2\x13.isoline.v1.FeatureR\afeature\x12'\n" +
 	"\x06target\x18\x02 \x01(\v2\x0f.isoline.v1.KeyR\x06target\x12\x12\n" +
@@ -709,7 +741,9 @@ const file_isoline_v1_intent_proto_rawDesc = "" +
 	"\treadiness\x18\x17 \x01(\v2\x1a.isoline.v1.ReadinessWriteH\x00R\treadiness\x128\n" +
 	"\tpod_group\x18\x18 \x01(\v2\x19.isoline.v1.PodGroupWriteH\x00R\bpodGroup\x12+\n" +
 	"\x04gang\x18\x19 \x01(\v2\x15.isoline.v1.GangWriteH\x00R\x04gang\x124\n" +
-	"\abinding\x18\x1a \x01(\v2\x18.isoline.v1.BindingWriteH\x00R\abindingB\b\n" +
+	"\abinding\x18\x1a \x01(\v2\x18.isoline.v1.BindingWriteH\x00R\abinding\x12)\n" +
+	"\x05evict\x18\x1b \x01(\v2\x11.isoline.v1.EvictH\x00R\x05evict\x12,\n" +
+	"\x06cordon\x18\x1c \x01(\v2\x12.isoline.v1.CordonH\x00R\x06cordonB\b\n" +
 	"\x06action\"\b\n" +
 	"\x06Delete\"\xbc\x01\n" +
 	"\x05Event\x12\x18\n" +
@@ -782,6 +816,8 @@ var file_isoline_v1_intent_proto_goTypes = []any{
 	(*PodGroupWrite)(nil),   // 13: isoline.v1.PodGroupWrite
 	(*GangWrite)(nil),       // 14: isoline.v1.GangWrite
 	(*BindingWrite)(nil),    // 15: isoline.v1.BindingWrite
+	(*Evict)(nil),           // 16: isoline.v1.Evict
+	(*Cordon)(nil),          // 17: isoline.v1.Cordon
 }
 var file_isoline_v1_intent_proto_depIdxs = []int32{
 	7,  // 0: isoline.v1.Intent.feature:type_name -> isoline.v1.Feature
@@ -795,17 +831,19 @@ var file_isoline_v1_intent_proto_depIdxs = []int32{
 	13, // 8: isoline.v1.Intent.pod_group:type_name -> isoline.v1.PodGroupWrite
 	14, // 9: isoline.v1.Intent.gang:type_name -> isoline.v1.GangWrite
 	15, // 10: isoline.v1.Intent.binding:type_name -> isoline.v1.BindingWrite
-	4,  // 11: isoline.v1.Event.regarding:type_name -> isoline.v1.ObjectReference
-	0,  // 12: isoline.v1.Outcome.result:type_name -> isoline.v1.OutcomeResult
-	7,  // 13: isoline.v1.Write.feature:type_name -> isoline.v1.Feature
-	8,  // 14: isoline.v1.Write.target:type_name -> isoline.v1.Key
-	5,  // 15: isoline.v1.Write.outcome:type_name -> isoline.v1.Outcome
-	8,  // 16: isoline.v1.Write.concerns:type_name -> isoline.v1.Key
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 11: isoline.v1.Intent.evict:type_name -> isoline.v1.Evict
+	17, // 12: isoline.v1.Intent.cordon:type_name -> isoline.v1.Cordon
+	4,  // 13: isoline.v1.Event.regarding:type_name -> isoline.v1.ObjectReference
+	0,  // 14: isoline.v1.Outcome.result:type_name -> isoline.v1.OutcomeResult
+	7,  // 15: isoline.v1.Write.feature:type_name -> isoline.v1.Feature
+	8,  // 16: isoline.v1.Write.target:type_name -> isoline.v1.Key
+	5,  // 17: isoline.v1.Write.outcome:type_name -> isoline.v1.Outcome
+	8,  // 18: isoline.v1.Write.concerns:type_name -> isoline.v1.Key
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_intent_proto_init() }
@@ -813,6 +851,7 @@ func file_isoline_v1_intent_proto_init() {
 	if File_isoline_v1_intent_proto != nil {
 		return
 	}
+	file_isoline_v1_eviction_proto_init()
 	file_isoline_v1_fact_proto_init()
 	file_isoline_v1_fleet_proto_init()
 	file_isoline_v1_gang_proto_init()
@@ -828,6 +867,8 @@ func file_isoline_v1_intent_proto_init() {
 		(*Intent_PodGroup)(nil),
 		(*Intent_Gang)(nil),
 		(*Intent_Binding)(nil),
+		(*Intent_Evict)(nil),
+		(*Intent_Cordon)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

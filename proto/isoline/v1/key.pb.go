@@ -102,6 +102,10 @@ const (
 	Kind_KIND_ALLOTMENT Kind = 106
 	// When a gang that another scheduling gate held back joined the queue.
 	Kind_KIND_QUEUE_TIME Kind = 107
+	// The decision to carry out a plan of evictions.
+	Kind_KIND_APPLIED_PLAN Kind = 110
+	// How far such a plan has come.
+	Kind_KIND_PLAN_PROGRESS Kind = 111
 )
 
 // Enum value maps for Kind.
@@ -165,6 +169,8 @@ var (
 		105: "KIND_HOLD",
 		106: "KIND_ALLOTMENT",
 		107: "KIND_QUEUE_TIME",
+		110: "KIND_APPLIED_PLAN",
+		111: "KIND_PLAN_PROGRESS",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED":              0,
@@ -225,6 +231,8 @@ var (
 		"KIND_HOLD":                     105,
 		"KIND_ALLOTMENT":                106,
 		"KIND_QUEUE_TIME":               107,
+		"KIND_APPLIED_PLAN":             110,
+		"KIND_PLAN_PROGRESS":            111,
 	}
 )
 
@@ -265,6 +273,8 @@ const (
 	Feature_FEATURE_PODGROUPS   Feature = 3
 	Feature_FEATURE_GANGS       Feature = 4
 	Feature_FEATURE_BINDINGS    Feature = 5
+	// It needs FEATURE_GANGS, and `--write all` does not include it.
+	Feature_FEATURE_EVICTIONS Feature = 6
 )
 
 // Enum value maps for Feature.
@@ -276,6 +286,7 @@ var (
 		3: "FEATURE_PODGROUPS",
 		4: "FEATURE_GANGS",
 		5: "FEATURE_BINDINGS",
+		6: "FEATURE_EVICTIONS",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_UNSPECIFIED": 0,
@@ -284,6 +295,7 @@ var (
 		"FEATURE_PODGROUPS":   3,
 		"FEATURE_GANGS":       4,
 		"FEATURE_BINDINGS":    5,
+		"FEATURE_EVICTIONS":   6,
 	}
 )
 
@@ -386,7 +398,7 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.isoline.v1.KindB\x06\xbaH\x03\xc8\x01\x01R\x04kind\x12&\n" +
 	"\tnamespace\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\tnamespace\x12\x1e\n" +
 	"\x04name\x18\x03 \x01(\tB\n" +
-	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xc8\n" +
+	"\xbaH\ar\x05 \x01(\x80\bR\x04name*\xf7\n" +
 	"\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
@@ -448,14 +460,17 @@ const file_isoline_v1_key_proto_rawDesc = "" +
 	"\vKIND_LEVELS\x10h\x12\r\n" +
 	"\tKIND_HOLD\x10i\x12\x12\n" +
 	"\x0eKIND_ALLOTMENT\x10j\x12\x13\n" +
-	"\x0fKIND_QUEUE_TIME\x10k*\x91\x01\n" +
+	"\x0fKIND_QUEUE_TIME\x10k\x12\x15\n" +
+	"\x11KIND_APPLIED_PLAN\x10n\x12\x16\n" +
+	"\x12KIND_PLAN_PROGRESS\x10o*\xa8\x01\n" +
 	"\aFeature\x12\x17\n" +
 	"\x13FEATURE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FEATURE_HYPERNODES\x10\x01\x12\x15\n" +
 	"\x11FEATURE_READINESS\x10\x02\x12\x15\n" +
 	"\x11FEATURE_PODGROUPS\x10\x03\x12\x11\n" +
 	"\rFEATURE_GANGS\x10\x04\x12\x14\n" +
-	"\x10FEATURE_BINDINGS\x10\x05B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\x10FEATURE_BINDINGS\x10\x05\x12\x15\n" +
+	"\x11FEATURE_EVICTIONS\x10\x06B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_key_proto_rawDescOnce sync.Once

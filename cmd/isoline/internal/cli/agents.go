@@ -134,7 +134,7 @@ type writerFlags struct {
 
 func (w *writerFlags) bind(cmd *cobra.Command) {
 	choices := append(mapped(fact.Features(), fact.FeatureName), "all")
-	cmd.Flags().StringSliceVar(&w.write, "write", nil, "the `FEATURES` that may be written: "+strings.Join(choices, ", ")+" (default: none, read-only)")
+	cmd.Flags().StringSliceVar(&w.write, "write", nil, "the `FEATURES` that may be written: "+strings.Join(choices, ", ")+", which leaves out evictions (default: none, read-only)")
 	cmd.Flags().Uint32Var(&w.concurrency, "write-concurrency", 32, "how many writes may be under way at once")
 	complete(cmd, "write", choices...)
 }
@@ -148,7 +148,7 @@ func (w *writerFlags) build(s session.Config, api *rest.Config, tel telemetry.Te
 		return nil, fmt.Errorf("%w, all", err)
 	}
 	if slices.Contains(w.write, "all") {
-		features = fact.Features()
+		features = slices.Compact(slices.Sorted(slices.Values(append(features, fact.FeaturesInAll()...))))
 	}
 	return writer.New(writer.Config{Config: s, REST: api, Features: features, Concurrency: w.concurrency}, tel)
 }
