@@ -11,6 +11,7 @@ require (
 	github.com/bits-and-blooms/bitset v1.30.0
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/exaring/otelpgx v0.13.0
+	github.com/google/cel-go v0.29.2
 	github.com/grpc-ecosystem/go-grpc-middleware/v2 v2.3.4
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/pressly/goose/v3 v3.30.2
@@ -28,12 +29,18 @@ require (
 	k8s.io/apimachinery v0.37.2
 	k8s.io/client-go v0.37.2
 	k8s.io/component-helpers v0.37.2
+	k8s.io/dynamic-resource-allocation v0.37.2
 	k8s.io/utils v0.0.0-20260626114624-be93311217bd
 	pgregory.net/rapid v1.3.0
 	volcano.sh/apis v1.15.2
 )
 
-require golang.org/x/tools v0.53.0 // indirect
+require (
+	github.com/blang/semver/v4 v4.0.0 // indirect
+	golang.org/x/tools v0.53.0 // indirect
+	k8s.io/apiserver v0.37.2 // indirect
+	k8s.io/component-base v0.37.2 // indirect
+)
 
 require (
 	cel.dev/cel-go v0.33.2 // indirect

@@ -34,18 +34,27 @@ func Scale(name string) resource.Scale {
 // Parse reads a quantity that no API server has checked, in the resource's [Scale], rounded
 // up. It refuses one that is negative or above [MaxCapacity].
 func Parse(name, text string) (int64, error) {
-	if len(text) > maxLength || longExponent.MatchString(text) {
-		return 0, fmt.Errorf("%s: %.64q is out of range", name, text)
-	}
-	quantity, err := resource.ParseQuantity(text)
+	quantity, err := Quantity(text)
 	if err != nil {
-		return 0, fmt.Errorf("%s: %q is not a quantity", name, text)
+		return 0, fmt.Errorf("%s: %w", name, err)
 	}
 	n := Of(quantity, Scale(name))
 	if quantity.Sign() < 0 || n > MaxCapacity {
 		return 0, fmt.Errorf("%s: %q is out of range", name, text)
 	}
 	return n, nil
+}
+
+// Quantity reads a quantity, unless it is too long to compute with.
+func Quantity(text string) (resource.Quantity, error) {
+	if len(text) > maxLength || longExponent.MatchString(text) {
+		return resource.Quantity{}, fmt.Errorf("%.64q is out of range", text)
+	}
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil {
+		return resource.Quantity{}, fmt.Errorf("%q is not a quantity", text)
+	}
+	return quantity, nil
 }
 
 // Of rounds a quantity up, and stops at [Max] and -Max, where ScaledValue would wrap.

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -61,7 +62,7 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 
 	commit := store.Commit{Cluster: lease.Cluster, Lease: lease, Cursor: batch.Cursor, Traceparent: telemetry.Traceparent(ctx)}
 	if batch.Cursor.GetSequence() == 1 {
-		commit.Deltas = forgetLaterKinds()
+		commit.Deltas = forgetDeviceKinds()
 	}
 	for _, item := range batch.Items {
 		if err := open.add(&commit, item); err != nil {
@@ -87,15 +88,12 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 	return &pb.Ack{Sequence: batch.Cursor.Sequence, Revision: entries[0].Revision}, nil
 }
 
-// lastKindOfFirstRelease is the highest kind that every watcher reads.
-const lastKindOfFirstRelease = pb.Kind_KIND_CLUSTER_RESOURCE_BINDING
-
-// forgetLaterKinds begins a watcher's run. After a rollback it may not know the kinds of later
-// releases, which would otherwise stay fresh with nothing following them.
-func forgetLaterKinds() (deltas []*pb.Delta) {
-	for _, kind := range fact.Kinds() {
-		if kind > lastKindOfFirstRelease && fact.Watched(kind) {
-			deltas = append(deltas, fact.Remove(fact.FreshnessKey(kind)))
+// forgetDeviceKinds begins a watcher's run. After a rollback it may not know the kinds of devices,
+// which would otherwise stay fresh with nothing following them.
+func forgetDeviceKinds() (deltas []*pb.Delta) {
+	for _, kind := range kinds.All {
+		if kind.GVK.Group == resourcev1.GroupName {
+			deltas = append(deltas, fact.Remove(fact.FreshnessKey(kind.ID)))
 		}
 	}
 	return deltas

@@ -237,6 +237,8 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 		s.again = append(s.again, g)
 	} else if a.refused {
 		s.refused.Add(g, refusals...)
+	} else if a.invalidReason != "" {
+		s.refused.AddUndecided(g)
 	}
 
 	switch {

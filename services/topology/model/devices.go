@@ -54,7 +54,7 @@ type NodeDevices struct {
 	Unallocated []*pb.Fact
 
 	mu      sync.Mutex
-	digests [6]struct{ key, value uint64 }
+	digests [8]struct{ key, value uint64 }
 	oldest  uint8
 }
 

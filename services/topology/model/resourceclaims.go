@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -40,6 +41,26 @@ func ResourceClaimName(pod *pb.Pod, claim *pb.PodResourceClaim) (name string, kn
 // ResourceClaim returns the fact of a ResourceClaim, or nil.
 func (s *State) ResourceClaim(namespace, name string) *pb.Fact {
 	return s.Get(fact.Key{Kind: pb.Kind_KIND_RESOURCE_CLAIM, Namespace: namespace, Name: name})
+}
+
+// DeviceClass returns a class, or nil.
+func (s *State) DeviceClass(name string) *pb.DeviceClass {
+	return s.Get(fact.Key{Kind: pb.Kind_KIND_DEVICE_CLASS, Name: name}).GetDeviceClass()
+}
+
+// DeviceClassFor returns the name of the class whose devices serve an extended resource on the
+// nodes that do not advertise it, or "". Of several, the newest counts, and then the first by name.
+func (s *State) DeviceClassFor(resource string) string {
+	if name, implicit := strings.CutPrefix(resource, resourcev1.ResourceDeviceClassPrefix); implicit && s.DeviceClass(name) != nil {
+		return name
+	}
+	var newest *pb.Fact
+	for f := range s.All(pb.Kind_KIND_DEVICE_CLASS) {
+		if isExtended(resource) && f.GetDeviceClass().GetExtendedResourceName() == resource && (newest == nil || f.CreateTime.GetSeconds() > newest.CreateTime.GetSeconds()) {
+			newest = f
+		}
+	}
+	return newest.GetKey().GetName()
 }
 
 // ExtendedResourceClaim returns the allocated claim that the scheduler made for the extended

@@ -65,6 +65,7 @@ func (s *Snapshot) countCopies(ctx context.Context, g *rankedGang) (*pb.ClusterC
 		counts[0] = stacker.counts[0]
 		report.AtLeast = counts[0] < bound && (counts[0] > 0 || !stacker.certain)
 	}
+	report.AtLeast = report.AtLeast || gs.question.cycle.GaveUp
 	report.Gangs, report.Domains = uint32(counts[0]), domainCapacities(nil, tree.root, root.level, counts)
 	return report, nil
 }

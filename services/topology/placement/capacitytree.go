@@ -253,6 +253,11 @@ func (t *capacityTree) refresh(first *treeNode) {
 		if class.maxPods[id] > 0 && (t.blocked == nil || !t.blocked[id]) {
 			capacity = class.copies(first.node, int(class.maxPods[id]))
 		}
+		for _, b := range class.liveBounders {
+			if capacity > 0 && len(t.question.classes) > 1 {
+				capacity = b.MaxPods(first.node, capacity)
+			}
+		}
 		if change := capacity - class.capacity[first.index]; change != 0 {
 			class.addCapacity(first, change)
 		}

@@ -100,7 +100,7 @@ func (q *question) classify(all []framework.Filter, common []*framework.NodeRest
 		q.pods[i].class.count++
 		q.pods[i].class.Left++
 	}
-	return nil
+	return q.cycle.Err
 }
 
 func (p *podConstraints) gather(rules []framework.Rule, pod *workload.Pod) {
@@ -217,6 +217,7 @@ func (c *classifier) newClass(constraints *podConstraints) *podClass {
 	}
 	class.allowed = intersect(q.snapshot.State().AllNodes(), class.restrictions)
 	class.bounders, class.balancers = implementing[framework.Bounder](all), implementing[framework.Balancer](all)
+	class.liveBounders, class.consumers = implementing[framework.LiveBounder](all), implementing[framework.Consumer](all)
 	for _, constraint := range implementing[framework.InterPodConstraint](all) {
 		constraint.Join(&class.PodClass)
 	}

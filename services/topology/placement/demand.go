@@ -179,6 +179,7 @@ func (s *Snapshot) Tree() *domains.Tree { return s.tree() }
 // that confines it, or else the cluster. Their order is fixed. They must not be modified.
 func (s *Snapshot) Scopes(gang *workload.Gang) (scopes []*roaring.Bitmap) {
 	state := s.State()
+	gang, _ = s.withClique(gang)
 	switch l := s.resolve(confinement(gang)); l.kind {
 	case wholeCluster:
 		scopes = append(scopes, state.AllNodes())

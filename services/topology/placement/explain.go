@@ -172,7 +172,7 @@ func (e *explainer) couldUse(class *podClass, p *treeNode) bool {
 		}
 		allocatable := node.Fact.GetNode().GetAllocatable()
 		if !slices.ContainsFunc(causes, func(c framework.Cause) bool { return !c.Reason.Temporary }) &&
-			!slices.ContainsFunc(class.requests, func(r request) bool { return allocatable[r.name] == 0 }) {
+			!slices.ContainsFunc(class.requests, func(r request) bool { return allocatable[r.name] == 0 && node.Available[r.resource] <= 0 }) {
 			return true
 		}
 	}

@@ -20,13 +20,13 @@ import (
 // would not on the others. Only the nodes that the label index leaves are read, unless
 // explain is set. The report has no basis.
 func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nodes []string, report *pb.ClusterFit, err error) {
-	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All})
+	q, err := newQuestion(ctx, s, []*workload.Pod{&pod}, questionOptions{filters: filters.All})
 	if err != nil {
 		return nil, nil, err
 	}
 	defer q.close()
 	requirements, all := q.pods[0], s.State().AllNodes()
-	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality()), NotEvaluated: q.cycle.NotEvaluated, Warnings: q.cycle.Warnings}
+	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality())}
 
 	counts, candidates := causeCounts{}, all
 	if !explain {
@@ -62,6 +62,10 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 			report.Excluded = append(report.Excluded, excluded)
 		}
 	}
+	if err := cmp.Or(ctx.Err(), q.cycle.Err); err != nil {
+		return nil, nil, err
+	}
+	report.NotEvaluated, report.Warnings = q.cycle.NotEvaluated, q.cycle.Warnings
 	slices.Sort(nodes)
 	slices.SortFunc(report.Excluded, func(a, b *pb.ExcludedNode) int { return strings.Compare(a.Name, b.Name) })
 	report.FitCount, report.Causes = uint32(len(nodes)), counts.proto(s.State())
@@ -95,7 +99,7 @@ type NodeCopies struct {
 // each could take, up to [workload.MaxPods]. Each node is judged by itself: where the copies
 // share volumes, repel each other or spread, [Snapshot.Capacity] has the total.
 func (s *Snapshot) Copies(pod workload.Pod) (list []NodeCopies, err error) {
-	q, err := newQuestion(s, []*workload.Pod{&pod}, questionOptions{filters: filters.All, strict: true, repeated: true})
+	q, err := newQuestion(context.Background(), s, []*workload.Pod{&pod}, questionOptions{filters: filters.All, strict: true, repeated: true})
 	if err != nil {
 		return nil, err
 	}
@@ -108,18 +112,25 @@ func (s *Snapshot) Copies(pod workload.Pod) (list []NodeCopies, err error) {
 			list = append(list, NodeCopies{node.Name, q.copiesOn(requirements, node, n)})
 		}
 	}
+	if q.cycle.Err != nil {
+		return nil, q.cycle.Err
+	}
 	slices.SortFunc(list, func(a, b NodeCopies) int { return strings.Compare(a.Node, b.Node) })
 	return list, nil
 }
 
 // ResourceCounter returns a function that says for how many more pods with a spec's requests a
-// node has the resources, up to a limit. It follows later changes to the snapshot.
+// node has the resources, up to a limit, those that devices serve included. It follows later changes to the snapshot.
 func (s *Snapshot) ResourceCounter(spec *pb.PodSpec) func(node *model.Node, limit int) int {
 	class := &podClass{requests: requestsOf(spec)}
 	s.pods.BeginQuestion()
 	return func(node *model.Node, limit int) int {
 		class.locateResources(s.pods)
-		return class.copies(s.pods.Node(node.ID), limit)
+		info := s.pods.Node(node.ID)
+		if limit = class.copies(info, limit); limit > 0 && filters.UsesDeviceBacked(s.pods, spec) {
+			return filters.DeviceCopies(&framework.CycleState{Context: context.Background(), Snapshot: s.pods, Strict: true}, spec, info, limit)
+		}
+		return limit
 	}
 }
 

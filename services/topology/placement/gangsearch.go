@@ -55,10 +55,14 @@ func (s *Snapshot) rank(gang *workload.Gang) (*rankedGang, error) {
 	if err := gang.Check(); err != nil {
 		return nil, err
 	}
+	gang, warning := s.withClique(gang)
 	size := gang.Size()
 	g := &rankedGang{
 		Gang: gang, pending: make([]pendingMember, 0, size), pods: make([]*workload.Pod, 0, size),
 		survivorNodes: roaring.New(), resolved: map[workload.Level]level{},
+	}
+	if warning != "" {
+		g.warnings = append(g.warnings, warning)
 	}
 	g.resolve(s, gang.Levels)
 	for i := range gang.Roles {
@@ -177,11 +181,16 @@ type searchOptions struct {
 }
 
 func (s *Snapshot) newGangSearch(ctx context.Context, g *rankedGang, options searchOptions) (*gangSearch, error) {
-	q, err := newQuestion(s, g.pods, questionOptions{filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors})
+	q, err := newQuestion(ctx, s, g.pods, questionOptions{filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors})
 	if err != nil {
 		return nil, err
 	}
-	return &gangSearch{g, q, newSearch(ctx, newCapacityTree(q, g.levels, g.survivorNodes, options.complete))}, nil
+	gs := &gangSearch{g, q, newSearch(ctx, newCapacityTree(q, g.levels, g.survivorNodes, options.complete))}
+	if q.cycle.Err != nil {
+		gs.close()
+		return nil, q.cycle.Err
+	}
+	return gs, nil
 }
 
 func (gs *gangSearch) close() {

@@ -128,7 +128,7 @@ func (s *Snapshot) refuseByCount(ctx context.Context, g *rankedGang, options Pla
 	root, _ := gs.groups(preferences{})
 	if lacking, found := gs.search.shortage(root); found {
 		lacking.survivors = len(g.survivors) > 0
-		answer.refusal = &refusal{demands: []demand{lacking}}
+		answer.refusal = &refusal{demands: []demand{lacking}, events: s.deviceBackingEvents(lacking.requests)}
 		return answer, nil
 	}
 	return nil, nil
@@ -183,7 +183,7 @@ func (s *Snapshot) place(ctx context.Context, g *rankedGang, options PlaceOption
 		}
 		return answer, nil
 	}
-	if !certain {
+	if !certain || gs.question.cycle.GaveUp && !options.AnyNodes {
 		answer.Report.Verdict, answer.Report.Summary = pb.Verdict_VERDICT_GAVE_UP, gaveUpSummary
 	}
 	answer.refusal = gs.refusal(root)

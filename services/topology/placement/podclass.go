@@ -33,6 +33,8 @@ type podClass struct {
 	// static is the constraints whose verdict on a node no other pod can change, and dynamic the rest.
 	static, dynamic []framework.Constraint
 	bounders        []framework.Bounder
+	liveBounders    []framework.LiveBounder
+	consumers       []framework.Consumer
 	balancers       []framework.Balancer
 
 	// The capacity tree fills in the rest.

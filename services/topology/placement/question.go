@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -51,10 +52,10 @@ type questionOptions struct {
 	survivors []*workload.Member
 }
 
-func newQuestion(s *Snapshot, pods []*workload.Pod, options questionOptions) (*question, error) {
+func newQuestion(ctx context.Context, s *Snapshot, pods []*workload.Pod, options questionOptions) (*question, error) {
 	q := &question{
 		snapshot: s, undo: s.Checkpoint(),
-		cycle: &framework.CycleState{Snapshot: s.pods, Pods: pods, Claims: s.claims, Strict: options.strict, Repeated: options.repeated},
+		cycle: &framework.CycleState{Context: ctx, Snapshot: s.pods, Pods: pods, Claims: s.claims, Strict: options.strict, Repeated: options.repeated},
 	}
 	s.pods.BeginQuestion()
 	s.work += len(pods)
@@ -93,6 +94,7 @@ func (q *question) close() {
 		}
 	}
 	q.assignments = nil
+	q.snapshot.work += q.cycle.Work
 	q.undo()
 }
 

@@ -44,6 +44,7 @@ func (gs *gangSearch) refusal(root *group) *refusal {
 	r, events := &refusal{}, sets.New[framework.Event]()
 	for _, c := range root.counts {
 		r.demands = append(r.demands, demand{level: root.level, requests: c.class.requests, pods: c.pods, survivors: len(gs.gang.survivors) > 0})
+		events.Insert(gs.question.snapshot.deviceBackingEvents(c.class.requests)...)
 	}
 	if len(r.demands) > 1 {
 		all := slices.Clone(r.demands)
@@ -63,6 +64,16 @@ func (gs *gangSearch) refusal(root *group) *refusal {
 	}
 	r.events = events.UnsortedList()
 	return r
+}
+
+// deviceBackingEvents returns the changes by which devices could come to serve some requests on more nodes.
+func (s *Snapshot) deviceBackingEvents(requests []request) (events []framework.Event) {
+	for _, r := range requests {
+		if s.State().DeviceClassFor(r.name) != "" {
+			return filters.DeviceDefinitionEvents()
+		}
+	}
+	return []framework.Event{{Kind: pb.Kind_KIND_DEVICE_CLASS}}
 }
 
 // Diff is what has changed in a snapshot.
@@ -148,6 +159,13 @@ func (r *Refused[K]) Add(key K, answers ...*Placement) {
 	}
 }
 
+// AddUndecided takes in a gang for which there is no answer, or none that is wholly evaluated. The
+// cause may lie in the cluster's devices, so the gang counts as helped by any change to those.
+func (r *Refused[K]) AddUndecided(key K) {
+	events := append(filters.DeviceDefinitionEvents(), framework.Event{Kind: pb.Kind_KIND_RESOURCE_CLAIM}, framework.Event{Kind: pb.Kind_KIND_RESOURCE_CLAIM_TEMPLATE})
+	r.Add(key, &Placement{refusal: &refusal{events: append(events, framework.Event{Kind: pb.Kind_KIND_NODE})}})
+}
+
 // Remove takes a gang out, if it is there.
 func (r *Refused[K]) Remove(key K) {
 	old := r.byKey[key]
@@ -199,9 +217,13 @@ func (d *Diff) events(treeChanged bool) sets.Set[framework.Event] {
 	if treeChanged {
 		events.Insert(domainsChanged)
 	}
+	watchers := filtersThatAre[framework.ObjectWatcher]()
 	for _, c := range d.objects {
 		if fact.Watched(c.Key.Kind) {
 			events.Insert(anyChange, framework.Event{Kind: c.Key.Kind}, framework.Event{Kind: c.Key.Kind, Subject: c.Key.Namespace + "/" + c.Key.Name})
+		}
+		for _, watcher := range watchers {
+			events.Insert(watcher.(framework.ObjectWatcher).ObjectEvents(c)...)
 		}
 	}
 	pods := slices.Clip(d.pods)

@@ -56,7 +56,7 @@ func ask(t *testing.T, w *world, question string) string {
 	case "fit":
 		nodes, report, err := w.snapshot().Fit(t.Context(), pod, true)
 		if err != nil {
-			t.Fatal(err)
+			return "error: " + err.Error()
 		}
 		fmt.Fprintln(&b, "fits:", nodes)
 		for _, node := range report.Excluded {

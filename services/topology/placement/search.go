@@ -224,7 +224,29 @@ func (s *search) copiesBySum(g *group, top *treeNode) int {
 			copies = min(copies, available[i]/requested[i]*(1+roundingMargin))
 		}
 	}
-	return int(copies)
+	return min(int(copies), s.copiesByConsumers(g, top))
+}
+
+// copiesByConsumers is [search.copiesBySum] for what constraints take, such as devices.
+func (s *search) copiesByConsumers(g *group, top *treeNode) int {
+	taken, suppliers := map[string]int{}, map[string]framework.Consumer{}
+	for _, c := range g.counts {
+		for _, consumer := range c.class.consumers {
+			for thing, n := range consumer.Takes() {
+				taken[thing], suppliers[thing] = taken[thing]+n*c.pods, consumer
+			}
+		}
+	}
+	copies := math.MaxInt
+	for thing, needed := range taken {
+		free := 0
+		for leaf := range top.leaves(s.question.classes) {
+			s.work++
+			free += suppliers[thing].Free(leaf.node, thing)
+		}
+		copies = min(copies, free/needed)
+	}
+	return copies
 }
 
 // roundingMargin makes bounds on sums of resources err toward fitting.

@@ -116,7 +116,7 @@ func (s *Snapshot) Forget(pod *workload.Pod) { s.pods.Forget(pod) }
 // ForgetHold stops counting the pods of a hold.
 func (s *Snapshot) ForgetHold(hold *pb.Fact) { s.pods.ForgetHold(hold) }
 
-// RemovePod stops counting a bound pod.
+// RemovePod stops counting a bound pod. The ResourceClaims that only removed pods use count as unallocated.
 func (s *Snapshot) RemovePod(pod *pb.Fact) { s.pods.RemovePod(pod) }
 
 // Checkpoint returns a function that takes back every later Assume, Forget and RemovePod.
@@ -133,7 +133,7 @@ func (s *Snapshot) Update(state *model.State, tree func() *domains.Tree, changes
 	diff.pods, diff.arrived = s.pods.Update(state, changes)
 	s.tree, s.unreserved = tree, nil
 	if s.empty != nil {
-		s.empty.Update(state, tree, slices.DeleteFunc(slices.Clone(changes), func(c model.Change) bool { return c.Key.Kind != pb.Kind_KIND_NODE }))
+		s.empty.Update(state, tree, slices.DeleteFunc(slices.Clone(changes), func(c model.Change) bool { return !framework.ChangesNodes(c) }))
 	}
 	return diff
 }

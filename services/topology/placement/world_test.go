@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -91,6 +92,9 @@ type world struct {
 	facts    []*pb.Fact
 	gang     workload.Gang
 	reserved []*placement.ReservedNodes
+	// objects is those of resource.k8s.io, from which some of the facts were made.
+	objects []runtime.Object
+	classes map[string]bool
 }
 
 func newWorld(text string) *world {
@@ -156,7 +160,7 @@ func (w *world) add(l line) {
 		case "role":
 			w.addRole(l)
 		default:
-			panic("unknown verb " + l.verb)
+			w.addDeviceObject(l, name)
 		}
 	}
 }
@@ -170,6 +174,7 @@ func (w *world) addNode(l line, name string) {
 	node := &pb.Node{Allocatable: map[string]int64{
 		"pods": int64(l.number("pods", 110)), "gpu": int64(l.number("gpu", 8)), "cpu": int64(l.number("cpu", 64)), "memory": int64(l.number("memory", 1<<40)),
 	}}
+	l.addDeviceOptions(f, node)
 	if l.options["taint"] != "" {
 		node.Taints = []*pb.Taint{l.taint()}
 	}
@@ -322,5 +327,6 @@ func (l line) spec(suffix string) *pb.PodSpec {
 	if device := l.options["device"]; device != "" {
 		spec.ResourceClaims = []string{device}
 	}
+	l.addDeviceClaims(spec)
 	return spec
 }

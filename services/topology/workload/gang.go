@@ -88,6 +88,8 @@ type Member struct {
 	Subgroups []Subgroup
 	// PodSet is the same for the pods that one controller makes from one template.
 	PodSet string
+	// Origin tells apart the gangs of a manifest once they are made into one.
+	Origin int
 }
 
 // Subgroup is members, of any roles, that its levels confine together.

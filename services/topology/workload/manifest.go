@@ -148,6 +148,8 @@ func (f *manifestFile) add(object dump.Object) error {
 		}
 		claim.Namespace = cmp.Or(claim.Namespace, f.namespace)
 		f.claims = append(f.claims, normalize(kind.ID, &claim))
+	case claimReaders[gk] != nil:
+		return f.addResourceClaim(claimReaders[gk], object)
 	case kind != nil && slices.Contains(referredKinds, kind.ID):
 		other, err := kind.Decode(object.JSON)
 		if err != nil {

@@ -24,6 +24,7 @@ func merge(steps []*plannedStep) *Gang {
 		g := s.Gang.Excerpt(func(*Role, *Member) bool { return true })
 		g.requireMinimum()
 		for _, m := range g.members {
+			m.Origin = i
 			if len(m.Subgroups) > 0 {
 				m.Subgroups = slices.Insert(slices.Clone(m.Subgroups), 0, Subgroup{Name: fmt.Sprint(i)})
 			}

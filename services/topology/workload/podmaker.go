@@ -163,7 +163,7 @@ func (w *podMaker) template(t *corev1.PodTemplateSpec, path string) (*pb.Fact, e
 	if template.Annotations == nil {
 		template.Annotations = map[string]string{}
 	}
-	return template, nil
+	return template, w.objects.planResourceClaims(w.object.Key.Namespace, template.GetPod().Spec, field.NewPath(path, "resourceClaims"))
 }
 
 // variant returns a copy of a template whose spec has been edited.

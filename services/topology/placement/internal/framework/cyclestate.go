@@ -1,6 +1,7 @@
 package framework
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,8 @@ import (
 
 // CycleState is what the filters know of one question.
 type CycleState struct {
+	// Context ends the question. Only a filter with long work needs to look at it.
+	Context  context.Context
 	Snapshot *Snapshot
 	// Pods is those that need a node. The snapshot holds none of them.
 	Pods []*workload.Pod
@@ -25,8 +28,13 @@ type CycleState struct {
 	Repeated bool
 
 	NotEvaluated, Warnings []string
-	// Err is set by a filter that cannot take the pods, as when they pass one of its limits.
+	// Err is set by a filter that cannot take the pods, as when they pass one of its limits. It may
+	// be set as late as a Check.
 	Err error
+	// GaveUp is set by a filter that has refused a node without being sure.
+	GaveUp bool
+	// Work counts what filters have done beyond a look at each node, in units of one such look.
+	Work int
 
 	shared   []any
 	matching map[string][]*PodInfo

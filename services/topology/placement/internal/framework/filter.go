@@ -9,6 +9,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -46,6 +47,12 @@ type PodWatcher interface {
 	// PodEvents names what happened when a pod came to a node, left one or changed there.
 	// One of the two may be nil.
 	PodEvents(before, after *PodInfo) []Event
+}
+
+// ObjectWatcher is a filter whose constraints wait for some changes to a kind, and not for others.
+type ObjectWatcher interface {
+	// ObjectEvents names what a change to any fact amounts to.
+	ObjectEvents(model.Change) []Event
 }
 
 // Constraint is a rule as it applies to one pod.
@@ -86,6 +93,22 @@ type Bounder interface {
 // ExactBounder marks a Bounder whose bound is always reached, whatever goes on other
 // nodes. Copies of its pods can be counted without placing them.
 type ExactBounder interface{ ExactBound() }
+
+// LiveBounder marks a Bounder that may also be asked once pods are reserved, and then says how
+// many more fit. A pod of another class then lowers the bound on its node.
+type LiveBounder interface {
+	Bounder
+	LiveBound()
+}
+
+// Consumer is a constraint whose pods take things that pods of other classes want too. The
+// search adds those up over a domain, as it does resources.
+type Consumer interface {
+	// Takes returns at least how many of each thing one pod takes.
+	Takes() map[string]int
+	// Free returns at most how many of a thing are left on a node, for any pod.
+	Free(node *NodeInfo, thing string) int
+}
 
 // Colocator is a constraint that can tie all the pods that have it to one node.
 type Colocator interface{ SameNode() bool }

@@ -27,6 +27,7 @@ var podsResource = unique.Make("pods")
 // ids, so that a question about a few nodes does not pay for all.
 type nodeCache struct {
 	resources []unique.Handle[string]
+	backed    []backedResource
 	pages     []*nodePage
 	// edition rises when a node is added or removed, or changes its labels.
 	edition int
@@ -47,6 +48,7 @@ const (
 func (s *Snapshot) BeginQuestion() {
 	if len(s.nodes.resources) == 0 || len(s.nodes.resources) > maxCachedResources {
 		s.nodes.resources, s.nodes.pages = append(make([]unique.Handle[string], 0, 4), podsResource), nil
+		s.nodes.backed = nil
 	}
 	s.indexes.questions++
 }
@@ -76,6 +78,7 @@ func (s *Snapshot) Resource(name unique.Handle[string]) int {
 		return i
 	}
 	s.nodes.resources, s.nodes.pages = append(s.nodes.resources, name), nil
+	s.noteDeviceBacked(len(s.nodes.resources) - 1)
 	return len(s.nodes.resources) - 1
 }
 
@@ -127,6 +130,7 @@ func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
 	} else {
 		n.ReadFree(s.nodes.resources, n.Available)
 	}
+	s.liftDeviceBacked(n)
 	charge := func(requests map[string]int64, pods int64) {
 		n.Available[PodsResource] -= pods
 		for i, name := range s.nodes.resources[1:] {

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -24,6 +25,8 @@ type Snapshot struct {
 	nodes      nodeCache
 	indexes    podIndexes
 	topologies map[string]*Topology
+	// deviceBacked is by resource.
+	deviceBacked map[string]*roaring.Bitmap
 
 	// assumed is the pods that are not bound, and assumedOn has them by node name.
 	assumed   map[podKey]*PodInfo

@@ -22,6 +22,7 @@ func (s *Snapshot) Update(state *model.State, changes []model.Change) (pods []Po
 	s.Undo(0)
 	undone := sets.KeySet(s.before)
 	s.State = state
+	s.updateDeviceBacked(changes)
 	for _, c := range changes {
 		if c.Key.Kind == pb.Kind_KIND_NODE {
 			s.updateNode(c)
