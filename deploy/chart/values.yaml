@@ -8,6 +8,10 @@ cluster:
   labels: {}
   # Node label keys, widest first. Empty: Volcano's ConfigMap, else well-known keys.
   levels: []
+  # Extended resources and DRA drivers that count as GPUs. "default" stands for the well-known ones, as does an empty list.
+  accelerators: []
+  # With write: [hypernodes], also write a HyperNode for each NVLink clique.
+  publishCliques: false
   volcanoConfigMap: volcano-system/volcano-controller-configmap
   # NAMESPACE/NAME of the Secret that Volcano's ConfigMap names for UFM. The watcher may read no other.
   ufmSecret: ""

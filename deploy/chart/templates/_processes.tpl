@@ -45,6 +45,12 @@ args:
   {{- with .Values.cluster.levels }}
   - {{ printf "--levels=%s" (join "," .) | quote }}
   {{- end }}
+  {{- with .Values.cluster.accelerators }}
+  - {{ printf "--accelerators=%s" (join "," .) | quote }}
+  {{- end }}
+  {{- if .Values.cluster.publishCliques }}
+  - --publish-cliques
+  {{- end }}
   {{- $labels := list }}
   {{- range $key, $value := .Values.cluster.labels }}
     {{- $labels = append $labels (printf "%s=%s" $key $value) }}

@@ -30,7 +30,9 @@ type ListWorkloadsRequest struct {
 	// Empty for all namespaces.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
-	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	// Give the names of each workload's nodes.
+	WithNodeNames bool `protobuf:"varint,4,opt,name=with_node_names,json=withNodeNames,proto3" json:"with_node_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -84,6 +86,13 @@ func (x *ListWorkloadsRequest) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *ListWorkloadsRequest) GetWithNodeNames() bool {
+	if x != nil {
+		return x.WithNodeNames
+	}
+	return false
 }
 
 // ListWorkloadsResponse is the output of ListWorkloads.
@@ -175,7 +184,9 @@ type RunningWorkload struct {
 	// One for each level of the tree that it is in, the widest first.
 	Spans []*Span `protobuf:"bytes,11,rep,name=spans,proto3" json:"spans,omitempty"`
 	// True if its pods do not work together, as with a Deployment. Being spread out is then no fault.
-	Independent   bool `protobuf:"varint,12,opt,name=independent,proto3" json:"independent,omitempty"`
+	Independent bool `protobuf:"varint,12,opt,name=independent,proto3" json:"independent,omitempty"`
+	// Sorted; only on request.
+	NodeNames     []string `protobuf:"bytes,13,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +303,13 @@ func (x *RunningWorkload) GetIndependent() bool {
 		return x.Independent
 	}
 	return false
+}
+
+func (x *RunningWorkload) GetNodeNames() []string {
+	if x != nil {
+		return x.NodeNames
+	}
+	return nil
 }
 
 // Span is how spread out a workload is at one level.
@@ -972,18 +990,19 @@ var File_isoline_v1_audit_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1eisoline/v1/audit_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\x8c\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xb4\x01\n" +
 	"\x14ListWorkloadsRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12*\n" +
-	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xe4\x01\n" +
+	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12&\n" +
+	"\x0fwith_node_names\x18\x04 \x01(\bR\rwithNodeNames\"\xe4\x01\n" +
 	"\x15ListWorkloadsResponse\x129\n" +
 	"\tworkloads\x18\x01 \x03(\v2\x1b.isoline.v1.RunningWorkloadR\tworkloads\x12:\n" +
 	"\n" +
 	"namespaces\x18\x02 \x03(\v2\x1a.isoline.v1.NamespaceUsageR\n" +
 	"namespaces\x12-\n" +
 	"\bclusters\x18\x03 \x03(\v2\x11.isoline.v1.BasisR\bclusters\x12%\n" +
-	"\x0eworkload_count\x18\x04 \x01(\rR\rworkloadCount\"\xf7\x02\n" +
+	"\x0eworkload_count\x18\x04 \x01(\rR\rworkloadCount\"\x96\x03\n" +
 	"\x0fRunningWorkload\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -998,7 +1017,9 @@ const file_isoline_v1_audit_service_proto_rawDesc = "" +
 	"start_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12&\n" +
 	"\x05spans\x18\v \x03(\v2\x10.isoline.v1.SpanR\x05spans\x12 \n" +
-	"\vindependent\x18\f \x01(\bR\vindependent\"N\n" +
+	"\vindependent\x18\f \x01(\bR\vindependent\x12\x1d\n" +
+	"\n" +
+	"node_names\x18\r \x03(\tR\tnodeNames\"N\n" +
 	"\x04Span\x12\x14\n" +
 	"\x05level\x18\x01 \x01(\tR\x05level\x12\x18\n" +
 	"\adomains\x18\x02 \x01(\rR\adomains\x12\x16\n" +

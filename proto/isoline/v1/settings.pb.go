@@ -36,8 +36,13 @@ type Settings struct {
 	PodGroups     *PodGroupSettings  `protobuf:"bytes,6,opt,name=pod_groups,json=podGroups,proto3" json:"pod_groups,omitempty"`
 	Gangs         *GangSettings      `protobuf:"bytes,7,opt,name=gangs,proto3" json:"gangs,omitempty"`
 	Fleet         *FleetSettings     `protobuf:"bytes,8,opt,name=fleet,proto3" json:"fleet,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// What counts as a GPU: extended resources, which have a slash, and DRA drivers. The
+	// entry "default" stands for the well-known ones, and so does an empty list.
+	Accelerators []string `protobuf:"bytes,12,rep,name=accelerators,proto3" json:"accelerators,omitempty"`
+	// Write a HyperNode for each NVLink clique.
+	PublishCliques bool `protobuf:"varint,13,opt,name=publish_cliques,json=publishCliques,proto3" json:"publish_cliques,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Settings) Reset() {
@@ -126,6 +131,20 @@ func (x *Settings) GetFleet() *FleetSettings {
 	return nil
 }
 
+func (x *Settings) GetAccelerators() []string {
+	if x != nil {
+		return x.Accelerators
+	}
+	return nil
+}
+
+func (x *Settings) GetPublishCliques() bool {
+	if x != nil {
+		return x.PublishCliques
+	}
+	return false
+}
+
 // BrakeSettings says when destructive writes wait for approval: when they
 // exceed both limits.
 type BrakeSettings struct {
@@ -186,7 +205,7 @@ var File_isoline_v1_settings_proto protoreflect.FileDescriptor
 const file_isoline_v1_settings_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/settings.proto\x12\n" +
-	"isoline.v1\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/gang.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\"\xf4\x03\n" +
+	"isoline.v1\x1a\x17isoline/v1/fabric.proto\x1a\x16isoline/v1/fleet.proto\x1a\x15isoline/v1/gang.proto\x1a\x19isoline/v1/podgroup.proto\x1a\x1aisoline/v1/readiness.proto\"\xc1\x04\n" +
 	"\bSettings\x12\x16\n" +
 	"\x06levels\x18\x01 \x03(\tR\x06levels\x12N\n" +
 	"\x0ecluster_labels\x18\x02 \x03(\v2'.isoline.v1.Settings.ClusterLabelsEntryR\rclusterLabels\x12/\n" +
@@ -196,7 +215,9 @@ const file_isoline_v1_settings_proto_rawDesc = "" +
 	"\n" +
 	"pod_groups\x18\x06 \x01(\v2\x1c.isoline.v1.PodGroupSettingsR\tpodGroups\x12.\n" +
 	"\x05gangs\x18\a \x01(\v2\x18.isoline.v1.GangSettingsR\x05gangs\x12/\n" +
-	"\x05fleet\x18\b \x01(\v2\x19.isoline.v1.FleetSettingsR\x05fleet\x1a@\n" +
+	"\x05fleet\x18\b \x01(\v2\x19.isoline.v1.FleetSettingsR\x05fleet\x12\"\n" +
+	"\faccelerators\x18\f \x03(\tR\faccelerators\x12'\n" +
+	"\x0fpublish_cliques\x18\r \x01(\bR\x0epublishCliques\x1a@\n" +
 	"\x12ClusterLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"C\n" +

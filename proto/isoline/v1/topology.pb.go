@@ -23,6 +23,72 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// DeviceState says whether a new claim could have a device. The last that applies is given.
+type DeviceState int32
+
+const (
+	DeviceState_DEVICE_STATE_UNSPECIFIED DeviceState = 0
+	DeviceState_DEVICE_STATE_FREE        DeviceState = 1
+	// Only claims that tolerate its taints can have it.
+	DeviceState_DEVICE_STATE_TAINTED DeviceState = 2
+	// Its pool lacks a slice, so nothing is allocated from it.
+	DeviceState_DEVICE_STATE_INCOMPLETE DeviceState = 3
+	// No claim has it, but one has the whole of its GPU, or a part of the GPU that it is.
+	DeviceState_DEVICE_STATE_OVERLAPPED DeviceState = 4
+	// Claims have shares of it.
+	DeviceState_DEVICE_STATE_SHARED    DeviceState = 5
+	DeviceState_DEVICE_STATE_ALLOCATED DeviceState = 6
+)
+
+// Enum value maps for DeviceState.
+var (
+	DeviceState_name = map[int32]string{
+		0: "DEVICE_STATE_UNSPECIFIED",
+		1: "DEVICE_STATE_FREE",
+		2: "DEVICE_STATE_TAINTED",
+		3: "DEVICE_STATE_INCOMPLETE",
+		4: "DEVICE_STATE_OVERLAPPED",
+		5: "DEVICE_STATE_SHARED",
+		6: "DEVICE_STATE_ALLOCATED",
+	}
+	DeviceState_value = map[string]int32{
+		"DEVICE_STATE_UNSPECIFIED": 0,
+		"DEVICE_STATE_FREE":        1,
+		"DEVICE_STATE_TAINTED":     2,
+		"DEVICE_STATE_INCOMPLETE":  3,
+		"DEVICE_STATE_OVERLAPPED":  4,
+		"DEVICE_STATE_SHARED":      5,
+		"DEVICE_STATE_ALLOCATED":   6,
+	}
+)
+
+func (x DeviceState) Enum() *DeviceState {
+	p := new(DeviceState)
+	*p = x
+	return p
+}
+
+func (x DeviceState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DeviceState) Descriptor() protoreflect.EnumDescriptor {
+	return file_isoline_v1_topology_proto_enumTypes[0].Descriptor()
+}
+
+func (DeviceState) Type() protoreflect.EnumType {
+	return &file_isoline_v1_topology_proto_enumTypes[0]
+}
+
+func (x DeviceState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DeviceState.Descriptor instead.
+func (DeviceState) EnumDescriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{0}
+}
+
 // NodeState says whether a node takes new pods. The last that applies is given.
 type NodeState int32
 
@@ -65,11 +131,11 @@ func (x NodeState) String() string {
 }
 
 func (NodeState) Descriptor() protoreflect.EnumDescriptor {
-	return file_isoline_v1_topology_proto_enumTypes[0].Descriptor()
+	return file_isoline_v1_topology_proto_enumTypes[1].Descriptor()
 }
 
 func (NodeState) Type() protoreflect.EnumType {
-	return &file_isoline_v1_topology_proto_enumTypes[0]
+	return &file_isoline_v1_topology_proto_enumTypes[1]
 }
 
 func (x NodeState) Number() protoreflect.EnumNumber {
@@ -78,7 +144,7 @@ func (x NodeState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NodeState.Descriptor instead.
 func (NodeState) EnumDescriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{0}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{1}
 }
 
 // ChangeType sorts changes.
@@ -118,11 +184,11 @@ func (x ChangeType) String() string {
 }
 
 func (ChangeType) Descriptor() protoreflect.EnumDescriptor {
-	return file_isoline_v1_topology_proto_enumTypes[1].Descriptor()
+	return file_isoline_v1_topology_proto_enumTypes[2].Descriptor()
 }
 
 func (ChangeType) Type() protoreflect.EnumType {
-	return &file_isoline_v1_topology_proto_enumTypes[1]
+	return &file_isoline_v1_topology_proto_enumTypes[2]
 }
 
 func (x ChangeType) Number() protoreflect.EnumNumber {
@@ -131,7 +197,7 @@ func (x ChangeType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeType.Descriptor instead.
 func (ChangeType) EnumDescriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{2}
 }
 
 // GetStatusRequest is the input of GetStatus.
@@ -677,7 +743,10 @@ type Tree struct {
 	// Their names, sorted.
 	UnplacedNodes []string `protobuf:"bytes,6,rep,name=unplaced_nodes,json=unplacedNodes,proto3" json:"unplaced_nodes,omitempty"`
 	// Set if the Slurm source is in block form.
-	SlurmBlocks   *SlurmBlocks `protobuf:"bytes,7,opt,name=slurm_blocks,json=slurmBlocks,proto3" json:"slurm_blocks,omitempty"`
+	SlurmBlocks *SlurmBlocks `protobuf:"bytes,7,opt,name=slurm_blocks,json=slurmBlocks,proto3" json:"slurm_blocks,omitempty"`
+	// Domains that need not nest in the others, such as NVLink cliques; depth first. They
+	// have no tier, and their nodes are in domains or unplaced too.
+	Overlays      []*Domain `protobuf:"bytes,8,rep,name=overlays,proto3" json:"overlays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -761,10 +830,17 @@ func (x *Tree) GetSlurmBlocks() *SlurmBlocks {
 	return nil
 }
 
+func (x *Tree) GetOverlays() []*Domain {
+	if x != nil {
+		return x.Overlays
+	}
+	return nil
+}
+
 // Domain is one member of a level of the network, such as one rack.
 type Domain struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The name of its HyperNode.
+	// The name of its HyperNode, if it has one. It is unique.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The label key or tier name of its level; may be empty.
 	Level string `protobuf:"bytes,2,opt,name=level,proto3" json:"level,omitempty"`
@@ -772,7 +848,7 @@ type Domain struct {
 	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// Lower is closer.
 	Tier uint32 `protobuf:"varint,4,opt,name=tier,proto3" json:"tier,omitempty"`
-	// What defines it: "label", "ufm", "slurm", or "manual" for a hand-written HyperNode.
+	// What defines it: "label", "ufm", "slurm", "nvlink", or "manual" for a hand-written HyperNode.
 	Source string `protobuf:"bytes,5,opt,name=source,proto3" json:"source,omitempty"`
 	// The name of its parent; empty for a root.
 	Parent string `protobuf:"bytes,6,opt,name=parent,proto3" json:"parent,omitempty"`
@@ -781,7 +857,11 @@ type Domain struct {
 	// All nodes under it, at any depth.
 	Usage *Usage `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The values from its root down to it, such as "b1/r1". Unlike the value, it is unique.
-	Path          string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
+	// True if no HyperNode is written for it.
+	Unpublished bool `protobuf:"varint,10,opt,name=unpublished,proto3" json:"unpublished,omitempty"`
+	// For an overlay, the name of the narrowest of the tree's domains that holds all its nodes, if any does.
+	Within        string `protobuf:"bytes,11,opt,name=within,proto3" json:"within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,8 +959,23 @@ func (x *Domain) GetPath() string {
 	return ""
 }
 
+func (x *Domain) GetUnpublished() bool {
+	if x != nil {
+		return x.Unpublished
+	}
+	return false
+}
+
+func (x *Domain) GetWithin() string {
+	if x != nil {
+		return x.Within
+	}
+	return ""
+}
+
 // Usage is the capacity on a set of nodes. Free is allocatable less the requests of
-// bound, unfinished pods, whether or not the node takes new pods.
+// bound, unfinished pods, whether or not the node takes new pods. GPUs are all the
+// accelerators that the cluster's settings name, from device plugins and DRA alike.
 type Usage struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Nodes           uint32                 `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
@@ -1005,7 +1100,9 @@ type ListNodesRequest struct {
 	// The next_page_token of the page before. Pages may rest on different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent.
-	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	// Give each node's devices. A page then has at most 200 nodes.
+	WithDevices   bool `protobuf:"varint,7,opt,name=with_devices,json=withDevices,proto3" json:"with_devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1080,6 +1177,13 @@ func (x *ListNodesRequest) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *ListNodesRequest) GetWithDevices() bool {
+	if x != nil {
+		return x.WithDevices
+	}
+	return false
 }
 
 // ListNodesResponse is the output of ListNodes.
@@ -1158,7 +1262,11 @@ type NodeSummary struct {
 	Domains []*DomainReference `protobuf:"bytes,7,rep,name=domains,proto3" json:"domains,omitempty"`
 	Usage   *Usage             `protobuf:"bytes,8,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Bound, unfinished pods.
-	Pods          uint32 `protobuf:"varint,9,opt,name=pods,proto3" json:"pods,omitempty"`
+	Pods uint32 `protobuf:"varint,9,opt,name=pods,proto3" json:"pods,omitempty"`
+	// The overlays that hold it, such as its NVLink clique.
+	Overlays []*DomainReference `protobuf:"bytes,10,rep,name=overlays,proto3" json:"overlays,omitempty"`
+	// What DRA drivers publish for it alone, by driver and pool. ListNodes gives them on request.
+	Devices       []*NodeDevice `protobuf:"bytes,11,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1256,6 +1364,231 @@ func (x *NodeSummary) GetPods() uint32 {
 	return 0
 }
 
+func (x *NodeSummary) GetOverlays() []*DomainReference {
+	if x != nil {
+		return x.Overlays
+	}
+	return nil
+}
+
+func (x *NodeSummary) GetDevices() []*NodeDevice {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+// NodeDevice is a device of a ResourceSlice, with the claims that have it.
+type NodeDevice struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Driver string                 `protobuf:"bytes,1,opt,name=driver,proto3" json:"driver,omitempty"`
+	Pool   string                 `protobuf:"bytes,2,opt,name=pool,proto3" json:"pool,omitempty"`
+	Name   string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Names the GPU that it is, or is a partition of. Empty for any other device.
+	Gpu string `protobuf:"bytes,4,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// True for a part of a GPU, such as a MIG device.
+	Partition bool `protobuf:"varint,5,opt,name=partition,proto3" json:"partition,omitempty"`
+	// The model, if an attribute gives it.
+	Product    string            `protobuf:"bytes,6,opt,name=product,proto3" json:"product,omitempty"`
+	Attributes map[string]string `protobuf:"bytes,7,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Kubernetes quantities.
+	Capacity map[string]string `protobuf:"bytes,8,rep,name=capacity,proto3" json:"capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its driver's, and those of the DeviceTaintRules that select it by driver, pool and name.
+	Taints []*Taint    `protobuf:"bytes,9,rep,name=taints,proto3" json:"taints,omitempty"`
+	State  DeviceState `protobuf:"varint,10,opt,name=state,proto3,enum=isoline.v1.DeviceState" json:"state,omitempty"`
+	// By namespace and name.
+	Claims        []*DeviceClaim `protobuf:"bytes,11,rep,name=claims,proto3" json:"claims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeDevice) Reset() {
+	*x = NodeDevice{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeDevice) ProtoMessage() {}
+
+func (x *NodeDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeDevice.ProtoReflect.Descriptor instead.
+func (*NodeDevice) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *NodeDevice) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *NodeDevice) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *NodeDevice) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NodeDevice) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+func (x *NodeDevice) GetPartition() bool {
+	if x != nil {
+		return x.Partition
+	}
+	return false
+}
+
+func (x *NodeDevice) GetProduct() string {
+	if x != nil {
+		return x.Product
+	}
+	return ""
+}
+
+func (x *NodeDevice) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+func (x *NodeDevice) GetCapacity() map[string]string {
+	if x != nil {
+		return x.Capacity
+	}
+	return nil
+}
+
+func (x *NodeDevice) GetTaints() []*Taint {
+	if x != nil {
+		return x.Taints
+	}
+	return nil
+}
+
+func (x *NodeDevice) GetState() DeviceState {
+	if x != nil {
+		return x.State
+	}
+	return DeviceState_DEVICE_STATE_UNSPECIFIED
+}
+
+func (x *NodeDevice) GetClaims() []*DeviceClaim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+// DeviceClaim is a ResourceClaim that has a device.
+type DeviceClaim struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The pods that it is reserved for. Any other consumer is given as RESOURCE.GROUP/NAME.
+	Consumers []string `protobuf:"bytes,3,rep,name=consumers,proto3" json:"consumers,omitempty"`
+	// True if it leaves the device to others.
+	AdminAccess bool `protobuf:"varint,4,opt,name=admin_access,json=adminAccess,proto3" json:"admin_access,omitempty"`
+	// What it takes of a shared device, as Kubernetes quantities.
+	ConsumedCapacity map[string]string `protobuf:"bytes,5,rep,name=consumed_capacity,json=consumedCapacity,proto3" json:"consumed_capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *DeviceClaim) Reset() {
+	*x = DeviceClaim{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceClaim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceClaim) ProtoMessage() {}
+
+func (x *DeviceClaim) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceClaim.ProtoReflect.Descriptor instead.
+func (*DeviceClaim) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DeviceClaim) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *DeviceClaim) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DeviceClaim) GetConsumers() []string {
+	if x != nil {
+		return x.Consumers
+	}
+	return nil
+}
+
+func (x *DeviceClaim) GetAdminAccess() bool {
+	if x != nil {
+		return x.AdminAccess
+	}
+	return false
+}
+
+func (x *DeviceClaim) GetConsumedCapacity() map[string]string {
+	if x != nil {
+		return x.ConsumedCapacity
+	}
+	return nil
+}
+
 // DomainReference names a domain.
 type DomainReference struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1270,7 +1603,7 @@ type DomainReference struct {
 
 func (x *DomainReference) Reset() {
 	*x = DomainReference{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[14]
+	mi := &file_isoline_v1_topology_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1282,7 +1615,7 @@ func (x *DomainReference) String() string {
 func (*DomainReference) ProtoMessage() {}
 
 func (x *DomainReference) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[14]
+	mi := &file_isoline_v1_topology_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1295,7 +1628,7 @@ func (x *DomainReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DomainReference.ProtoReflect.Descriptor instead.
 func (*DomainReference) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{14}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DomainReference) GetName() string {
@@ -1340,7 +1673,7 @@ type GetNodeRequest struct {
 
 func (x *GetNodeRequest) Reset() {
 	*x = GetNodeRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	mi := &file_isoline_v1_topology_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1685,7 @@ func (x *GetNodeRequest) String() string {
 func (*GetNodeRequest) ProtoMessage() {}
 
 func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[15]
+	mi := &file_isoline_v1_topology_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1698,7 @@ func (x *GetNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeRequest.ProtoReflect.Descriptor instead.
 func (*GetNodeRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{15}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetNodeRequest) GetCluster() string {
@@ -1405,7 +1738,7 @@ type GetNodeResponse struct {
 
 func (x *GetNodeResponse) Reset() {
 	*x = GetNodeResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	mi := &file_isoline_v1_topology_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1750,7 @@ func (x *GetNodeResponse) String() string {
 func (*GetNodeResponse) ProtoMessage() {}
 
 func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[16]
+	mi := &file_isoline_v1_topology_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1763,7 @@ func (x *GetNodeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetNodeResponse.ProtoReflect.Descriptor instead.
 func (*GetNodeResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{16}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetNodeResponse) GetBasis() *Basis {
@@ -1483,7 +1816,7 @@ type NodePod struct {
 
 func (x *NodePod) Reset() {
 	*x = NodePod{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	mi := &file_isoline_v1_topology_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1495,7 +1828,7 @@ func (x *NodePod) String() string {
 func (*NodePod) ProtoMessage() {}
 
 func (x *NodePod) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[17]
+	mi := &file_isoline_v1_topology_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1508,7 +1841,7 @@ func (x *NodePod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodePod.ProtoReflect.Descriptor instead.
 func (*NodePod) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{17}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NodePod) GetNamespace() string {
@@ -1575,7 +1908,7 @@ type NodeVolume struct {
 
 func (x *NodeVolume) Reset() {
 	*x = NodeVolume{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	mi := &file_isoline_v1_topology_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1920,7 @@ func (x *NodeVolume) String() string {
 func (*NodeVolume) ProtoMessage() {}
 
 func (x *NodeVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[18]
+	mi := &file_isoline_v1_topology_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1933,7 @@ func (x *NodeVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVolume.ProtoReflect.Descriptor instead.
 func (*NodeVolume) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{18}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NodeVolume) GetName() string {
@@ -1673,7 +2006,7 @@ type GetMapRequest struct {
 
 func (x *GetMapRequest) Reset() {
 	*x = GetMapRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	mi := &file_isoline_v1_topology_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +2018,7 @@ func (x *GetMapRequest) String() string {
 func (*GetMapRequest) ProtoMessage() {}
 
 func (x *GetMapRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[19]
+	mi := &file_isoline_v1_topology_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +2031,7 @@ func (x *GetMapRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMapRequest.ProtoReflect.Descriptor instead.
 func (*GetMapRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{19}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetMapRequest) GetCluster() string {
@@ -1732,7 +2065,7 @@ type GetMapResponse struct {
 
 func (x *GetMapResponse) Reset() {
 	*x = GetMapResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	mi := &file_isoline_v1_topology_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +2077,7 @@ func (x *GetMapResponse) String() string {
 func (*GetMapResponse) ProtoMessage() {}
 
 func (x *GetMapResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[20]
+	mi := &file_isoline_v1_topology_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,7 +2090,7 @@ func (x *GetMapResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMapResponse.ProtoReflect.Descriptor instead.
 func (*GetMapResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{20}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetMapResponse) GetClusters() []*ClusterMap {
@@ -1779,7 +2112,7 @@ type ClusterMap struct {
 
 func (x *ClusterMap) Reset() {
 	*x = ClusterMap{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	mi := &file_isoline_v1_topology_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +2124,7 @@ func (x *ClusterMap) String() string {
 func (*ClusterMap) ProtoMessage() {}
 
 func (x *ClusterMap) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[21]
+	mi := &file_isoline_v1_topology_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +2137,7 @@ func (x *ClusterMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterMap.ProtoReflect.Descriptor instead.
 func (*ClusterMap) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{21}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ClusterMap) GetTree() *Tree {
@@ -1834,7 +2167,7 @@ type MapNode struct {
 
 func (x *MapNode) Reset() {
 	*x = MapNode{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	mi := &file_isoline_v1_topology_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +2179,7 @@ func (x *MapNode) String() string {
 func (*MapNode) ProtoMessage() {}
 
 func (x *MapNode) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[22]
+	mi := &file_isoline_v1_topology_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +2192,7 @@ func (x *MapNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapNode.ProtoReflect.Descriptor instead.
 func (*MapNode) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{22}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MapNode) GetName() string {
@@ -1902,7 +2235,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[23]
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1914,7 +2247,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[23]
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1927,7 +2260,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{23}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetDiffRequest) GetCluster() string {
@@ -1954,7 +2287,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[24]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2299,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[24]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2312,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{24}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetDiffResponse) GetClusters() []*Diff {
@@ -2005,7 +2338,7 @@ type Diff struct {
 
 func (x *Diff) Reset() {
 	*x = Diff{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2017,7 +2350,7 @@ func (x *Diff) String() string {
 func (*Diff) ProtoMessage() {}
 
 func (x *Diff) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2030,7 +2363,7 @@ func (x *Diff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diff.ProtoReflect.Descriptor instead.
 func (*Diff) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{25}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Diff) GetBasis() *Basis {
@@ -2076,7 +2409,7 @@ type PendingWrite struct {
 
 func (x *PendingWrite) Reset() {
 	*x = PendingWrite{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[26]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2421,7 @@ func (x *PendingWrite) String() string {
 func (*PendingWrite) ProtoMessage() {}
 
 func (x *PendingWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[26]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2434,7 @@ func (x *PendingWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingWrite.ProtoReflect.Descriptor instead.
 func (*PendingWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{26}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PendingWrite) GetFeature() Feature {
@@ -2154,7 +2487,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[27]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2499,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[27]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2512,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{27}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchRequest) GetCluster() string {
@@ -2218,7 +2551,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[28]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2230,7 +2563,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[28]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2576,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{28}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchResponse) GetCluster() string {
@@ -2301,7 +2634,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[29]
+	mi := &file_isoline_v1_topology_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2646,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[29]
+	mi := &file_isoline_v1_topology_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2659,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{29}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Change) GetKey() *Key {
@@ -2366,7 +2699,7 @@ type FieldChange struct {
 
 func (x *FieldChange) Reset() {
 	*x = FieldChange{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[30]
+	mi := &file_isoline_v1_topology_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2711,7 @@ func (x *FieldChange) String() string {
 func (*FieldChange) ProtoMessage() {}
 
 func (x *FieldChange) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[30]
+	mi := &file_isoline_v1_topology_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2724,7 @@ func (x *FieldChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldChange.ProtoReflect.Descriptor instead.
 func (*FieldChange) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{30}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FieldChange) GetPath() string {
@@ -2461,7 +2794,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12*\n" +
 	"\x02at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"?\n" +
 	"\x0fGetTreeResponse\x12,\n" +
-	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.TreeR\bclusters\"\xc4\x02\n" +
+	"\bclusters\x18\x01 \x03(\v2\x10.isoline.v1.TreeR\bclusters\"\xf4\x02\n" +
 	"\x04Tree\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12*\n" +
 	"\x06levels\x18\x02 \x01(\v2\x12.isoline.v1.LevelsR\x06levels\x12,\n" +
@@ -2469,7 +2802,8 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x05total\x18\x04 \x01(\v2\x11.isoline.v1.UsageR\x05total\x12-\n" +
 	"\bunplaced\x18\x05 \x01(\v2\x11.isoline.v1.UsageR\bunplaced\x12%\n" +
 	"\x0eunplaced_nodes\x18\x06 \x03(\tR\runplacedNodes\x12:\n" +
-	"\fslurm_blocks\x18\a \x01(\v2\x17.isoline.v1.SlurmBlocksR\vslurmBlocks\"\xdf\x01\n" +
+	"\fslurm_blocks\x18\a \x01(\v2\x17.isoline.v1.SlurmBlocksR\vslurmBlocks\x12.\n" +
+	"\boverlays\x18\b \x03(\v2\x12.isoline.v1.DomainR\boverlays\"\x99\x02\n" +
 	"\x06Domain\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05level\x18\x02 \x01(\tR\x05level\x12\x14\n" +
@@ -2479,7 +2813,10 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x06parent\x18\x06 \x01(\tR\x06parent\x12\x14\n" +
 	"\x05nodes\x18\a \x03(\tR\x05nodes\x12'\n" +
 	"\x05usage\x18\b \x01(\v2\x11.isoline.v1.UsageR\x05usage\x12\x12\n" +
-	"\x04path\x18\t \x01(\tR\x04path\"\xa0\x02\n" +
+	"\x04path\x18\t \x01(\tR\x04path\x12 \n" +
+	"\vunpublished\x18\n" +
+	" \x01(\bR\vunpublished\x12\x16\n" +
+	"\x06within\x18\v \x01(\tR\x06within\"\xa0\x02\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x12\n" +
 	"\x04gpus\x18\x02 \x01(\rR\x04gpus\x12\x1b\n" +
@@ -2491,7 +2828,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x11free_memory_bytes\x18\a \x01(\x03R\x0ffreeMemoryBytes\x12\x1d\n" +
 	"\n" +
 	"held_nodes\x18\b \x01(\rR\theldNodes\x12\x1b\n" +
-	"\theld_gpus\x18\t \x01(\rR\bheldGpus\"\xf9\x01\n" +
+	"\theld_gpus\x18\t \x01(\rR\bheldGpus\"\x9c\x02\n" +
 	"\x10ListNodesRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12$\n" +
 	"\bselector\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\x12 \n" +
@@ -2499,11 +2836,12 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x93\x01\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12!\n" +
+	"\fwith_devices\x18\a \x01(\bR\vwithDevices\"\x93\x01\n" +
 	"\x11ListNodesResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12-\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x17.isoline.v1.NodeSummaryR\x05nodes\x12&\n" +
-	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\x8e\x03\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\"\xf9\x03\n" +
 	"\vNodeSummary\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12;\n" +
@@ -2513,8 +2851,42 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x06taints\x18\x06 \x03(\v2\x11.isoline.v1.TaintR\x06taints\x125\n" +
 	"\adomains\x18\a \x03(\v2\x1b.isoline.v1.DomainReferenceR\adomains\x12'\n" +
 	"\x05usage\x18\b \x01(\v2\x11.isoline.v1.UsageR\x05usage\x12\x12\n" +
-	"\x04pods\x18\t \x01(\rR\x04pods\x1a9\n" +
+	"\x04pods\x18\t \x01(\rR\x04pods\x127\n" +
+	"\boverlays\x18\n" +
+	" \x03(\v2\x1b.isoline.v1.DomainReferenceR\boverlays\x120\n" +
+	"\adevices\x18\v \x03(\v2\x16.isoline.v1.NodeDeviceR\adevices\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x04\n" +
+	"\n" +
+	"NodeDevice\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x12\n" +
+	"\x04pool\x18\x02 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03gpu\x18\x04 \x01(\tR\x03gpu\x12\x1c\n" +
+	"\tpartition\x18\x05 \x01(\bR\tpartition\x12\x18\n" +
+	"\aproduct\x18\x06 \x01(\tR\aproduct\x12F\n" +
+	"\n" +
+	"attributes\x18\a \x03(\v2&.isoline.v1.NodeDevice.AttributesEntryR\n" +
+	"attributes\x12@\n" +
+	"\bcapacity\x18\b \x03(\v2$.isoline.v1.NodeDevice.CapacityEntryR\bcapacity\x12)\n" +
+	"\x06taints\x18\t \x03(\v2\x11.isoline.v1.TaintR\x06taints\x12-\n" +
+	"\x05state\x18\n" +
+	" \x01(\x0e2\x17.isoline.v1.DeviceStateR\x05state\x12/\n" +
+	"\x06claims\x18\v \x03(\v2\x17.isoline.v1.DeviceClaimR\x06claims\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rCapacityEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x02\n" +
+	"\vDeviceClaim\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\tconsumers\x18\x03 \x03(\tR\tconsumers\x12!\n" +
+	"\fadmin_access\x18\x04 \x01(\bR\vadminAccess\x12Z\n" +
+	"\x11consumed_capacity\x18\x05 \x03(\v2-.isoline.v1.DeviceClaim.ConsumedCapacityEntryR\x10consumedCapacity\x1aC\n" +
+	"\x15ConsumedCapacityEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
 	"\x0fDomainReference\x12\x12\n" +
@@ -2609,7 +2981,15 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x06before\x18\x02 \x01(\tH\x00R\x06before\x88\x01\x01\x12\x19\n" +
 	"\x05after\x18\x03 \x01(\tH\x01R\x05after\x88\x01\x01B\t\n" +
 	"\a_beforeB\b\n" +
-	"\x06_after*\x85\x01\n" +
+	"\x06_after*\xcb\x01\n" +
+	"\vDeviceState\x12\x1c\n" +
+	"\x18DEVICE_STATE_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11DEVICE_STATE_FREE\x10\x01\x12\x18\n" +
+	"\x14DEVICE_STATE_TAINTED\x10\x02\x12\x1b\n" +
+	"\x17DEVICE_STATE_INCOMPLETE\x10\x03\x12\x1b\n" +
+	"\x17DEVICE_STATE_OVERLAPPED\x10\x04\x12\x17\n" +
+	"\x13DEVICE_STATE_SHARED\x10\x05\x12\x1a\n" +
+	"\x16DEVICE_STATE_ALLOCATED\x10\x06*\x85\x01\n" +
 	"\tNodeState\x12\x1a\n" +
 	"\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NODE_STATE_READY\x10\x01\x12\x17\n" +
@@ -2643,135 +3023,150 @@ func file_isoline_v1_topology_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_topology_proto_rawDescData
 }
 
-var file_isoline_v1_topology_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_isoline_v1_topology_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_isoline_v1_topology_proto_goTypes = []any{
-	(NodeState)(0),                // 0: isoline.v1.NodeState
-	(ChangeType)(0),               // 1: isoline.v1.ChangeType
-	(*GetStatusRequest)(nil),      // 2: isoline.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 3: isoline.v1.GetStatusResponse
-	(*ClusterStatus)(nil),         // 4: isoline.v1.ClusterStatus
-	(*Agent)(nil),                 // 5: isoline.v1.Agent
-	(*KindStatus)(nil),            // 6: isoline.v1.KindStatus
-	(*FailingWrite)(nil),          // 7: isoline.v1.FailingWrite
-	(*GetTreeRequest)(nil),        // 8: isoline.v1.GetTreeRequest
-	(*GetTreeResponse)(nil),       // 9: isoline.v1.GetTreeResponse
-	(*Tree)(nil),                  // 10: isoline.v1.Tree
-	(*Domain)(nil),                // 11: isoline.v1.Domain
-	(*Usage)(nil),                 // 12: isoline.v1.Usage
-	(*ListNodesRequest)(nil),      // 13: isoline.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),     // 14: isoline.v1.ListNodesResponse
-	(*NodeSummary)(nil),           // 15: isoline.v1.NodeSummary
-	(*DomainReference)(nil),       // 16: isoline.v1.DomainReference
-	(*GetNodeRequest)(nil),        // 17: isoline.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),       // 18: isoline.v1.GetNodeResponse
-	(*NodePod)(nil),               // 19: isoline.v1.NodePod
-	(*NodeVolume)(nil),            // 20: isoline.v1.NodeVolume
-	(*GetMapRequest)(nil),         // 21: isoline.v1.GetMapRequest
-	(*GetMapResponse)(nil),        // 22: isoline.v1.GetMapResponse
-	(*ClusterMap)(nil),            // 23: isoline.v1.ClusterMap
-	(*MapNode)(nil),               // 24: isoline.v1.MapNode
-	(*GetDiffRequest)(nil),        // 25: isoline.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),       // 26: isoline.v1.GetDiffResponse
-	(*Diff)(nil),                  // 27: isoline.v1.Diff
-	(*PendingWrite)(nil),          // 28: isoline.v1.PendingWrite
-	(*WatchRequest)(nil),          // 29: isoline.v1.WatchRequest
-	(*WatchResponse)(nil),         // 30: isoline.v1.WatchResponse
-	(*Change)(nil),                // 31: isoline.v1.Change
-	(*FieldChange)(nil),           // 32: isoline.v1.FieldChange
-	nil,                           // 33: isoline.v1.ClusterStatus.LabelsEntry
-	nil,                           // 34: isoline.v1.NodeSummary.LabelsEntry
-	(*Basis)(nil),                 // 35: isoline.v1.Basis
-	(*Levels)(nil),                // 36: isoline.v1.Levels
-	(*Problem)(nil),               // 37: isoline.v1.Problem
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(Feature)(0),                  // 39: isoline.v1.Feature
-	(Kind)(0),                     // 40: isoline.v1.Kind
-	(FreshnessState)(0),           // 41: isoline.v1.FreshnessState
-	(*Failure)(nil),               // 42: isoline.v1.Failure
-	(*SlurmBlocks)(nil),           // 43: isoline.v1.SlurmBlocks
-	(*Taint)(nil),                 // 44: isoline.v1.Taint
-	(*NodeCondition)(nil),         // 45: isoline.v1.NodeCondition
-	(PodPhase)(0),                 // 46: isoline.v1.PodPhase
-	(*Key)(nil),                   // 47: isoline.v1.Key
-	(*Write)(nil),                 // 48: isoline.v1.Write
+	(DeviceState)(0),              // 0: isoline.v1.DeviceState
+	(NodeState)(0),                // 1: isoline.v1.NodeState
+	(ChangeType)(0),               // 2: isoline.v1.ChangeType
+	(*GetStatusRequest)(nil),      // 3: isoline.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 4: isoline.v1.GetStatusResponse
+	(*ClusterStatus)(nil),         // 5: isoline.v1.ClusterStatus
+	(*Agent)(nil),                 // 6: isoline.v1.Agent
+	(*KindStatus)(nil),            // 7: isoline.v1.KindStatus
+	(*FailingWrite)(nil),          // 8: isoline.v1.FailingWrite
+	(*GetTreeRequest)(nil),        // 9: isoline.v1.GetTreeRequest
+	(*GetTreeResponse)(nil),       // 10: isoline.v1.GetTreeResponse
+	(*Tree)(nil),                  // 11: isoline.v1.Tree
+	(*Domain)(nil),                // 12: isoline.v1.Domain
+	(*Usage)(nil),                 // 13: isoline.v1.Usage
+	(*ListNodesRequest)(nil),      // 14: isoline.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),     // 15: isoline.v1.ListNodesResponse
+	(*NodeSummary)(nil),           // 16: isoline.v1.NodeSummary
+	(*NodeDevice)(nil),            // 17: isoline.v1.NodeDevice
+	(*DeviceClaim)(nil),           // 18: isoline.v1.DeviceClaim
+	(*DomainReference)(nil),       // 19: isoline.v1.DomainReference
+	(*GetNodeRequest)(nil),        // 20: isoline.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),       // 21: isoline.v1.GetNodeResponse
+	(*NodePod)(nil),               // 22: isoline.v1.NodePod
+	(*NodeVolume)(nil),            // 23: isoline.v1.NodeVolume
+	(*GetMapRequest)(nil),         // 24: isoline.v1.GetMapRequest
+	(*GetMapResponse)(nil),        // 25: isoline.v1.GetMapResponse
+	(*ClusterMap)(nil),            // 26: isoline.v1.ClusterMap
+	(*MapNode)(nil),               // 27: isoline.v1.MapNode
+	(*GetDiffRequest)(nil),        // 28: isoline.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),       // 29: isoline.v1.GetDiffResponse
+	(*Diff)(nil),                  // 30: isoline.v1.Diff
+	(*PendingWrite)(nil),          // 31: isoline.v1.PendingWrite
+	(*WatchRequest)(nil),          // 32: isoline.v1.WatchRequest
+	(*WatchResponse)(nil),         // 33: isoline.v1.WatchResponse
+	(*Change)(nil),                // 34: isoline.v1.Change
+	(*FieldChange)(nil),           // 35: isoline.v1.FieldChange
+	nil,                           // 36: isoline.v1.ClusterStatus.LabelsEntry
+	nil,                           // 37: isoline.v1.NodeSummary.LabelsEntry
+	nil,                           // 38: isoline.v1.NodeDevice.AttributesEntry
+	nil,                           // 39: isoline.v1.NodeDevice.CapacityEntry
+	nil,                           // 40: isoline.v1.DeviceClaim.ConsumedCapacityEntry
+	(*Basis)(nil),                 // 41: isoline.v1.Basis
+	(*Levels)(nil),                // 42: isoline.v1.Levels
+	(*Problem)(nil),               // 43: isoline.v1.Problem
+	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
+	(Feature)(0),                  // 45: isoline.v1.Feature
+	(Kind)(0),                     // 46: isoline.v1.Kind
+	(FreshnessState)(0),           // 47: isoline.v1.FreshnessState
+	(*Failure)(nil),               // 48: isoline.v1.Failure
+	(*SlurmBlocks)(nil),           // 49: isoline.v1.SlurmBlocks
+	(*Taint)(nil),                 // 50: isoline.v1.Taint
+	(*NodeCondition)(nil),         // 51: isoline.v1.NodeCondition
+	(PodPhase)(0),                 // 52: isoline.v1.PodPhase
+	(*Key)(nil),                   // 53: isoline.v1.Key
+	(*Write)(nil),                 // 54: isoline.v1.Write
 }
 var file_isoline_v1_topology_proto_depIdxs = []int32{
-	4,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
-	35, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
-	33, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
-	5,  // 3: isoline.v1.ClusterStatus.watcher:type_name -> isoline.v1.Agent
-	5,  // 4: isoline.v1.ClusterStatus.writer:type_name -> isoline.v1.Agent
-	36, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
-	6,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
-	37, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
-	7,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
-	38, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
-	39, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
-	40, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
-	41, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
-	42, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
-	38, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
-	38, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
-	10, // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
-	35, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
-	36, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
-	11, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
-	12, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
-	12, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
-	43, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
-	12, // 23: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
-	38, // 24: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
-	35, // 25: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
-	15, // 26: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
-	34, // 27: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
-	44, // 28: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
-	16, // 29: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
-	12, // 30: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
-	38, // 31: isoline.v1.GetNodeRequest.at:type_name -> google.protobuf.Timestamp
-	35, // 32: isoline.v1.GetNodeResponse.basis:type_name -> isoline.v1.Basis
-	15, // 33: isoline.v1.GetNodeResponse.node:type_name -> isoline.v1.NodeSummary
-	45, // 34: isoline.v1.GetNodeResponse.conditions:type_name -> isoline.v1.NodeCondition
-	19, // 35: isoline.v1.GetNodeResponse.pods:type_name -> isoline.v1.NodePod
-	20, // 36: isoline.v1.GetNodeResponse.volumes:type_name -> isoline.v1.NodeVolume
-	46, // 37: isoline.v1.NodePod.phase:type_name -> isoline.v1.PodPhase
-	38, // 38: isoline.v1.GetMapRequest.at:type_name -> google.protobuf.Timestamp
-	23, // 39: isoline.v1.GetMapResponse.clusters:type_name -> isoline.v1.ClusterMap
-	10, // 40: isoline.v1.ClusterMap.tree:type_name -> isoline.v1.Tree
-	24, // 41: isoline.v1.ClusterMap.nodes:type_name -> isoline.v1.MapNode
-	0,  // 42: isoline.v1.MapNode.state:type_name -> isoline.v1.NodeState
-	39, // 43: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
-	27, // 44: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
-	35, // 45: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
-	28, // 46: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
-	39, // 47: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
-	47, // 48: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
-	40, // 49: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
-	38, // 50: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
-	31, // 51: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
-	48, // 52: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
-	47, // 53: isoline.v1.Change.key:type_name -> isoline.v1.Key
-	1,  // 54: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
-	32, // 55: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
-	2,  // 56: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
-	8,  // 57: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
-	13, // 58: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
-	17, // 59: isoline.v1.TopologyService.GetNode:input_type -> isoline.v1.GetNodeRequest
-	21, // 60: isoline.v1.TopologyService.GetMap:input_type -> isoline.v1.GetMapRequest
-	25, // 61: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
-	29, // 62: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
-	3,  // 63: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
-	9,  // 64: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
-	14, // 65: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
-	18, // 66: isoline.v1.TopologyService.GetNode:output_type -> isoline.v1.GetNodeResponse
-	22, // 67: isoline.v1.TopologyService.GetMap:output_type -> isoline.v1.GetMapResponse
-	26, // 68: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
-	30, // 69: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
-	63, // [63:70] is the sub-list for method output_type
-	56, // [56:63] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	5,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
+	41, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
+	36, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
+	6,  // 3: isoline.v1.ClusterStatus.watcher:type_name -> isoline.v1.Agent
+	6,  // 4: isoline.v1.ClusterStatus.writer:type_name -> isoline.v1.Agent
+	42, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
+	7,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
+	43, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
+	8,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
+	44, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
+	45, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
+	46, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
+	47, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
+	48, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
+	44, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
+	44, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
+	11, // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
+	41, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
+	42, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
+	12, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
+	13, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
+	13, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
+	49, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
+	12, // 23: isoline.v1.Tree.overlays:type_name -> isoline.v1.Domain
+	13, // 24: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
+	44, // 25: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
+	41, // 26: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
+	16, // 27: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
+	37, // 28: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
+	50, // 29: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
+	19, // 30: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
+	13, // 31: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
+	19, // 32: isoline.v1.NodeSummary.overlays:type_name -> isoline.v1.DomainReference
+	17, // 33: isoline.v1.NodeSummary.devices:type_name -> isoline.v1.NodeDevice
+	38, // 34: isoline.v1.NodeDevice.attributes:type_name -> isoline.v1.NodeDevice.AttributesEntry
+	39, // 35: isoline.v1.NodeDevice.capacity:type_name -> isoline.v1.NodeDevice.CapacityEntry
+	50, // 36: isoline.v1.NodeDevice.taints:type_name -> isoline.v1.Taint
+	0,  // 37: isoline.v1.NodeDevice.state:type_name -> isoline.v1.DeviceState
+	18, // 38: isoline.v1.NodeDevice.claims:type_name -> isoline.v1.DeviceClaim
+	40, // 39: isoline.v1.DeviceClaim.consumed_capacity:type_name -> isoline.v1.DeviceClaim.ConsumedCapacityEntry
+	44, // 40: isoline.v1.GetNodeRequest.at:type_name -> google.protobuf.Timestamp
+	41, // 41: isoline.v1.GetNodeResponse.basis:type_name -> isoline.v1.Basis
+	16, // 42: isoline.v1.GetNodeResponse.node:type_name -> isoline.v1.NodeSummary
+	51, // 43: isoline.v1.GetNodeResponse.conditions:type_name -> isoline.v1.NodeCondition
+	22, // 44: isoline.v1.GetNodeResponse.pods:type_name -> isoline.v1.NodePod
+	23, // 45: isoline.v1.GetNodeResponse.volumes:type_name -> isoline.v1.NodeVolume
+	52, // 46: isoline.v1.NodePod.phase:type_name -> isoline.v1.PodPhase
+	44, // 47: isoline.v1.GetMapRequest.at:type_name -> google.protobuf.Timestamp
+	26, // 48: isoline.v1.GetMapResponse.clusters:type_name -> isoline.v1.ClusterMap
+	11, // 49: isoline.v1.ClusterMap.tree:type_name -> isoline.v1.Tree
+	27, // 50: isoline.v1.ClusterMap.nodes:type_name -> isoline.v1.MapNode
+	1,  // 51: isoline.v1.MapNode.state:type_name -> isoline.v1.NodeState
+	45, // 52: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
+	30, // 53: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
+	41, // 54: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
+	31, // 55: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
+	45, // 56: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
+	53, // 57: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
+	46, // 58: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
+	44, // 59: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
+	34, // 60: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
+	54, // 61: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
+	53, // 62: isoline.v1.Change.key:type_name -> isoline.v1.Key
+	2,  // 63: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
+	35, // 64: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
+	3,  // 65: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
+	9,  // 66: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
+	14, // 67: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
+	20, // 68: isoline.v1.TopologyService.GetNode:input_type -> isoline.v1.GetNodeRequest
+	24, // 69: isoline.v1.TopologyService.GetMap:input_type -> isoline.v1.GetMapRequest
+	28, // 70: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
+	32, // 71: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
+	4,  // 72: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
+	10, // 73: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
+	15, // 74: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
+	21, // 75: isoline.v1.TopologyService.GetNode:output_type -> isoline.v1.GetNodeResponse
+	25, // 76: isoline.v1.TopologyService.GetMap:output_type -> isoline.v1.GetMapResponse
+	29, // 77: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
+	33, // 78: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
+	72, // [72:79] is the sub-list for method output_type
+	65, // [65:72] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_topology_proto_init() }
@@ -2787,15 +3182,15 @@ func file_isoline_v1_topology_proto_init() {
 	file_isoline_v1_node_proto_init()
 	file_isoline_v1_pod_proto_init()
 	file_isoline_v1_record_proto_init()
-	file_isoline_v1_topology_proto_msgTypes[27].OneofWrappers = []any{}
-	file_isoline_v1_topology_proto_msgTypes[30].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[29].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_topology_proto_rawDesc), len(file_isoline_v1_topology_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   33,
+			NumEnums:      3,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ type Builder struct {
 	labels  *labelSource
 	// fabrics holds the sources that have a tree.
 	fabrics map[fact.FabricSource]*fabricSource
+	cliques cliqueSource
 	tree    func() *Tree
 }
 
@@ -76,8 +77,9 @@ func (b *Builder) Update(state *model.State, changes []model.Change) {
 	c.begin(state)
 
 	var nodes, objects []model.Change
-	reconfigured := b.tree == nil
+	reconfigured, unpublishedChanged := b.tree == nil, false
 	for _, change := range changes {
+		unpublishedChanged = unpublishedChanged || readByUnpublishedSource(change.Key.Kind)
 		switch change.Key.Kind {
 		case pb.Kind_KIND_NODE:
 			if NodeMoved(change) {
@@ -97,11 +99,12 @@ func (b *Builder) Update(state *model.State, changes []model.Change) {
 
 	if reconfigured || len(nodes)+len(objects) > 0 {
 		// Which sources run decides which objects are foreign, so that comes before any definition.
-		reclassified := b.runFabrics(nodes)
+		reclassified := append(b.runFabrics(nodes), c.run(sourceCliques, state.Settings().GetPublishCliques())...)
 		b.updateLabelSource(nodes, append(objects, reclassified...))
+		b.cliques.update(c, b.levels, nodes)
 		b.rebuildFabrics()
 	}
-	if b.tree == nil || len(nodes) > 0 || c.foreignChanged || len(c.diff.Redefined) > 0 {
+	if b.tree == nil || len(nodes) > 0 || c.foreignChanged || unpublishedChanged || len(c.diff.Redefined) > 0 {
 		b.tree = c.lazyTree()
 	}
 }

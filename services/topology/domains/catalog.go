@@ -135,7 +135,7 @@ func (c *catalog) lazyTree() func() *Tree {
 				definitions = append(definitions, *def)
 			}
 		}
-		return Build(state, definitions)
+		return buildWithUnpublished(state, definitions)
 	})
 }
 

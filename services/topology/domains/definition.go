@@ -23,12 +23,14 @@ type Definition struct {
 	Value  string
 	Source string
 	Spec   *pb.HyperNodeSpec
+	// Unpublished is true if no HyperNode is written for it.
+	Unpublished bool
 }
 
 // Labels returns the labels that a source puts on the domain's HyperNode.
 func (d *Definition) Labels() map[string]string {
 	labels := map[string]string{SourceLabel: d.Source}
-	if d.Source == sourceLabels {
+	if d.Source == sourceLabels || d.Source == sourceCliques {
 		labels[d.Spec.TierName] = d.Value
 	}
 	return labels

@@ -36,6 +36,8 @@ func namePaths(siblings []*Domain) {
 //   - "b1/r1" is the domain with that path, or else each one whose path ends so.
 //   - "/b1" is only the domain with the path "b1".
 //   - "r1" is each domain with that value or HyperNode name.
+//
+// If the tree has none, it looks in the overlay.
 func (t *Tree) Find(text string) (found []*Domain) {
 	isPath := strings.Contains(text, "/")
 	for d := range t.All() {
@@ -45,6 +47,9 @@ func (t *Tree) Find(text string) (found []*Domain) {
 		if d.Name == text || d.Value == text || isPath && strings.HasSuffix(d.pathName, "/"+text) {
 			found = append(found, d)
 		}
+	}
+	if found == nil && t.overlay != nil {
+		return t.overlay.Find(text)
 	}
 	return found
 }

@@ -11,7 +11,7 @@ import (
 func (t *Tree) Fork(state *model.State, like map[uint32]uint32) *Tree {
 	fork := &Tree{byName: make(map[string]*Domain, len(t.byName)), leaves: make(map[uint32][]*Domain, len(t.leaves))}
 	for d := range t.All() {
-		own := &Domain{Name: d.Name, Level: d.Level, Value: d.Value, Source: d.Source, Tier: d.Tier, Direct: roaring.And(d.Direct, state.AllNodes())}
+		own := &Domain{Name: d.Name, Level: d.Level, Value: d.Value, Source: d.Source, Tier: d.Tier, Unpublished: d.Unpublished, Direct: roaring.And(d.Direct, state.AllNodes())}
 		fork.byName[d.Name] = own
 		if d.Parent == nil {
 			fork.Roots = append(fork.Roots, own)

@@ -26,6 +26,8 @@ type Domain struct {
 	Value  string
 	Source string
 	Tier   int
+	// Unpublished is true if it has no HyperNode, and is not meant to.
+	Unpublished bool
 
 	Parent   *Domain
 	Children []*Domain // by value, with numbers in numeric order
@@ -47,8 +49,10 @@ type Tree struct {
 	// Unplaced is the other nodes, in the order of [SortNodes].
 	Unplaced []uint32
 
-	byName map[string]*Domain
-	leaves map[uint32][]*Domain
+	byName      map[string]*Domain
+	leaves      map[uint32][]*Domain
+	overlay     *Tree
+	unpublished []*pb.Hierarchy
 }
 
 // Build arranges definitions into a tree. Where they give a domain two parents
@@ -62,7 +66,7 @@ func Build(state *model.State, definitions []Definition) *Tree {
 	for _, def := range definitions {
 		t.byName[def.Name] = &Domain{
 			Name: def.Name, Level: def.Spec.GetTierName(), Value: def.Value, Source: def.Source,
-			Tier: int(def.Spec.GetTier()), Direct: roaring.New(),
+			Tier: int(def.Spec.GetTier()), Unpublished: def.Unpublished, Direct: roaring.New(),
 		}
 	}
 	for _, def := range definitions {
@@ -180,6 +184,11 @@ func (d *Domain) Path() []*Domain {
 	}
 	slices.Reverse(path)
 	return path
+}
+
+// FromLabels reports whether node labels decide its members.
+func (d *Domain) FromLabels() bool {
+	return d.Unpublished || d.Source == sourceLabels || d.Source == sourceCliques
 }
 
 // Reference names d in an answer.

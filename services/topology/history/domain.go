@@ -58,12 +58,10 @@ func Domain(ctx context.Context, log *store.Log, v *view.View, name string) (*Su
 
 func hyperNodeKey(name string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_HYPER_NODE, Name: name} }
 
-func fromLabels(d *domains.Domain) bool { return d.Source == "label" }
-
 // addSubtree adds the HyperNodes from d down, and the nodes that no label ties to them.
 func (s *Subject) addSubtree(v *view.View, d *domains.Domain) {
 	s.add(hyperNodeKey(d.Name), always)
-	if !fromLabels(d) {
+	if !d.FromLabels() {
 		for node := range v.Nodes(d.Direct) {
 			s.add(fact.KeyOf(node.Fact), always)
 		}
@@ -117,14 +115,14 @@ func hasOwnLabel(patterns []labelPattern, f *pb.Fact) bool {
 
 // patternsFor returns the patterns that a name stands for, which all have the same value.
 func patternsFor(v *view.View, name string, found []*domains.Domain) (patterns []labelPattern) {
-	if len(found) == 1 && fromLabels(found[0]) && found[0].Value != name {
+	if len(found) == 1 && found[0].FromLabels() && found[0].Value != name {
 		return []labelPattern{patternOf(v, found[0])}
 	}
 	// The name is read as the values of consecutive levels, so it finds domains that have gone.
 	path, fromRoot := strings.CutPrefix(name, "/")
 	values := strings.Split(path, "/")
 	last := len(values) - 1
-	for _, h := range v.Levels.GetHierarchies() {
+	for _, h := range slices.Concat(v.Levels.GetHierarchies(), v.Tree().UnpublishedHierarchies()) {
 		for top := 0; top+last < len(h.Levels) && (top == 0 || !fromRoot); top++ {
 			p := labelPattern{level: h.Levels[top+last], value: values[last], wider: map[string]string{}, complete: true}
 			for i, value := range values[:last] {
@@ -142,7 +140,7 @@ func patternsFor(v *view.View, name string, found []*domains.Domain) (patterns [
 func patternOf(v *view.View, d *domains.Domain) labelPattern {
 	p := labelPattern{level: d.Level, value: d.Value, wider: map[string]string{}, unique: true, members: sets.New[string]()}
 	top := d
-	for top.Parent != nil && fromLabels(top.Parent) {
+	for top.Parent != nil && top.Parent.FromLabels() {
 		top = top.Parent
 		p.wider[top.Level] = top.Value
 	}

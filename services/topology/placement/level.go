@@ -205,15 +205,7 @@ func NarrowestDomain(state *model.State, tree func() *domains.Tree, names []stri
 	if nodes.IsEmpty() {
 		return nil
 	}
-	var best *domains.Domain
-	for _, d := range tree().Leaves(nodes.Minimum()) {
-		for d != nil && d.Nodes.AndCardinality(nodes) < nodes.GetCardinality() {
-			d = d.Parent
-		}
-		if d != nil && (best == nil || d.Tier < best.Tier) {
-			best = d
-		}
-	}
+	best := tree().Holding(nodes)
 	if best == nil {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
@@ -75,12 +76,17 @@ func summarize(v *view.View, node *model.Node) *pb.NodeSummary {
 		Ready: node.Ready(), Unschedulable: node.Cordoned, Taints: node.Taints,
 		Usage: node.Usage(), Pods: uint32(node.Pods),
 	}
-	for _, leaf := range v.Tree().Leaves(node.ID) {
+	summary.Domains, summary.Overlays = domainsOf(v.Tree(), node), domainsOf(v.Tree().Overlay(), node)
+	return summary
+}
+
+func domainsOf(tree *domains.Tree, node *model.Node) (list []*pb.DomainReference) {
+	for _, leaf := range tree.Leaves(node.ID) {
 		for _, d := range leaf.Path() {
-			if !slices.ContainsFunc(summary.Domains, func(r *pb.DomainReference) bool { return r.Name == d.Name }) {
-				summary.Domains = append(summary.Domains, d.Reference())
+			if !slices.ContainsFunc(list, func(r *pb.DomainReference) bool { return r.Name == d.Name }) {
+				list = append(list, d.Reference())
 			}
 		}
 	}
-	return summary
+	return list
 }

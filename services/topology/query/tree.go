@@ -8,6 +8,8 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
@@ -40,16 +42,28 @@ func tree(v *view.View) *pb.Tree {
 		SlurmBlocks: v.Get(fact.Slurm.Key()).GetFabric().GetBlocks(),
 	}
 	for d := range forest.All() {
-		domain := &pb.Domain{
-			Name: d.Name, Level: d.Level, Value: d.Value, Path: d.PathName(), Tier: uint32(d.Tier), Source: d.Source,
-			Nodes: nodeNames(v, d.Direct), Usage: meter.Usage(d.Nodes),
+		t.Domains = append(t.Domains, describeDomain(v, meter, d))
+	}
+	for d := range forest.Overlay().All() {
+		overlay := describeDomain(v, meter, d)
+		overlay.Tier = 0
+		if within := forest.Holding(d.Nodes); within != nil {
+			overlay.Within = within.Name
 		}
-		if d.Parent != nil {
-			domain.Parent = d.Parent.Name
-		}
-		t.Domains = append(t.Domains, domain)
+		t.Overlays = append(t.Overlays, overlay)
 	}
 	return t
+}
+
+func describeDomain(v *view.View, meter *model.Meter, d *domains.Domain) *pb.Domain {
+	domain := &pb.Domain{
+		Name: d.Name, Level: d.Level, Value: d.Value, Path: d.PathName(), Tier: uint32(d.Tier), Source: d.Source,
+		Nodes: nodeNames(v, d.Direct), Usage: meter.Usage(d.Nodes), Unpublished: d.Unpublished,
+	}
+	if d.Parent != nil {
+		domain.Parent = d.Parent.Name
+	}
+	return domain
 }
 
 func nodeNames(v *view.View, ids *roaring.Bitmap) (names []string) {

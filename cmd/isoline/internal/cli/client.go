@@ -78,7 +78,7 @@ func (c *client) query(cmd *cobra.Command, run call) *cobra.Command {
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	c.settings.bind(settings)
 	settings.VisitAll(func(f *pflag.Flag) {
-		f.Hidden, f.Usage = f.Name != "levels" && f.Name != slurmFileFlag, "with --from: "+f.Usage
+		f.Hidden, f.Usage = f.Name != "levels" && f.Name != "accelerators" && f.Name != slurmFileFlag, "with --from: "+f.Usage
 		if flags.Lookup(f.Name) == nil {
 			flags.AddFlag(f)
 			c.settings.names = append(c.settings.names, f.Name)

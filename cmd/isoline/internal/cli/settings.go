@@ -30,7 +30,7 @@ type settingsFlags struct {
 
 func (s *settingsFlags) bind(flags *pflag.FlagSet) {
 	for _, bind := range []func(*pflag.FlagSet) setting{
-		levelsSettings, brakeSettings, fabricSettings, readinessSettings, podGroupSettings, gangSettings, fleetSettings,
+		levelsSettings, deviceSettings, brakeSettings, fabricSettings, readinessSettings, podGroupSettings, gangSettings, fleetSettings,
 	} {
 		s.parts = append(s.parts, bind(flags))
 	}

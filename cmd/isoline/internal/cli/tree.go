@@ -71,10 +71,29 @@ func printTree(p *page, tree *pb.Tree, withNodes bool) {
 		default:
 			branch, indents[d.Name] = branch+"├─ ", branch+"│  "
 		}
-		domain(branch+cmp.Or(d.Value, `""`), count(d.Tier), d.Usage, d.Name, d.Nodes)
+		domain(branch+cmp.Or(d.Value, `""`), count(d.Tier), d.Usage, hyperNodeOf(d), d.Nodes)
 	}
 	if tree.Unplaced.GetNodes() > 0 {
 		domain("(no domain)", "-", tree.Unplaced, "-", tree.UnplacedNodes)
 	}
 	domain("(total)", "-", tree.Total, "-", nil)
+
+	paths := map[string]string{}
+	for _, d := range tree.Domains {
+		paths[d.Name] = d.Path
+	}
+	for i, d := range tree.Overlays {
+		if i == 0 || d.Level != tree.Overlays[i-1].Level {
+			p.line("")
+			add([]string{levelTitle(d.Level), "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "WITHIN"}, "MEMBERS")
+		}
+		add([]string{cmp.Or(d.Value, `""`), count(d.Usage.GetNodes()), gpus(d.Usage), cpus(d.Usage), held(d.Usage), orDash(paths[d.Within])}, orDash(strings.Join(d.Nodes, ",")))
+	}
+}
+
+func hyperNodeOf(d *pb.Domain) string {
+	if d.Unpublished {
+		return "-"
+	}
+	return d.Name
 }
