@@ -38,7 +38,7 @@ func (r *Resource) Discover(ctx context.Context, maxAge time.Duration) error {
 	var versions []string
 	for _, group := range groups.Groups {
 		for _, v := range group.Versions {
-			if group.Name == r.GVK.Group && kubeversion.CompareKubeAwareVersionStrings(v.Version, r.GVK.Version) >= 0 {
+			if group.Name == r.GVK.Group && succeeds(v.Version, r.GVK.Version) {
 				versions = append(versions, v.Version)
 			}
 		}
@@ -88,4 +88,14 @@ func discover[T any](ctx context.Context, r *Resource, path string, maxAge time.
 		return nil, fmt.Errorf("get %s: %w", path, d.err)
 	}
 	return d.value.(*T), nil
+}
+
+// succeeds reports whether a version is own, or a later one. Kubernetes ranks v1 above v2beta1,
+// but an MPIJob of v1 is older, and another operator's.
+func succeeds(version, own string) bool {
+	major := func(version string) (n int) {
+		_, _ = fmt.Sscanf(version, "v%d", &n) // 0 if it has another form
+		return n
+	}
+	return major(version) >= major(own) && kubeversion.CompareKubeAwareVersionStrings(version, own) >= 0
 }
