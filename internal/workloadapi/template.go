@@ -119,9 +119,21 @@ func trimContainers(containers []corev1.Container) (kept []corev1.Container) {
 func trimVolumes(volumes []corev1.Volume) (kept []corev1.Volume) {
 	for _, v := range volumes {
 		source := corev1.VolumeSource{
-			PersistentVolumeClaim: v.PersistentVolumeClaim, Ephemeral: v.Ephemeral,
+			PersistentVolumeClaim: v.PersistentVolumeClaim,
 			AWSElasticBlockStore: v.AWSElasticBlockStore, GCEPersistentDisk: v.GCEPersistentDisk, AzureDisk: v.AzureDisk,
-			VsphereVolume: v.VsphereVolume, PortworxVolume: v.PortworxVolume, ISCSI: v.ISCSI, RBD: v.RBD, Cinder: v.Cinder,
+			VsphereVolume: v.VsphereVolume, PortworxVolume: v.PortworxVolume,
+		}
+		switch {
+		case v.Ephemeral != nil && v.Ephemeral.VolumeClaimTemplate != nil:
+			template := v.Ephemeral.VolumeClaimTemplate
+			claim := TrimClaim(&corev1.PersistentVolumeClaim{ObjectMeta: template.ObjectMeta, Spec: template.Spec})
+			source.Ephemeral = &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{ObjectMeta: claim.ObjectMeta, Spec: claim.Spec}}
+		case v.ISCSI != nil:
+			source.ISCSI = &corev1.ISCSIVolumeSource{IQN: v.ISCSI.IQN, ReadOnly: v.ISCSI.ReadOnly}
+		case v.RBD != nil:
+			source.RBD = &corev1.RBDVolumeSource{CephMonitors: v.RBD.CephMonitors, RBDPool: v.RBD.RBDPool, RBDImage: v.RBD.RBDImage, ReadOnly: v.RBD.ReadOnly}
+		case v.Cinder != nil:
+			source.Cinder = &corev1.CinderVolumeSource{VolumeID: v.Cinder.VolumeID}
 		}
 		if source != (corev1.VolumeSource{}) {
 			kept = append(kept, corev1.Volume{Name: v.Name, VolumeSource: source})

@@ -47,6 +47,16 @@ func init() { // the adapters refer to the list, so it cannot be their variable'
 		jobSetAdapter,
 		leaderWorkerSetAdapter,
 		volcanoJobAdapter,
+		pyTorchJobAdapter,
+		mpiJobAdapter,
+		trainJobAdapter,
+		trainingRuntimeAdapter,
+		clusterTrainingRuntimeAdapter,
+		rayClusterAdapter,
+		rayJobAdapter,
+		rayServiceAdapter,
+		podCliqueSetAdapter,
+		podGangAdapter,
 	}
 	for _, a := range adapters {
 		if a.gvk.Empty() {

@@ -113,8 +113,9 @@ func (r *reader) roleLevels() (levels Levels, group string) {
 	return levels, r.text(kueue + "podset-group-name")
 }
 
-// slices also reports whether they are KAI's segments, which have rules of their own.
-func (r *reader) slices() (cuts []Slice, segments bool) {
+// slices also reports whether they are KAI's segments, which have rules of their own. DefaultSize, if
+// it is not 0, is the size of the parts that the role's controller makes.
+func (r *reader) slices(defaultSize int) (cuts []Slice, segments bool) {
 	const listKey = kueue + "podset-slice-required-topology-constraints"
 	if text := r.text(listKey); text != "" {
 		var list []struct {
@@ -153,10 +154,13 @@ func (r *reader) slices() (cuts []Slice, segments bool) {
 		if slice.Size == 0 && mark(r.pods[0], jobSet+"job-index") != "" {
 			slice.Size = r.podsPerJob()
 		}
-		if slice.Size == 0 {
+		if slice.Size = cmp.Or(slice.Size, defaultSize); slice.Size == 0 {
 			r.fail(keys[1], "it needs %s", keys[0])
 		}
 		return []Slice{slice}, segments
+	}
+	if defaultSize > 1 {
+		return []Slice{{Size: defaultSize}}, false
 	}
 	return nil, false
 }

@@ -10,7 +10,7 @@ import (
 // Any manifest is refused with its name, or gives a valid gang. The command line sends the
 // service its Text, which must give the same gang.
 func FuzzReadManifest(f *testing.F) {
-	for _, name := range []string{"job", "jobset", "leaderworkerset", "pod", "statefulset", "volcano-job"} {
+	for _, name := range []string{"job", "jobset", "leaderworkerset", "pod", "statefulset", "volcano-job", "pytorchjob", "mpijob", "trainjob", "rayjob", "podcliqueset"} {
 		f.Add(example(f, name+".yaml"))
 	}
 	f.Add(pod("p", "labels: &l {a: b}", "nodeSelector: *l, containers: [{name: c, resources: {limits: {memory: 100E, cpu: '1e-99'}}}]"))

@@ -166,6 +166,9 @@ func (g *Group) layOut() (*Gang, sets.Set[string], error) {
 	for _, p := range g.plans {
 		l.levelsPerJob = l.levelsPerJob || p.levelsPerJob && g.Kind != KindNamed && g.Kind != "Job"
 		l.oneTemplate = l.oneTemplate || p.oneTemplate
+		if p.sliceSizes != nil {
+			l.sliceSizes = p.sliceSizes
+		}
 	}
 	pods := slices.Clip(g.pods)
 	for _, pod := range g.absent {

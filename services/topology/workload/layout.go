@@ -43,6 +43,8 @@ type layoutOptions struct {
 	levelsPerJob bool
 	// oneTemplate is set for a LeaderWorkerSet whose leader has no template of its own.
 	oneTemplate bool
+	// sliceSizes has the size of some roles' slices, where no annotation gives one.
+	sliceSizes map[string]int
 }
 
 func (l *layout) arrange(pods []*pb.Fact) (*Gang, error) {
@@ -80,7 +82,7 @@ func (l *layout) readRole(name string, pods []*pb.Fact) (Role, Levels, error) {
 	role := Role{Name: name, Members: r.members(name)}
 	role.Levels, role.Group = r.roleLevels()
 	var segments bool
-	if role.Slices, segments = r.slices(); segments {
+	if role.Slices, segments = r.slices(l.sliceSizes[name]); segments {
 		l.segmented.Insert(name)
 	}
 	if l.levelsPerJob {

@@ -159,6 +159,8 @@ func (f *manifestFile) add(object dump.Object) error {
 			other.Key.Namespace = cmp.Or(other.Key.Namespace, f.namespace)
 		}
 		f.others = append(f.others, other)
+	case gk == groveTopologyKind:
+		return f.addGroveTopology(object.JSON)
 	case slices.Contains(harmlessKinds, gk.Kind):
 	case containersField.Match(object.JSON): // an answer without its pods would be wrong
 		return fmt.Errorf("field kind: %s (%s) has pods, and is not a %s", gk.Kind, object.GVK.GroupVersion(), workloadKinds())

@@ -34,12 +34,24 @@ func roleOf(pod *pb.Fact) string {
 		}
 		return "worker"
 	}
+	if name := operatorRole(pod); name != "" && mark(pod, roleKey) == "" {
+		return name
+	}
 	for _, key := range roleKeys {
 		if name := mark(pod, key); name != "" {
 			return name
 		}
 	}
 	return DefaultRole
+}
+
+// operatorRole returns a pod's group in a RayCluster, or its PodClique. It is "" for a pod that states its
+// own gang, where a level or a slice spans all pods that name no role.
+func operatorRole(pod *pb.Fact) string {
+	if name := cmp.Or(pod.Labels[rayGroupKey], pod.Labels[groveCliqueKey]); name != "" && !statesGang(pod) {
+		return name
+	}
+	return ""
 }
 
 // podSetOf returns [Member.PodSet]. Each Job of a role has a pod set of its own.
@@ -107,7 +119,7 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 	for _, owner := range r.owners {
 		offset = cmp.Or(offset, int(owner.GetWorkload().GetFirstOrdinal()))
 	}
-	perJob, workers := r.podsPerJob(), 0
+	perJob, hosts, workers := r.podsPerJob(), hostsPerReplica(r.pods), 0
 	for _, pod := range r.pods {
 		index, _ := whole(mark(pod, lws+"worker-index"))
 		size, _ := whole(mark(pod, lws+"size"))
@@ -127,6 +139,12 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 				return group, nil
 			}
 			return group*workers + index - 1, nil
+		}
+		if operatorRole(pod) != "" {
+			if replica, ok := whole(cmp.Or(pod.Labels[rayReplicaKey], pod.Labels[grovePodIndexKey])); ok {
+				host, _ := whole(pod.Labels[rayHostKey])
+				return replica*hosts + host, nil
+			}
 		}
 		job, _ := whole(mark(pod, jobSet+"job-index"))
 		for _, key := range keys {

@@ -61,7 +61,7 @@ func (g *Group) readSize() {
 // statedSize returns the size that an annotation gives, with that annotation, or 0.
 func (g *Group) statedSize() (int, string) {
 	for _, key := range g.sizeKeys() {
-		if text := g.Annotation(key); text != "" {
+		if text := g.Annotation(key); text != "" && !g.isHelperJob() {
 			size, err := strconv.Atoi(text)
 			if err != nil || size < 1 {
 				g.fail("annotation %s: %.64q is not a positive whole number", key, text)

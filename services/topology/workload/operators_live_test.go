@@ -1,0 +1,109 @@
+package workload_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/workload"
+)
+
+// clusterWith returns a cluster of some objects. Each has its name as its UID.
+func clusterWith(t *testing.T, documents ...string) *model.State {
+	t.Helper()
+	builder := model.NewBuilder("test")
+	for _, f := range fleettest.Facts(t, documents...) {
+		f.Uid = f.Key.Name
+		builder.Apply(fact.Put(f))
+	}
+	state, _ := builder.Publish(model.Position{})
+	return state
+}
+
+func ownedBy(apiVersion, kind, name string) string {
+	return fmt.Sprintf("ownerReferences: [{apiVersion: %s, kind: %s, name: %s, uid: %[3]s, controller: true}]", apiVersion, kind, name)
+}
+
+// gatedPods describes the pods NAME-0 and so on. INDEX in their metadata stands for the index.
+func gatedPods(name string, n int, meta string) (text string) {
+	for i := range n {
+		text += strings.ReplaceAll(pod(name+"-INDEX", meta, "schedulingGates: [{name: isoline.dev/placement}], "+containers), "INDEX", fmt.Sprint(i))
+	}
+	return text
+}
+
+// describeLive gives each gang's kind, minimum and size, what it waits for, and its layout.
+func describeLive(t *testing.T, state *model.State) string {
+	t.Helper()
+	objects, byGang := workload.ObjectsOf(state), map[workload.Identity][]*pb.Fact{}
+	for pod := range state.All(pb.Kind_KIND_POD) {
+		id := objects.Identify(pod)
+		byGang[id] = append(byGang[id], pod)
+	}
+	var lines []string
+	for id, pods := range byGang {
+		group := objects.Group(id, pods)
+		gang, err := group.Gang()
+		if err != nil || group.Err != nil {
+			t.Fatal(err, group.Err)
+		}
+		line := fmt.Sprintf("%s %d/%d %s %s %s", id.Kind, group.Minimum, group.Size, group.Incomplete, group.NextStage, describe(&workload.Manifest{Gang: gang}))
+		lines = append(lines, strings.Join(strings.Fields(line), " "))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, " | ")
+}
+
+func TestOperatorsLivePods(t *testing.T) {
+	const (
+		admitted  = "annotations: {isoline.dev/gated-by: admission}"
+		sized     = "annotations: {isoline.dev/gang-size: '4'}"
+		gated     = "{spec: {schedulingGates: [{name: isoline.dev/placement}], " + containers + "}"
+		mpiLabels = "training.kubeflow.org/operator-name: mpi-operator, training.kubeflow.org/job-name: m, training.kubeflow.org/job-role: "
+	)
+	mpiOwner, rayOwner := ownedBy("kubeflow.org/v2beta1", "MPIJob", "m"), ownedBy("ray.io/v1", "RayCluster", "r")
+	workers := func(annotations string) string {
+		return gatedPods("m-worker", 4, mpiOwner+", labels: {"+mpiLabels+"worker, training.kubeflow.org/replica-index: 'INDEX'}, "+annotations)
+	}
+	launcher := func(annotations string) string {
+		return object("batch/v1", "Job", "name: m-launcher, "+mpiOwner, template) +
+			gatedPods("l", 1, ownedBy("batch/v1", "Job", "m-launcher")+", labels: {"+mpiLabels+"launcher}, "+annotations)
+	}
+	for name, c := range map[string]struct{ cluster, want string }{
+		"workers wait for a launcher that is made at once": {
+			mpiJob("", "") + workers(admitted),
+			"MPIJob 5/5 has 4 of its 5 pods; it waits for pods of the role launcher to be created launcher 0=m-launcher worker 0=m-worker-0 3=m-worker-3"},
+		"a later launcher has neither the MPIJob's size nor its minimum": {
+			mpiJob("isoline.dev/gang-size: '4'", "launcherCreationPolicy: WaitForWorkersReady, runPolicy: {schedulingPolicy: {minAvailable: 5}}") + workers(admitted) + launcher(admitted),
+			"Job 1/1 launcher 0=l-0 | MPIJob 4/4 worker 0=m-worker-0 3=m-worker-3"},
+		"workers that state their size keep their gang": {
+			object("kubeflow.org/v2beta1", "MPIJob", "name: m", "mpiReplicaSpecs: {Launcher: {template: "+gated+"}}, Worker: {replicas: 4, template: "+gated+", metadata: {"+sized+"}}}}") +
+				workers(sized) + launcher(""),
+			"Job 1/1 launcher 0=l-0 | MPIJob 4/4 worker 0=m-worker-0 3=m-worker-3"},
+		"Ray's pods that state their size stay one role": {
+			gatedPods("h", 1, rayOwner+", labels: {ray.io/group: headgroup}, "+sized) + gatedPods("w", 3, rayOwner+", labels: {ray.io/group: g}, "+sized),
+			"RayCluster 4/4 main 0=h-0 3=w-2"},
+		"a KubeRay that sets no indexes still has slices": {
+			rayCluster("", "replicas: 2, numOfHosts: 2") + gatedPods("h", 1, rayOwner+", labels: {ray.io/group: headgroup}") + gatedPods("w", 4, rayOwner+", labels: {ray.io/group: g}"),
+			"RayCluster 5/5 g /2 0=w-0 3=w-3 headgroup 0=h-0"},
+		"a submitter does not have its RayJob's size": {
+			object("ray.io/v1", "RayJob", "name: j, "+sized, "") + object("batch/v1", "Job", "name: s, "+ownedBy("ray.io/v1", "RayJob", "j"), template) +
+				gatedPods("s", 1, ownedBy("batch/v1", "Job", "s")),
+			"Job 1/1 main 0=s-0"},
+		"a PodGang waits for each of its groups": {
+			object("scheduler.grove.io/v1alpha1", "PodGang", "name: g", "podgroups: [{name: a, minReplicas: 1}, {name: b, minReplicas: 1}]") +
+				gatedPods("a", 2, ownedBy("grove.io/v1alpha1", "PodClique", "a")+", labels: {grove.io/podgang: g, grove.io/podclique: a}"),
+			"PodGang 2/2 has 2 of its 2 pods; it waits for pods of the role b to be created a 0=a-0 1=a-1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := describeLive(t, clusterWith(t, c.cluster)); got != c.want {
+				t.Errorf("got  %s\nwant %s", got, c.want)
+			}
+		})
+	}
+}
