@@ -6,7 +6,7 @@ BENCH_OUT ?= bin/bench
 bench: tools ## Measure the real stack at full scale (see docs/performance.md)
 	@mkdir -p $(dir $(BENCH_OUT))
 	set -o pipefail; { \
-		go test -run '^$$' -bench '$(BENCH)' -benchtime 5s -p 1 ./services/topology/placement ./services/topology/store && \
+		go test -run '^$$' -bench '$(BENCH)' -benchtime 5s -p 1 ./services/topology/placement ./services/topology/disruption ./services/topology/store && \
 		go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h -p 1 ./integration/bench ./integration/fleet; \
 	} | tee $(BENCH_OUT).txt
 	go run ./integration/cmd/scorecard -chart $(BENCH_OUT).svg < $(BENCH_OUT).txt

@@ -3,6 +3,7 @@ package disruption
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -106,23 +107,20 @@ func leaving(candidates []*candidate, nodes *roaring.Bitmap) []*candidate {
 // no choice of nodes could help: one of them does not fit by itself, or too few GPUs are left.
 func (p *planner) explainStuck(r relocation, within *roaring.Bitmap) (hopeless bool) {
 	defer p.snapshot.Checkpoint()()
-	free := int64(p.state.Meter().Usage(within).FreeGpus)
-	for _, pod := range p.cluster.Terminating {
-		free += int64(pod.GPUs)
-	}
+	free, needed := maps.Clone(p.freeGPUs()), int64(0)
 	for _, v := range r.victims {
 		p.remove(v.Pods)
+		free.add(v.Pods)
 		for _, pod := range v.Pods {
-			if !within.Contains(pod.Node.ID) {
-				free -= int64(pod.GPUs)
-			}
+			needed += requestedGPUs(pod)
 		}
 	}
+	maps.DeleteFunc(free, func(id uint32, _ int64) bool { return !within.Contains(id) })
 	for _, v := range r.stuck[:min(len(r.stuck), maxExplained)] {
 		if v.gang == nil {
 			continue
 		}
-		alone, _ := p.place(v.gang, placement.PlaceOptions{Within: within, Unexplained: true, AnyNodes: true})
+		alone, _ := p.place(v.gang, placement.PlaceOptions{Within: free.nodesFor(v, within), Unexplained: true, AnyNodes: true})
 		if alone.Fits() {
 			v.report = &pb.ClusterPlacement{Summary: "the other workloads take the capacity that it could use"}
 			continue
@@ -130,5 +128,5 @@ func (p *planner) explainStuck(r relocation, within *roaring.Bitmap) (hopeless b
 		alone, _ = p.place(v.gang, placement.PlaceOptions{Within: within})
 		v.report, hopeless = alone.Report, hopeless || !gaveUp(alone)
 	}
-	return hopeless || free < 0
+	return hopeless || needed > free.total()
 }

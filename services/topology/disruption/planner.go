@@ -68,9 +68,10 @@ type planner struct {
 	cluster  *running.Cluster
 	budgets  *budgets
 
-	// gangs caches each workload's gang, and withFreeGPUs is the nodes that have some before any eviction.
-	gangs        map[*running.Workload]readGang
-	withFreeGPUs *roaring.Bitmap
+	// gangs caches each workload's gang.
+	gangs map[*running.Workload]readGang
+	// free is worked out on first use.
+	free freeGPUs
 
 	// work counts what the snapshot's own count leaves out, less what that had at the start.
 	work int

@@ -2,6 +2,7 @@ package disruption
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -63,17 +64,16 @@ func (p *planner) relocate(victims []*Victim, gang *workload.Gang, scope, within
 
 // restartAll places evicted victims in turn, and returns those that find no nodes.
 func (p *planner) restartAll(victims []*Victim, within *roaring.Bitmap) (stuck []*Victim) {
-	withGPUs := p.mayHaveGPUs(victims)
-	if within != nil {
-		withGPUs.And(within)
+	free := maps.Clone(p.freeGPUs())
+	for _, v := range victims {
+		free.add(v.Pods)
 	}
 	for _, v := range victims {
-		nodes := within
-		if v.needsGPUs() {
-			nodes = withGPUs
-		}
-		if !p.restart(v, nodes) {
+		if !p.restart(v, free.nodesFor(v, within)) {
 			stuck = append(stuck, v)
+		}
+		for i, node := range v.To {
+			free[p.state.Node(node).ID] -= requestedGPUs(v.Pods[i])
 		}
 	}
 	return stuck

@@ -6,7 +6,6 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/running"
 	"github.com/isoline-project/isoline/services/topology/workload"
@@ -118,27 +117,4 @@ func (v *Victim) setDestinations(pins []placement.Pin) {
 	for _, pin := range pins {
 		v.To[v.index[pin.Member.Name]] = pin.Node
 	}
-}
-
-// needsGPUs reports whether a victim's pods can all go only where GPUs are free.
-func (v *Victim) needsGPUs() bool {
-	return !slices.ContainsFunc(v.Pods, func(pod running.Pod) bool { return model.GPUs(pod.Fact.GetPod().GetSpec().GetRequests()) == 0 })
-}
-
-// mayHaveGPUs returns the nodes on which GPUs can be free once some victims are gone. In a full cluster
-// they are few, so that placing a victim need not read the others.
-func (p *planner) mayHaveGPUs(victims []*Victim) *roaring.Bitmap {
-	if p.withFreeGPUs == nil {
-		p.withFreeGPUs = running.Nodes(p.cluster.Terminating)
-		for node := range p.state.Nodes(p.state.AllNodes()) {
-			if model.GPUs(node.Free) > 0 {
-				p.withFreeGPUs.Add(node.ID)
-			}
-		}
-	}
-	nodes := p.withFreeGPUs.Clone()
-	for _, v := range victims {
-		nodes.Or(running.Nodes(v.Pods))
-	}
-	return nodes
 }
