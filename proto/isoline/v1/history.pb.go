@@ -181,7 +181,9 @@ type GetHistoryResponse struct {
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The earliest time that the log still holds.
-	EarliestTime  *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=earliest_time,json=earliestTime,proto3" json:"earliest_time,omitempty"`
+	EarliestTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=earliest_time,json=earliestTime,proto3" json:"earliest_time,omitempty"`
+	// Only on the first page about a gang that ran in the time asked for.
+	GangSummary   *GangSummary `protobuf:"bytes,5,opt,name=gang_summary,json=gangSummary,proto3" json:"gang_summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +246,202 @@ func (x *GetHistoryResponse) GetEarliestTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *GetHistoryResponse) GetGangSummary() *GangSummary {
+	if x != nil {
+		return x.GangSummary
+	}
+	return nil
+}
+
+// GangSummary says where a gang ran, and what changed under it.
+type GangSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first; at most 10.
+	Runs []*GangRun `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	// The changes to its nodes while it had pods on them, newest first; at most 10.
+	NodeChanges []*TimedChange `protobuf:"bytes,2,rep,name=node_changes,json=nodeChanges,proto3" json:"node_changes,omitempty"`
+	// True if the entries may hold more such changes.
+	MoreNodeChanges bool `protobuf:"varint,3,opt,name=more_node_changes,json=moreNodeChanges,proto3" json:"more_node_changes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *GangSummary) Reset() {
+	*x = GangSummary{}
+	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GangSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GangSummary) ProtoMessage() {}
+
+func (x *GangSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GangSummary.ProtoReflect.Descriptor instead.
+func (*GangSummary) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GangSummary) GetRuns() []*GangRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *GangSummary) GetNodeChanges() []*TimedChange {
+	if x != nil {
+		return x.NodeChanges
+	}
+	return nil
+}
+
+func (x *GangSummary) GetMoreNodeChanges() bool {
+	if x != nil {
+		return x.MoreNodeChanges
+	}
+	return false
+}
+
+// GangRun is a time during which a gang had a pod on some node.
+type GangRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If it began before the log does, the log's earliest time.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Absent while it lasts.
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// By name; at most 1,000.
+	Nodes         []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	NodeCount     uint32   `protobuf:"varint,4,opt,name=node_count,json=nodeCount,proto3" json:"node_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GangRun) Reset() {
+	*x = GangRun{}
+	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GangRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GangRun) ProtoMessage() {}
+
+func (x *GangRun) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GangRun.ProtoReflect.Descriptor instead.
+func (*GangRun) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GangRun) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *GangRun) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *GangRun) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *GangRun) GetNodeCount() uint32 {
+	if x != nil {
+		return x.NodeCount
+	}
+	return 0
+}
+
+// TimedChange is a change with the time of its revision.
+type TimedChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Change        *Change                `protobuf:"bytes,2,opt,name=change,proto3" json:"change,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimedChange) Reset() {
+	*x = TimedChange{}
+	mi := &file_isoline_v1_history_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimedChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimedChange) ProtoMessage() {}
+
+func (x *TimedChange) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_history_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimedChange.ProtoReflect.Descriptor instead.
+func (*TimedChange) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TimedChange) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *TimedChange) GetChange() *Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
 // HistoryEntry is what one revision meant for the subject.
 type HistoryEntry struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -267,7 +465,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	mi := &file_isoline_v1_history_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -279,7 +477,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	mi := &file_isoline_v1_history_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -292,7 +490,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HistoryEntry) GetRevision() uint64 {
@@ -362,7 +560,7 @@ type RecordedWrite struct {
 
 func (x *RecordedWrite) Reset() {
 	*x = RecordedWrite{}
-	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	mi := &file_isoline_v1_history_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +572,7 @@ func (x *RecordedWrite) String() string {
 func (*RecordedWrite) ProtoMessage() {}
 
 func (x *RecordedWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	mi := &file_isoline_v1_history_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +585,7 @@ func (x *RecordedWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordedWrite.ProtoReflect.Descriptor instead.
 func (*RecordedWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RecordedWrite) GetWrite() *Write {
@@ -422,12 +620,27 @@ const file_isoline_v1_history_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\rB\b\xbaH\x05*\x03\x18\xf4\x03R\bpageSize\x12'\n" +
 	"\n" +
 	"page_token\x18\b \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageTokenB\x10\n" +
-	"\asubject\x12\x05\xbaH\x02\b\x01\"\xcb\x01\n" +
+	"\asubject\x12\x05\xbaH\x02\b\x01\"\x87\x02\n" +
 	"\x12GetHistoryResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x122\n" +
 	"\aentries\x18\x02 \x03(\v2\x18.isoline.v1.HistoryEntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12?\n" +
-	"\rearliest_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fearliestTime\"\xd2\x02\n" +
+	"\rearliest_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fearliestTime\x12:\n" +
+	"\fgang_summary\x18\x05 \x01(\v2\x17.isoline.v1.GangSummaryR\vgangSummary\"\x9e\x01\n" +
+	"\vGangSummary\x12'\n" +
+	"\x04runs\x18\x01 \x03(\v2\x13.isoline.v1.GangRunR\x04runs\x12:\n" +
+	"\fnode_changes\x18\x02 \x03(\v2\x17.isoline.v1.TimedChangeR\vnodeChanges\x12*\n" +
+	"\x11more_node_changes\x18\x03 \x01(\bR\x0fmoreNodeChanges\"\xb0\x01\n" +
+	"\aGangRun\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12\x1d\n" +
+	"\n" +
+	"node_count\x18\x04 \x01(\rR\tnodeCount\"i\n" +
+	"\vTimedChange\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12*\n" +
+	"\x06change\x18\x02 \x01(\v2\x12.isoline.v1.ChangeR\x06change\"\xd2\x02\n" +
 	"\fHistoryEntry\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x19\n" +
@@ -456,36 +669,46 @@ func file_isoline_v1_history_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_history_proto_rawDescData
 }
 
-var file_isoline_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_isoline_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_isoline_v1_history_proto_goTypes = []any{
 	(*GetHistoryRequest)(nil),     // 0: isoline.v1.GetHistoryRequest
 	(*GetHistoryResponse)(nil),    // 1: isoline.v1.GetHistoryResponse
-	(*HistoryEntry)(nil),          // 2: isoline.v1.HistoryEntry
-	(*RecordedWrite)(nil),         // 3: isoline.v1.RecordedWrite
-	(*Key)(nil),                   // 4: isoline.v1.Key
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*Change)(nil),                // 6: isoline.v1.Change
-	(*Write)(nil),                 // 7: isoline.v1.Write
+	(*GangSummary)(nil),           // 2: isoline.v1.GangSummary
+	(*GangRun)(nil),               // 3: isoline.v1.GangRun
+	(*TimedChange)(nil),           // 4: isoline.v1.TimedChange
+	(*HistoryEntry)(nil),          // 5: isoline.v1.HistoryEntry
+	(*RecordedWrite)(nil),         // 6: isoline.v1.RecordedWrite
+	(*Key)(nil),                   // 7: isoline.v1.Key
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Change)(nil),                // 9: isoline.v1.Change
+	(*Write)(nil),                 // 10: isoline.v1.Write
 }
 var file_isoline_v1_history_proto_depIdxs = []int32{
-	4,  // 0: isoline.v1.GetHistoryRequest.object:type_name -> isoline.v1.Key
-	5,  // 1: isoline.v1.GetHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	5,  // 2: isoline.v1.GetHistoryRequest.at:type_name -> google.protobuf.Timestamp
-	2,  // 3: isoline.v1.GetHistoryResponse.entries:type_name -> isoline.v1.HistoryEntry
-	5,  // 4: isoline.v1.GetHistoryResponse.earliest_time:type_name -> google.protobuf.Timestamp
-	5,  // 5: isoline.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	6,  // 6: isoline.v1.HistoryEntry.changes:type_name -> isoline.v1.Change
-	6,  // 7: isoline.v1.HistoryEntry.causes:type_name -> isoline.v1.Change
-	3,  // 8: isoline.v1.HistoryEntry.writes:type_name -> isoline.v1.RecordedWrite
-	7,  // 9: isoline.v1.RecordedWrite.write:type_name -> isoline.v1.Write
-	5,  // 10: isoline.v1.RecordedWrite.time:type_name -> google.protobuf.Timestamp
-	0,  // 11: isoline.v1.HistoryService.GetHistory:input_type -> isoline.v1.GetHistoryRequest
-	1,  // 12: isoline.v1.HistoryService.GetHistory:output_type -> isoline.v1.GetHistoryResponse
-	12, // [12:13] is the sub-list for method output_type
-	11, // [11:12] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 0: isoline.v1.GetHistoryRequest.object:type_name -> isoline.v1.Key
+	8,  // 1: isoline.v1.GetHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	8,  // 2: isoline.v1.GetHistoryRequest.at:type_name -> google.protobuf.Timestamp
+	5,  // 3: isoline.v1.GetHistoryResponse.entries:type_name -> isoline.v1.HistoryEntry
+	8,  // 4: isoline.v1.GetHistoryResponse.earliest_time:type_name -> google.protobuf.Timestamp
+	2,  // 5: isoline.v1.GetHistoryResponse.gang_summary:type_name -> isoline.v1.GangSummary
+	3,  // 6: isoline.v1.GangSummary.runs:type_name -> isoline.v1.GangRun
+	4,  // 7: isoline.v1.GangSummary.node_changes:type_name -> isoline.v1.TimedChange
+	8,  // 8: isoline.v1.GangRun.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 9: isoline.v1.GangRun.end_time:type_name -> google.protobuf.Timestamp
+	8,  // 10: isoline.v1.TimedChange.time:type_name -> google.protobuf.Timestamp
+	9,  // 11: isoline.v1.TimedChange.change:type_name -> isoline.v1.Change
+	8,  // 12: isoline.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	9,  // 13: isoline.v1.HistoryEntry.changes:type_name -> isoline.v1.Change
+	9,  // 14: isoline.v1.HistoryEntry.causes:type_name -> isoline.v1.Change
+	6,  // 15: isoline.v1.HistoryEntry.writes:type_name -> isoline.v1.RecordedWrite
+	10, // 16: isoline.v1.RecordedWrite.write:type_name -> isoline.v1.Write
+	8,  // 17: isoline.v1.RecordedWrite.time:type_name -> google.protobuf.Timestamp
+	0,  // 18: isoline.v1.HistoryService.GetHistory:input_type -> isoline.v1.GetHistoryRequest
+	1,  // 19: isoline.v1.HistoryService.GetHistory:output_type -> isoline.v1.GetHistoryResponse
+	19, // [19:20] is the sub-list for method output_type
+	18, // [18:19] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_history_proto_init() }
@@ -507,7 +730,7 @@ func file_isoline_v1_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_history_proto_rawDesc), len(file_isoline_v1_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -44,6 +44,14 @@ var causes = [causeCount]struct{ name, message string }{
 	noMemory: {"NoMemory", "the node has too little memory left"},
 }
 
+// Causes returns the names of all the causes for which GPUs are unusable.
+func Causes() (names []string) {
+	for _, c := range causes {
+		names = append(names, c.name)
+	}
+	return names
+}
+
 // nodeGPUs divides up the GPUs of one node.
 type nodeGPUs struct {
 	all, free, usable uint32

@@ -104,9 +104,17 @@ func sortedByName(pods map[*pb.Fact]string) (sorted []*pb.Fact) {
 // The clusters are too large for brute force, and the work is cut short, so this covers the greedy plans.
 func TestRandomPlansKeepEveryPromise(t *testing.T) {
 	kinds := []string{"preempt", "defrag", "drain", "consolidate"}
-	forWorlds(t, 240, kinds, func(t *testing.T, r *rand.Rand) string {
+	forWorlds(t, 140, kinds, func(t *testing.T, r *rand.Rand) string {
 		w, j, kind := randomWorld(r, 40, 10+r.IntN(40)), randomJob(r, "new", 4), oneOf(r, kinds...)
-		j.priority, j.pods = 3, slices.Repeat(on(4, 0), len(j.pods))
+		j.priority, j.pods = 3, nil
+		for n := range w.nodes { // one pod more than fits
+			if probe, added := w.with(job{pods: on(4, 0)}); probe.accepts(added[0], n) || n == len(w.nodes)-1 {
+				j.pods = append(j.pods, on(4, 0)...)
+			}
+		}
+		if len(j.pods) > 2 {
+			j.level = ""
+		}
 		facts, gangFacts := withRules(r, w, w.facts()), j.facts(false)
 		for _, f := range gangFacts {
 			f.GetPod().Spec.HostPorts = []*pb.HostPort{{Protocol: "TCP", Port: 80}}

@@ -18,6 +18,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/history"
+	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/view"
 )
@@ -292,6 +293,40 @@ func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 
 	f.expect(func(log *store.Log) (*history.Subject, error) { return history.Gang(t.Context(), log, "ml/train") }, history.Query{},
 		"7 -pod/ml/p", "6 node/a labels[rack]:r1>r2", "5 pod/ml/p nodeName:>a", "3 +"+hold.String()+" =pin", "2 +pod/ml/p")
+}
+
+func TestAGangsSummaryHasItsRunsAndWhatChangedUnderThem(t *testing.T) {
+	f := newFixture(t)
+	f.put(node("a", "r1"), node("b", "r1"), node("c", "r1"))
+	f.put(pod("p", "train", "a"), pod("q", "train", "b"))
+	f.put(node("a", "r2"), node("c", "r2"))
+	f.remove(pod("p", "", ""))
+	f.put(node("a", "r3"))
+	f.remove(pod("q", "", ""))
+	f.put(pod("r", "train", "c"))
+	f.put(node("c", "r4"))
+
+	builder := model.NewBuilder("test")
+	builder.Apply(fact.Put(pod("r", "train", "c")))
+	state, _ := builder.Publish(model.Position{})
+	var got []string
+	err := f.store.Browse(t.Context(), "c", func(log *store.Log) error {
+		subject, err := history.Gang(t.Context(), log, "ml/train")
+		if err != nil {
+			return err
+		}
+		summary, err := history.Summarize(t.Context(), log, subject, history.Query{}, state)
+		for _, run := range summary.GetRuns() {
+			got = append(got, fmt.Sprint(run.Nodes, " ended=", run.EndTime != nil && run.EndTime.AsTime().After(run.StartTime.AsTime())))
+		}
+		for _, c := range summary.GetNodeChanges() {
+			got = append(got, c.Change.Key.Name+" to "+c.Change.Fields[0].GetAfter())
+		}
+		return err
+	})
+	if want := "[[c] ended=false [a b] ended=true c to r4 a to r2]"; err != nil || fmt.Sprint(got) != want {
+		t.Errorf("got %v, %v; want %s", got, err, want)
+	}
 }
 
 func TestABindingComesWithItsAllotment(t *testing.T) {

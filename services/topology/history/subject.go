@@ -27,6 +27,8 @@ var always = store.Range{Last: math.MaxInt64}
 type Subject struct {
 	members map[fact.Key][]store.Range
 	size    int
+	// stays is set for a gang.
+	stays []stay
 }
 
 func newSubject(keys ...fact.Key) *Subject {
@@ -102,6 +104,7 @@ func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 		s.add(fact.KeyOf(pod), during)
 		if node := pod.GetPod().GetNodeName(); node != "" && !fact.Finished(pod.GetPod()) {
 			s.add(fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}, during)
+			s.addStay(stay{during, fact.KeyOf(pod), pod.Uid, node})
 		}
 	})
 }

@@ -59,6 +59,9 @@ func (s historyServer) GetHistory(ctx context.Context, req *pb.GetHistoryRequest
 			}
 			if knowing = append(knowing, v.Cluster); len(knowing) == 1 {
 				reply, err = historyPage(ctx, log, subject, q)
+				if err == nil && req.PageToken == "" {
+					reply.GangSummary, err = history.Summarize(ctx, log, subject, q, v.State)
+				}
 			}
 			return err
 		})

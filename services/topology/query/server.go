@@ -57,7 +57,7 @@ func (s *Server) Register(r grpc.ServiceRegistrar) {
 	pb.RegisterGangServiceServer(r, gangServer{Server: s})
 	estimatorpb.RegisterEstimatorServer(r, estimatorServer{Server: s})
 	s.readiness = newReadinessMetrics(s.all)
-	s.tel.Metrics.MustRegister(collector{s}, s.readiness)
+	s.tel.Metrics.MustRegister(collector{s}, s.readiness, &capacityMetrics{all: s.all})
 }
 
 // Observe takes note of an intent's outcome. The server must be registered.

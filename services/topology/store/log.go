@@ -108,6 +108,13 @@ func (l *Log) At(ctx context.Context, t time.Time) (p model.Position, err error)
 	return p, err
 }
 
+// Time returns when a revision was committed. For one that the log no longer holds, it returns the earliest time.
+func (l *Log) Time(ctx context.Context, revision uint64) (t time.Time, err error) {
+	err = l.tx.QueryRow(ctx, `SELECT coalesce((SELECT committed_at FROM entries WHERE cluster_id = $1 AND revision = $2), $3)`,
+		l.row.id, revision, l.Earliest).Scan(&t)
+	return t, err
+}
+
 // Watched reports whether a watcher held the cluster's lease at a time.
 func (l *Log) Watched(ctx context.Context, t time.Time) (watched bool, err error) {
 	err = l.tx.QueryRow(ctx, `

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,7 @@ func historyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			reply.Entries = append(all.Entries, reply.Entries...)
+			reply.Entries, reply.GangSummary = append(all.Entries, reply.Entries...), cmp.Or(all.GangSummary, reply.GangSummary)
 			all, req.PageToken = reply, reply.NextPageToken
 		}
 		return c.print(cmd, all, func(p *page) { printHistory(p, args[0], all) })
@@ -98,6 +99,9 @@ func historyRequest(text string) (*pb.GetHistoryRequest, error) {
 
 func printHistory(p *page, subject string, reply *pb.GetHistoryResponse) {
 	p.line("History of %s in cluster %s, newest first. The log begins at %s.", subject, reply.Cluster, localTime(reply.EarliestTime))
+	if reply.GangSummary != nil {
+		printGangSummary(p, reply.GangSummary)
+	}
 	if len(reply.Entries) == 0 {
 		p.row()
 		p.line("Nothing changed.")
@@ -128,6 +132,29 @@ func printHistory(p *page, subject string, reply *pb.GetHistoryResponse) {
 	if reply.NextPageToken != "" {
 		p.row()
 		p.line("There is more: raise --limit, or go back with --at.")
+	}
+}
+
+func printGangSummary(p *page, summary *pb.GangSummary) {
+	p.row()
+	for _, run := range summary.Runs {
+		where := plural(run.NodeCount, "node") + ": " + someOf(run.Nodes, int(run.NodeCount))
+		if run.EndTime == nil {
+			p.line("Running since %s on %s.", localTime(run.StartTime), where)
+		} else {
+			p.line("Ran from %s to %s on %s.", localTime(run.StartTime), localTime(run.EndTime), where)
+		}
+	}
+	if len(summary.NodeChanges) == 0 && !summary.MoreNodeChanges {
+		p.line("Nothing changed under it.")
+		return
+	}
+	p.line("What changed under it:")
+	for _, c := range summary.NodeChanges {
+		printChange(p, localTime(c.Time)+"  ", c.Change)
+	}
+	if summary.MoreNodeChanges {
+		p.line("  ... and perhaps more, below")
 	}
 }
 

@@ -206,14 +206,19 @@ func printNewNodes(p *page, all []*pb.NewNodes) {
 
 // some lists the first few distinct names; -o json has all.
 func some(names []string) string {
-	const shown = 4
 	seen := map[string]bool{}
 	names = slices.DeleteFunc(slices.Clone(names), func(name string) (repeated bool) {
 		repeated, seen[name] = seen[name], true
 		return repeated
 	})
+	return someOf(names, len(names))
+}
+
+// someOf is some for the first of a total number of distinct names.
+func someOf(names []string, total int) string {
+	const shown = 4
 	if len(names) <= shown {
 		return strings.Join(names, ", ")
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown-1], ", "), len(names)-shown+1)
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown-1], ", "), total-shown+1)
 }
