@@ -17,6 +17,7 @@ import (
 // Preempt chooses the cheapest workloads of a lower priority whose eviction lets a gang fit. It
 // evicts nothing for a gang that fits as it is, or that has a pod whose preemptionPolicy is Never.
 // The gang's pods may exist, and some may be survivors. Its own workload is never a victim.
+// For an elastic gang it makes way only for the minimum.
 //
 // It returns an error if the gang is malformed or too large, or the context ends.
 func Preempt(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, priority int32, options Options) (*Plan, error) {
@@ -61,6 +62,8 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 	if asItIs.Fits() {
 		return p.finish(outcome{feasible: true, proven: true, placement: asItIs, steps: []step{{action: start}}, summary: "it fits as it is: " + asItIs.Report.Summary})
 	}
+	whole := gang
+	gang = placement.Smallest(gang)
 	demand, err := p.snapshot.Demand(p.ctx, gang)
 	if err != nil {
 		return nil, err
@@ -82,9 +85,11 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 	proven := s.proven && !gaveUp(asItIs)
 	switch {
 	case s.best != nil && relocating:
-		return p.finish(p.relocated(s.best, gang, proven))
+		o := p.relocated(s.best, gang, proven)
+		o.warnings = onlyMinimum(whole, gang)
+		return p.finish(o)
 	case s.best != nil:
-		return p.finish(p.preempted(s.best, gang, proven))
+		return p.finish(p.preempted(s.best, whole, proven))
 	}
 
 	o := outcome{proven: proven, placement: asItIs}
@@ -94,6 +99,14 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 		o.blockers = p.blockers(gang, demand, all, relocating)
 	}
 	return p.finish(o)
+}
+
+// onlyMinimum returns a warning if a plan is for less than the whole of an elastic gang.
+func onlyMinimum(whole, planned *workload.Gang) []string {
+	if planned.Size() == whole.Size() {
+		return nil
+	}
+	return []string{fmt.Sprintf("it is for the %d pods that the workload needs to start, of %d", planned.Size(), whole.Size())}
 }
 
 // preempted places the gang at its best, and then the victims where they can go, the highest priority first.
@@ -107,7 +120,7 @@ func (p *planner) preempted(found *solution, gang *workload.Gang, proven bool) o
 		o.steps = append(o.steps, step{evict, v})
 	}
 	if o.placement, _ = p.place(gang, placement.PlaceOptions{Unexplained: true}); !o.placement.Fits() {
-		o.placement, _ = p.place(gang, placement.PlaceOptions{Within: found.scope.ids, Unexplained: true, AnyNodes: true}) // as the search asked
+		o.placement, _ = p.place(placement.Smallest(gang), placement.PlaceOptions{Within: found.scope.ids, Unexplained: true, AnyNodes: true}) // as the search asked
 	}
 	o.steps = append(o.steps, step{action: start})
 	if !p.options.Unexplained {

@@ -105,7 +105,7 @@ func sortedByName(pods map[*pb.Fact]string) (sorted []*pb.Fact) {
 func TestRandomPlansKeepEveryPromise(t *testing.T) {
 	kinds := []string{"preempt", "defrag", "drain", "consolidate"}
 	forWorlds(t, 140, kinds, func(t *testing.T, r *rand.Rand) string {
-		w, j, kind := randomWorld(r, 40, 10+r.IntN(40)), randomJob(r, "new", 4), oneOf(r, kinds...)
+		w, j, kind := randomWorld(r, 24, 8+r.IntN(24)), randomJob(r, "new", 4), oneOf(r, kinds...)
 		j.priority, j.pods = 3, nil
 		for n := range w.nodes { // one pod more than fits
 			if probe, added := w.with(job{pods: on(4, 0)}); probe.accepts(added[0], n) || n == len(w.nodes)-1 {
@@ -115,17 +115,18 @@ func TestRandomPlansKeepEveryPromise(t *testing.T) {
 		if len(j.pods) > 2 {
 			j.level = ""
 		}
+		var closed []int
+		if kind == "drain" {
+			closed = []int{oneOf(r, w.jobs...).pods[0].node}
+			w.allowed, w.nodes = []int{3, 6}, append(w.nodes, slices.Repeat([]node{{block: 99, rack: 99, gpus: 4, cpu: 8}}, 2)...)
+		}
 		facts, gangFacts := withRules(r, w, w.facts()), j.facts(false)
 		for _, f := range gangFacts {
 			f.GetPod().Spec.HostPorts = []*pb.HostPort{{Protocol: "TCP", Port: 80}}
 		}
 		gang, _ := workload.FromPods(gangFacts)
-		var closed []int
-		if kind == "drain" {
-			closed = r.Perm(len(w.nodes))[:1+r.IntN(2)]
-		}
 		ask := func(s *placement.Snapshot) *disruption.Plan {
-			options := disruption.Options{Now: now, Work: 30_000}
+			options := disruption.Options{Now: now, Work: 10_000}
 			plan, err := map[string]func() (*disruption.Plan, error){
 				"preempt":     func() (*disruption.Plan, error) { return disruption.Preempt(t.Context(), s, gang, 3, options) },
 				"defrag":      func() (*disruption.Plan, error) { return disruption.Defragment(t.Context(), s, gang, options) },

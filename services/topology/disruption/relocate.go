@@ -128,13 +128,18 @@ func (p *planner) placeTogether(victims []*Victim, gang *workload.Gang, within *
 // asRoles returns a gang's roles under new names, with its required level moved to a group of
 // them all. It reports false if the roles require levels of their own as well.
 func asRoles(gang *workload.Gang, prefix string) ([]workload.Role, bool) {
-	if gang.Required.IsSet() {
-		if slices.ContainsFunc(gang.Roles, func(r workload.Role) bool { return r.Required.IsSet() }) {
-			return nil, false
-		}
-		gang = editMembers(gang, func(m *workload.Member) { m.Replica = 0 })
+	if gang.Required.IsSet() && slices.ContainsFunc(gang.Roles, func(r workload.Role) bool { return r.Required.IsSet() }) {
+		return nil, false
 	}
-	roles := slices.Clone(gang.Roles)
+	roles := editMembers(gang, func(m *workload.Member) {
+		if gang.Required.IsSet() {
+			m.Replica = 0
+		}
+		m.Subgroups = slices.Clone(m.Subgroups)
+		for i := range m.Subgroups {
+			m.Subgroups[i].Name = prefix + "/" + m.Subgroups[i].Name
+		}
+	}).Roles
 	for i := range roles {
 		role := &roles[i]
 		role.Name = fmt.Sprintf("%s/%s", prefix, role.Name)

@@ -1,8 +1,6 @@
 package disruption
 
 import (
-	"slices"
-
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -42,7 +40,7 @@ func (p *planner) prepare(v *Victim) bool {
 	if v.Workload.Independent {
 		read.gang = &workload.Gang{Roles: []workload.Role{{Name: workload.DefaultRole, Members: []workload.Member{{Pod: workload.PodOf(v.Pods[0].Fact)}}}}}
 	} else if !known {
-		read.gang, read.err = v.Workload.Gang(p.state)
+		read.gang, read.err = v.Workload.Gang()
 		p.gangs[v.Workload] = read
 	}
 	if read.err != nil {
@@ -73,16 +71,10 @@ func (p *planner) prepare(v *Victim) bool {
 
 // editMembers returns a copy of a gang with each member changed.
 func editMembers(gang *workload.Gang, edit func(*workload.Member)) *workload.Gang {
-	edited := *gang
-	edited.Roles = slices.Clone(gang.Roles)
-	for i := range edited.Roles {
-		role := &edited.Roles[i]
-		role.Members = slices.Clone(role.Members)
-		for j := range role.Members {
-			edit(&role.Members[j])
-		}
-	}
-	return &edited
+	return gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool {
+		edit(m)
+		return true
+	})
 }
 
 // expected gives a pod that does not exist yet a UID, so that it satisfies the affinity of those placed after it.

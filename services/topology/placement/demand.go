@@ -28,7 +28,7 @@ type Demand struct {
 	MaxPods []int32
 }
 
-// Demand returns that of the pods that take most of the gang's GPUs, or else of its CPU.
+// Demand returns that of the pods that take most of the gang's GPUs, or else of its CPU. It counts optional members too; see [Smallest].
 func (s *Snapshot) Demand(ctx context.Context, gang *workload.Gang) (*Demand, error) {
 	g, err := s.rank(gang)
 	if err != nil {
@@ -118,6 +118,21 @@ func heaviest(classes []*podClass) (best []*podClass) {
 		}
 	}
 	return best
+}
+
+// Smallest returns the least of a gang that would do, with no member optional. For a gang that
+// has none it returns the gang itself.
+func Smallest(gang *workload.Gang) *workload.Gang {
+	if !hasOptional(gang) {
+		return gang
+	}
+	e := &elasticSearch{gang: gang}
+	e.addBatches()
+	e.takeEnough()
+	return e.chosen().Excerpt(func(_ *workload.Role, m *workload.Member) bool {
+		m.Optional = false
+		return true
+	})
 }
 
 // Priority returns the highest among a gang's pods.

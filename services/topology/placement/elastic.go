@@ -60,11 +60,7 @@ func (s *Snapshot) placeElastic(ctx context.Context, gang *workload.Gang, option
 	}
 	e := &elasticSearch{ctx: ctx, snapshot: s, gang: gang, options: options}
 	e.addBatches()
-	for _, b := range e.batches {
-		for b.taken < len(b.units) && !e.enough() {
-			b.taken++
-		}
-	}
+	e.takeEnough()
 	smallest := e.chosen()
 	if e.fits() {
 		e.extend()
@@ -137,6 +133,15 @@ func (e *elasticSearch) addBatches() {
 func compareRequests(a, b *batch) int {
 	x, y := a.units[0][0].Spec.GetRequests(), b.units[0][0].Spec.GetRequests()
 	return cmp.Or(cmp.Compare(model.GPUs(x), model.GPUs(y)), cmp.Compare(x["cpu"], y["cpu"]), cmp.Compare(x["memory"], y["memory"]))
+}
+
+// takeEnough takes units in order, until the choice would do.
+func (e *elasticSearch) takeEnough() {
+	for _, b := range e.batches {
+		for b.taken < len(b.units) && !e.enough() {
+			b.taken++
+		}
+	}
 }
 
 // enough reports whether the choice so far would do.

@@ -26,16 +26,12 @@ type planServer struct {
 	*Server
 }
 
-// gangToPlan returns the pods of a manifest that a plan is for.
-func (q *inquiry) gangToPlan() *workload.Gang { return q.Gang }
-
 func (s planServer) PlanPreemption(ctx context.Context, req *pb.PlanPreemptionRequest) (*pb.Plan, error) {
 	return s.forManifest(ctx, req, func(q *inquiry, v *view.View) (*pb.Plan, error) {
 		if unknown := q.UnknownPriorityClasses; len(unknown) > 0 {
 			return unknownPriority(v, unknown[0]), nil
 		}
-		gang := q.gangToPlan()
-		return reportOf(v)(disruption.Preempt(ctx, q.snapshot(v), gang, placement.Priority(gang), disruption.Options{Now: q.now}))
+		return reportOf(v)(disruption.Preempt(ctx, q.snapshot(v), q.Gang, placement.Priority(q.Gang), disruption.Options{Now: q.now}))
 	})
 }
 
@@ -53,7 +49,7 @@ func unknownPriority(v *view.View, class string) *pb.Plan {
 func (s planServer) PlanDefragmentation(ctx context.Context, req *pb.PlanDefragmentationRequest) (*pb.Plan, error) {
 	if req.Manifest != "" {
 		return s.forManifest(ctx, req, func(q *inquiry, v *view.View) (*pb.Plan, error) {
-			return reportOf(v)(disruption.Defragment(ctx, q.snapshot(v), q.gangToPlan(), disruption.Options{Now: q.now}))
+			return reportOf(v)(disruption.Defragment(ctx, q.snapshot(v), q.Gang, disruption.Options{Now: q.now}))
 		})
 	}
 	views, err := s.selected(ctx, req)
@@ -116,7 +112,7 @@ func (s planServer) PlanDrain(ctx context.Context, req *pb.PlanDrainRequest) (*p
 
 func (s planServer) PlanGrowth(ctx context.Context, req *pb.PlanGrowthRequest) (*pb.Plan, error) {
 	return s.forManifest(ctx, req, func(q *inquiry, v *view.View) (*pb.Plan, error) {
-		return whatif.Grow(ctx, v.State, q.snapshotOptions(v), q.gangToPlan())
+		return whatif.Grow(ctx, v.State, q.snapshotOptions(v), q.Gang)
 	})
 }
 

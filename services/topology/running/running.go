@@ -3,7 +3,6 @@ package running
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +26,8 @@ type Workload struct {
 	Independent bool
 	// Spare is how many of the pods that are not essential can go while the rest run on.
 	Spare int
+
+	objects *workload.Objects
 }
 
 // Pod is a pod with the node that it is bound or pinned to.
@@ -46,9 +47,9 @@ type Cluster struct {
 	Terminating []Pod
 }
 
-// Read takes time in proportion to the pods of a state.
+// Read takes time in proportion to the pods of a state. The result is for one goroutine.
 func Read(state *model.State) *Cluster {
-	c, byIdentity := &Cluster{}, map[workload.Identity]*Workload{}
+	c, byIdentity, objects := &Cluster{}, map[workload.Identity]*Workload{}, workload.ObjectsOf(state)
 	for f := range state.All(pb.Kind_KIND_POD) {
 		if fact.Finished(f.GetPod()) || BelongsToNode(f) {
 			continue
@@ -66,16 +67,17 @@ func Read(state *model.State) *Cluster {
 			c.Terminating = append(c.Terminating, pod)
 			continue
 		}
-		id, priority := workload.Identify(f), f.GetPod().GetSpec().GetPriority()
+		id, priority := objects.Identify(f), f.GetPod().GetSpec().GetPriority()
 		w := byIdentity[id]
 		if w == nil {
-			w = &Workload{Identity: id, Priority: priority}
+			w = &Workload{Identity: id, Priority: priority, objects: objects}
 			byIdentity[id], c.Workloads = w, append(c.Workloads, w)
 		}
 		w.Pods, w.Priority = append(w.Pods, pod), max(w.Priority, priority)
 	}
+	c.Workloads = joinOrphans(state, c.Workloads)
 	for _, w := range c.Workloads {
-		w.findSpare(state)
+		w.findSpare()
 	}
 	return c
 }
@@ -100,32 +102,6 @@ func GPUsOf(_ *model.State, pod *workload.Pod) uint32 { return model.GPUs(pod.Sp
 // GPUsOfFact is [GPUsOf] for a pod that exists.
 func GPUsOfFact(state *model.State, pod *pb.Fact) uint32 {
 	return GPUsOf(state, new(workload.PodOf(pod)))
-}
-
-// findSpare takes the replicas of a service to be independent, unless they ask to be placed together.
-func (w *Workload) findSpare(state *model.State) {
-	if w.Kind != "ReplicaSet" && w.Kind != "ReplicationController" || gate.PinnedNode(w.Pods[0].Fact) != "" {
-		return
-	}
-	gang, err := w.Gang(state)
-	confined := func(r workload.Role) bool { return r.Levels != workload.Levels{} || len(r.Slices) > 0 }
-	if err == nil && gang.Levels == (workload.Levels{}) && !slices.ContainsFunc(gang.Roles, confined) {
-		w.Independent, w.Spare = true, len(w.Pods)
-	}
-}
-
-// Gang returns the workload's pods with their roles and levels. The caller owns it.
-func (w *Workload) Gang(state *model.State) (*workload.Gang, error) {
-	facts := make([]*pb.Fact, len(w.Pods))
-	for i, pod := range w.Pods {
-		facts[i] = pod.Fact
-	}
-	ref := fact.Controller(facts[0])
-	owner := state.Get(fact.Key{Kind: workload.OwnerKind(ref), Namespace: w.Namespace, Name: ref.GetName()})
-	if owner.GetUid() != ref.GetUid() {
-		owner = nil
-	}
-	return workload.FromPods(facts, owner)
 }
 
 // String gives "job/default/train".

@@ -29,7 +29,12 @@ const (
 //
 // It returns an error if the gang is malformed or too large, or the context ends.
 func Grow(ctx context.Context, state *model.State, options placement.SnapshotOptions, gang *workload.Gang) (*pb.Plan, error) {
-	g := &grower{ctx: ctx, cluster: Cluster{state, options.Tree}, options: options, gang: gang, proven: true}
+	// Nodes cost nothing that runs, so an elastic gang gets them for all its pods.
+	gang = gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool {
+		m.Optional = false
+		return true
+	})
+	g := &grower{ctx: ctx, cluster: Cluster{state, options.Tree}, options: options, gang: gang, pods: gang.Size(), proven: true}
 	snapshot := placement.NewSnapshot(state, options)
 	asItIs, err := snapshot.Place(ctx, gang, placement.PlaceOptions{Unexplained: true})
 	if err != nil {
@@ -37,9 +42,6 @@ func Grow(ctx context.Context, state *model.State, options placement.SnapshotOpt
 	}
 	if asItIs.Fits() {
 		return g.report(&trial{answer: asItIs}), nil
-	}
-	for _, role := range gang.Roles {
-		g.pods += len(role.Members)
 	}
 	scopes, err := newScopes(ctx, snapshot, gang)
 	if err != nil {

@@ -131,6 +131,9 @@ func labelsReadBy(gang *workload.Gang) sets.Set[string] {
 	var last *pb.PodSpec
 	for _, role := range gang.Roles {
 		for _, m := range role.Members {
+			for _, subgroup := range m.Subgroups {
+				keys.Insert(subgroup.Required.Name)
+			}
 			if m.Spec == last {
 				continue
 			}

@@ -38,7 +38,7 @@ func TestPlanPreempt(t *testing.T) {
 	})
 	t.Run("a budget is for the whole set", func(t *testing.T) {
 		fullFleet(t).budget("young", 1).ask(job, "plan", "preempt").expect(0, "job/default/old").lacks("young")
-		fullFleet(t).budget("young", 2).ask(job, "plan", "preempt").expect(0, "job/default/young").lacks("Warning")
+		fullFleet(t).budget("young", 2).ask(job, "plan", "preempt").expect(0, "job/default/young").lacks("no PodDisruptionBudgets")
 		fullFleet(t).budget("young", 2).edit("generation: 1", "generation: 2").ask(job, "plan", "preempt").expect(0, "job/default/old")
 		fullFleet(t).budget("young", 1).budget("old", 0).ask(job, "plan", "preempt").expect(1, "poddisruptionbudget/default/young allows 1 eviction, and it would take 2")
 	})
@@ -79,6 +79,40 @@ func TestPlanPreempt(t *testing.T) {
 	t.Run("the cheapest cluster wins", func(t *testing.T) {
 		other := newFleet(t, 1, 1, 2).run(running{name: "tiny", gpus: 1}, "b1-r1-n1").save()
 		fullFleet(t).ask(job, "plan", "preempt", "--from", "west="+other).expect(0, "Cluster west", "job/default/tiny", "Also feasible in cluster default")
+	})
+}
+
+func TestVictimsOfEachKind(t *testing.T) {
+	preempt := func(d *fleetDump, pods int) asked { return d.ask(jobOf(pods, "", urgent), "plan", "preempt") }
+	nodes := []string{"b1-r1-n1", "b1-r1-n2", "b1-r1-n3"}
+	elastic := func() *fleetDump {
+		return newFleet(t, 1, 1, 3).run(running{name: "elastic", gpus: 8, annotations: `isoline.dev/gang-size: "2"`}, nodes...)
+	}
+	preempt(elastic(), 1).expect(0, "evict job/default/elastic 1 of 3 8")
+	preempt(elastic(), 2).expect(0, "evict job/default/elastic 3 24")
+	preempt(newFleet(t, 1, 1, 3).run(running{kind: "StatefulSet", name: "set", gpus: 8}, nodes...), 1).expect(0, "evict statefulset/default/set 3 24")
+	preempt(newFleet(t, 1, 1, 3).run(running{kind: "ReplicaSet", name: "set", gpus: 8}, nodes...), 1).expect(0, "evict replicaset/default/set 1 of 3 8")
+	preempt(newFleet(t, 1, 1, 3).run(running{kind: "ReplicaSet", name: "set", gpus: 8, annotations: inOneRack}, nodes...), 1).expect(0, "evict replicaset/default/set 3 24")
+
+	t.Run("a JobSet is one workload, even in a dump that lacks it", func(t *testing.T) {
+		jobs := func() *fleetDump {
+			d := newFleet(t, 1, 1, 2).run(running{name: "set-w-0", gpus: 8}, nodes[0]).run(running{name: "set-w-1", gpus: 8}, nodes[1])
+			return d.edit("labels: {app:", "labels: {jobset.sigs.k8s.io/jobset-name: set, jobset.sigs.k8s.io/replicatedjob-name: w, app:")
+		}
+		preempt(jobs(), 1).expect(0, "evict gang/default/set 2 16")
+		preempt(jobs().add(`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: set, namespace: default}, spec: {replicatedJobs: [
+  {name: w, replicas: 2, template: {spec: {template: {spec: {containers: [{name: main, resources: {limits: {nvidia.com/gpu: 8}}}]}}}}}]}}`), 1).expect(0, "evict jobset/default/set 2 16")
+	})
+	t.Run("a spare pod rejoins its gang, or the gang moves", func(t *testing.T) {
+		fleet := func(nodesEach int) *fleetDump {
+			return newFleet(t, 1, 2, nodesEach).run(running{name: "elastic", gpus: 8, annotations: `isoline.dev/gang-size: "2", ` + inOneRack}, nodes...)
+		}
+		fleet(4).ask("", "plan", "drain", nodes[0]).expect(0, "start job/default/elastic 1 of 3 8 0 b1-r1-n4")
+		fleet(3).ask("", "plan", "drain", nodes[0]).expect(0, "start job/default/elastic 3 24 0 b1-r2-n1, b1-r2-n2, b1-r2-n3")
+	})
+	t.Run("an elastic job preempts only for its minimum", func(t *testing.T) {
+		fullFleet(t).ask(jobOf(4, `isoline.dev/gang-size: "1"`, urgent+", schedulingGates: [{name: isoline.dev/placement}]"), "plan", "preempt").
+			expect(0, "evict job/default/young", "2 more must wait").lacks("old")
 	})
 }
 
