@@ -39,6 +39,8 @@ func diffMessages(prefix string, a, b protoreflect.Message) (changes []*pb.Field
 		switch {
 		case field.IsMap():
 			changes = append(changes, diffMaps(path, texts(field, x.Map()), texts(field, y.Map()))...)
+		case field.IsList() && field.Message() == deviceDescriptor():
+			changes = append(changes, diffDevices(path, x.List(), y.List())...)
 		case field.IsList():
 			changes = append(changes, diffLists(path, items(field, x.List()), items(field, y.List())))
 		case top && field.ContainingOneof() != nil: // the kind already names the body
@@ -126,6 +128,14 @@ func render(field protoreflect.FieldDescriptor, value protoreflect.Value) string
 			return m.Type + "=" + m.Status + " (silent)"
 		}
 		return m.Type + "=" + m.Status
+	case *pb.DeviceAllocation:
+		var devices []string
+		for _, d := range m.Devices {
+			devices = append(devices, d.Driver+"/"+d.Pool+"/"+d.Device)
+		}
+		return strings.Join(devices, ", ")
+	case *pb.ClaimConsumer:
+		return Consumer(m)
 	case *pb.Member:
 		if m.GetName() != "" {
 			return m.GetName()

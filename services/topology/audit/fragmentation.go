@@ -102,7 +102,7 @@ func readNodes(snapshot *placement.Snapshot) (nodes []nodeGPUs) {
 	cpu, memory := leastPerGPU(state)
 	available := snapshot.Available([]string{"pods", "cpu", "memory"})
 	for node := range state.Nodes(state.AllNodes()) {
-		usage, n := node.Usage(), &nodes[node.ID]
+		usage, n := state.NodeUsage(node), &nodes[node.ID]
 		if *n = (nodeGPUs{all: usage.Gpus, free: usage.FreeGpus, usable: usage.FreeGpus}); n.free == 0 {
 			continue
 		}

@@ -31,6 +31,9 @@ func Workloads(ctx context.Context, snapshot *placement.Snapshot, namespace stri
 		if namespace == "" || w.Namespace == namespace {
 			described := describe(w)
 			described.Cluster = snapshot.State().Cluster
+			for _, node := range snapshot.State().SortedNodes(running.Nodes(w.Pods)) {
+				described.NodeNames = append(described.NodeNames, node.Name)
+			}
 			described.Spans, excess[described] = a.spans(w)
 			list = append(list, described)
 		}
@@ -134,7 +137,7 @@ func (a *spanner) fewestFor(w *running.Workload) []int {
 	gpus := make([]int32, len(demand.MaxPods))
 	if !alike {
 		for node := range a.snapshot.State().Nodes(a.snapshot.State().AllNodes()) {
-			gpus[node.ID] = int32(min(node.Usage().Gpus, math.MaxInt32))
+			gpus[node.ID] = int32(min(a.snapshot.State().NodeUsage(node).Gpus, math.MaxInt32))
 		}
 	}
 	for i, l := range a.levels {

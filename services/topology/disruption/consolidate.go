@@ -118,7 +118,7 @@ func newConsolidation(p *planner) *consolidation {
 	ids := roaring.New()
 	for _, id := range p.nodeOrder() {
 		node := p.state.NodeByID(id)
-		use := &nodeUse{node: node, gpus: int(node.Usage().Gpus)}
+		use := &nodeUse{node: node, gpus: int(p.state.NodeUsage(node).Gpus)}
 		if use.gpus == 0 && !c.anyPod || node.Cordoned || node.NotReady != "" || node.Held() {
 			continue
 		}

@@ -11,11 +11,11 @@ import (
 )
 
 // gpusOf counts the GPUs that a gang has yet to get.
-func gpusOf(gang *workload.Gang) (gpus int64) {
+func (p *planner) gpusOf(gang *workload.Gang) (gpus int64) {
 	for _, role := range gang.Roles {
 		for _, m := range role.Members {
 			if m.Node == "" {
-				gpus += int64(model.GPUs(m.Spec.GetRequests()))
+				gpus += int64(running.GPUsOf(p.state, &m.Pod))
 			}
 		}
 	}
@@ -23,11 +23,11 @@ func gpusOf(gang *workload.Gang) (gpus int64) {
 }
 
 // lacksGPUs reports whether no moves can help a gang, since they free no GPU.
-func (p *planner) lacksGPUs(gang *workload.Gang) bool { return gpusOf(gang) > p.freeGPUs().total() }
+func (p *planner) lacksGPUs(gang *workload.Gang) bool { return p.gpusOf(gang) > p.freeGPUs().total() }
 
 // requestedGPUs leaves out those of a pod's resource claims, which it may share with other pods.
 func requestedGPUs(pod running.Pod) int64 {
-	return int64(model.GPUs(pod.Fact.GetPod().GetSpec().GetRequests()))
+	return int64(min(pod.GPUs, model.GPUs(pod.Fact.GetPod().GetSpec().GetRequests())))
 }
 
 // freeGPUs has, by node id, at most how many GPUs are free. It leaves out most nodes that have none.
@@ -38,7 +38,7 @@ func (p *planner) freeGPUs() freeGPUs {
 	if p.free == nil {
 		p.free = freeGPUs{}
 		for node := range p.state.Nodes(p.state.AllNodes()) {
-			if gpus := node.Usage().FreeGpus; gpus > 0 {
+			if gpus := p.state.NodeUsage(node).FreeGpus; gpus > 0 {
 				p.free[node.ID] = int64(gpus)
 			}
 		}

@@ -94,7 +94,7 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 
 	o := outcome{proven: proven, placement: asItIs}
 	if short {
-		o.blockers = []*pb.Blocker{{Type: pb.BlockerType_BLOCKER_TYPE_CAPACITY, Message: fmt.Sprintf("it needs %s, and the cluster has %d free", plural(int(gpusOf(gang)), "GPU"), p.freeGPUs().total())}}
+		o.blockers = []*pb.Blocker{{Type: pb.BlockerType_BLOCKER_TYPE_CAPACITY, Message: fmt.Sprintf("it needs %s, and the cluster has %d free", plural(int(p.gpusOf(gang)), "GPU"), p.freeGPUs().total())}}
 	} else if !p.options.Unexplained {
 		o.blockers = p.blockers(gang, demand, all, relocating)
 	}

@@ -128,9 +128,11 @@ func TestRandomPlansKeepEveryPromise(t *testing.T) {
 		ask := func(s *placement.Snapshot) *disruption.Plan {
 			options := disruption.Options{Now: now, Work: 10_000}
 			plan, err := map[string]func() (*disruption.Plan, error){
-				"preempt":     func() (*disruption.Plan, error) { return disruption.Preempt(t.Context(), s, gang, 3, options) },
-				"defrag":      func() (*disruption.Plan, error) { return disruption.Defragment(t.Context(), s, gang, options) },
-				"drain":       func() (*disruption.Plan, error) { return disruption.Drain(t.Context(), s, idsOf(s, closed...), options) },
+				"preempt": func() (*disruption.Plan, error) { return disruption.Preempt(t.Context(), s, gang, 3, options) },
+				"defrag":  func() (*disruption.Plan, error) { return disruption.Defragment(t.Context(), s, gang, options) },
+				"drain": func() (*disruption.Plan, error) {
+					return disruption.Drain(t.Context(), s, idsOf(s, closed...), options)
+				},
 				"consolidate": func() (*disruption.Plan, error) { return disruption.Consolidate(t.Context(), s, options) },
 			}[kind]()
 			if err != nil {

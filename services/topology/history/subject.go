@@ -82,7 +82,7 @@ func Object(key fact.Key) *Subject {
 }
 
 // Gang returns the gangs and reservations named NAMESPACE/NAME as a subject: their
-// pods, their holds, and each node while one of the pods was running there.
+// pods and claims, their holds, and each node while one of the pods was running there.
 func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 	namespace, name, _ := strings.Cut(gang, "/")
 	s := newSubject(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name})
@@ -102,6 +102,7 @@ func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 			return
 		}
 		s.add(fact.KeyOf(pod), during)
+		s.addClaims(pod, during)
 		if node := pod.GetPod().GetNodeName(); node != "" && !fact.Finished(pod.GetPod()) {
 			s.add(fact.Key{Kind: pb.Kind_KIND_NODE, Name: node}, during)
 			s.addStay(stay{during, fact.KeyOf(pod), pod.Uid, node})

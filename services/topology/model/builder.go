@@ -63,6 +63,7 @@ func (s *State) Fork() *Builder {
 			indexed: forkTree(s.indexed),
 			nodes:   s.nodes.fork(),
 			devices: s.devices,
+			gpus:    s.gpus,
 		},
 		before: map[fact.Key]*pb.Fact{},
 		forked: true,
@@ -149,6 +150,7 @@ func (b *Builder) Publish(at Position) (*State, []Change) {
 	slices.SortFunc(changes, func(a, b Change) int { return a.Key.Compare(b.Key) })
 	b.before = map[fact.Key]*pb.Fact{}
 	state.devices = b.draft.devices.update(state, changes)
-	b.draft.devices = state.devices
+	state.gpus = b.draft.gpus.update(state, changes, b.draft.devices.shared)
+	b.draft.devices, b.draft.gpus = state.devices, state.gpus
 	return state, changes
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -52,6 +53,8 @@ type NodeDevices struct {
 	// Unallocated is the node's running pods that ask for devices which no claim shows yet.
 	// Pods and claims arrive on separate watches.
 	Unallocated []*pb.Fact
+
+	gpus atomic.Pointer[publishedGPUs]
 
 	mu      sync.Mutex
 	digests [8]struct{ key, value uint64 }

@@ -39,6 +39,7 @@ type State struct {
 	indexed *btree.BTreeG[indexed]
 	nodes   nodeTable
 	devices deviceTable
+	gpus    gpuIndex
 }
 
 type keyed struct {

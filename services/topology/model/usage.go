@@ -15,16 +15,8 @@ import (
 // ReadinessTaintPrefix begins the key of every taint that a readiness rule manages.
 const ReadinessTaintPrefix = "readiness.k8s.io/"
 
-// gpuResources are the resources that count whole accelerators.
-var gpuResources = [...]string{"nvidia.com/gpu", "amd.com/gpu", "gpu.intel.com/i915", "gpu.intel.com/xe", "habana.ai/gaudi"}
-
-// GPUs counts the accelerators among a node's or a pod's resources. A negative amount counts as none.
-func GPUs(resources map[string]int64) (gpus uint32) {
-	for _, resource := range gpuResources {
-		gpus = addGPUs(gpus, resources[resource])
-	}
-	return gpus
-}
+// GPUs is [Accelerators.Count] with the default settings.
+func GPUs(resources map[string]int64) uint32 { return defaultAccelerators.Count(resources) }
 
 // addGPUs stops at the largest uint32.
 func addGPUs(sum uint32, more int64) uint32 {
@@ -61,25 +53,31 @@ func (m *Meter) Usage(ids *roaring.Bitmap) *pb.Usage {
 	sum := &pb.Usage{}
 	for id := range roaring.Values(ids) {
 		if m.nodes[id].nodes == 0 {
-			m.nodes[id] = m.state.NodeByID(id).usage()
+			m.nodes[id] = m.state.usage(m.state.NodeByID(id))
 		}
 		m.nodes[id].addTo(sum)
 	}
 	return sum
 }
 
-// Usage returns the capacity on one node.
-func (n *Node) Usage() *pb.Usage {
+// NodeUsage returns the capacity on one node.
+func (s *State) NodeUsage(n *Node) *pb.Usage {
 	sum := &pb.Usage{}
-	n.usage().addTo(sum)
+	s.usage(n).addTo(sum)
 	return sum
 }
 
+// Usage returns the capacity on one node.
+//
+// Deprecated: it knows neither the node's devices nor the cluster's settings. Use [State.NodeUsage].
+func (n *Node) Usage() *pb.Usage { return new(State).NodeUsage(n) }
+
 // usage gives an overcommitted node nothing free, so that it takes none from the others.
-func (n *Node) usage() usage {
+func (s *State) usage(n *Node) usage {
+	gpus, freeGPUs := s.NodeGPUs(n)
 	total := n.Fact.GetNode().GetAllocatable()
 	u := usage{
-		nodes: 1, gpus: GPUs(total), freeGPUs: GPUs(n.Free),
+		nodes: 1, gpus: gpus, freeGPUs: freeGPUs,
 		cpu: total["cpu"], freeCPU: max(n.Free["cpu"], 0),
 		memory: total["memory"], freeMemory: max(n.Free["memory"], 0),
 	}

@@ -42,6 +42,11 @@ func (s auditServer) ListWorkloads(ctx context.Context, req *pb.ListWorkloadsReq
 		if err != nil {
 			return nil, err
 		}
+		for _, w := range list {
+			if !req.WithNodeNames {
+				w.NodeNames = nil
+			}
+		}
 		reply.Clusters, reply.WorkloadCount = append(reply.Clusters, auditBasis(v, now)), reply.WorkloadCount+uint32(len(list))
 		reply.Workloads = append(reply.Workloads, list[:min(len(list), maxWorkloads-len(reply.Workloads))]...)
 		reply.Namespaces = append(reply.Namespaces, audit.ByNamespace(list)...)

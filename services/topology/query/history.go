@@ -110,6 +110,9 @@ func subjectOf(ctx context.Context, log *store.Log, v *view.View, req *pb.GetHis
 	case *pb.GetHistoryRequest_Gang:
 		return history.Gang(ctx, log, subject.Gang)
 	}
+	if key := req.GetObject(); key.GetKind() == pb.Kind_KIND_NODE && key.Namespace == "" {
+		return history.Node(ctx, log, key.Name)
+	}
 	return history.Object(fact.FromProto(req.GetObject())), nil
 }
 

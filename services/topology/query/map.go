@@ -25,10 +25,8 @@ func (s topologyServer) GetMap(ctx context.Context, req *pb.GetMapRequest) (*pb.
 		}
 		cluster := &pb.ClusterMap{Tree: tree(v)}
 		for _, node := range v.SortedNodes(v.Select(selector)) {
-			cluster.Nodes = append(cluster.Nodes, &pb.MapNode{
-				Name: node.Name, State: nodeState(node),
-				Gpus: model.GPUs(node.Fact.GetNode().GetAllocatable()), FreeGpus: model.GPUs(node.Free),
-			})
+			gpus, free := v.NodeGPUs(node)
+			cluster.Nodes = append(cluster.Nodes, &pb.MapNode{Name: node.Name, State: nodeState(node), Gpus: gpus, FreeGpus: free})
 		}
 		reply.Clusters = append(reply.Clusters, cluster)
 	}

@@ -41,6 +41,7 @@ func (s topologyServer) GetNode(ctx context.Context, req *pb.GetNodeRequest) (*p
 
 func describeNode(v *view.View, node *model.Node) *pb.GetNodeResponse {
 	reply := &pb.GetNodeResponse{Basis: treeBasis(v), Node: summarize(v, node), Conditions: node.Fact.GetNode().GetConditions()}
+	reply.Node.Devices = nodeDevices(v.State, node)
 	used, attached := map[string]bool{}, map[string]bool{}
 	for f := range v.Lookup(model.PodsByNode, node.Name) {
 		pod := f.GetPod()
@@ -50,7 +51,7 @@ func describeNode(v *view.View, node *model.Node) *pb.GetNodeResponse {
 		requests := pod.GetSpec().GetRequests()
 		reply.Pods = append(reply.Pods, &pb.NodePod{
 			Namespace: f.Key.Namespace, Name: f.Key.Name, Phase: pod.Phase,
-			Gpus: model.GPUs(requests), CpuMillis: requests["cpu"], MemoryBytes: requests["memory"],
+			Gpus: v.PodGPUs(f.Key.Namespace, pod.Spec, f), CpuMillis: requests["cpu"], MemoryBytes: requests["memory"],
 		})
 		for _, volume := range pod.GetSpec().GetVolumes() {
 			if volume.GetEphemeral() != nil {

@@ -16,6 +16,8 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
+const maxPageWithDevices = 200
+
 func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest) (*pb.ListNodesResponse, error) {
 	selector, err := labels.Parse(req.Selector)
 	if err != nil {
@@ -48,11 +50,15 @@ func (s topologyServer) ListNodes(ctx context.Context, req *pb.ListNodesRequest)
 			if v.Cluster == lastCluster && node.Name <= lastNode {
 				continue
 			}
-			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) {
+			if n := len(reply.Nodes); n == int(cmp.Or(req.PageSize, defaultPageSize)) || req.WithDevices && n == maxPageWithDevices {
 				reply.NextPageToken = pageToken(reply.Nodes[n-1].Cluster, reply.Nodes[n-1].Name)
 				return reply, nil
 			}
-			reply.Nodes = append(reply.Nodes, summarize(v, node))
+			summary := summarize(v, node)
+			if req.WithDevices {
+				summary.Devices = nodeDevices(v.State, node)
+			}
+			reply.Nodes = append(reply.Nodes, summary)
 		}
 	}
 	if !domainFound {
@@ -74,7 +80,7 @@ func summarize(v *view.View, node *model.Node) *pb.NodeSummary {
 	summary := &pb.NodeSummary{
 		Cluster: v.Cluster, Name: node.Name, Labels: node.Fact.Labels,
 		Ready: node.Ready(), Unschedulable: node.Cordoned, Taints: node.Taints,
-		Usage: node.Usage(), Pods: uint32(node.Pods),
+		Usage: v.NodeUsage(node), Pods: uint32(node.Pods),
 	}
 	summary.Domains, summary.Overlays = domainsOf(v.Tree(), node), domainsOf(v.Tree().Overlay(), node)
 	return summary

@@ -15,7 +15,11 @@ import (
 
 // treeBasis covers the domains and the capacity in them.
 func treeBasis(v *view.View) *pb.Basis {
-	return v.Basis(time.Now(), append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)...)
+	kinds := append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)
+	if v.Count(pb.Kind_KIND_RESOURCE_SLICE) > 0 {
+		kinds = append(kinds, pb.Kind_KIND_RESOURCE_SLICE, pb.Kind_KIND_RESOURCE_CLAIM)
+	}
+	return v.Basis(time.Now(), kinds...)
 }
 
 func (s topologyServer) GetTree(ctx context.Context, req *pb.GetTreeRequest) (*pb.GetTreeResponse, error) {

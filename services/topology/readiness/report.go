@@ -35,7 +35,7 @@ func (p *Report) Rules() []*pb.ReadinessRuleSummary {
 			sum.WaitingNodes += one(v.want == taintPresent)
 			if v.tainted {
 				sum.HeldNodes++
-				sum.HeldGpus += model.GPUs(node.Fact.GetNode().GetAllocatable())
+				sum.HeldGpus += p.state.NodeUsage(node).Gpus
 			}
 		}
 		for _, f := range r.problems {

@@ -96,12 +96,18 @@ func FactOf(state *model.State, pod *workload.Pod) *pb.Fact {
 	return state.Get(fact.Key{Kind: pb.Kind_KIND_POD, Namespace: pod.Namespace, Name: pod.Name})
 }
 
-// GPUsOf counts a pod's GPUs.
-func GPUsOf(_ *model.State, pod *workload.Pod) uint32 { return model.GPUs(pod.Spec.GetRequests()) }
+// GPUsOf counts a pod's GPUs, as [model.State.PodGPUs] does.
+func GPUsOf(state *model.State, pod *workload.Pod) uint32 {
+	var f *pb.Fact
+	if model.AsksForDevices(pod.Spec) && state.Count(pb.Kind_KIND_RESOURCE_SLICE) > 0 {
+		f = FactOf(state, pod)
+	}
+	return state.PodGPUs(pod.Namespace, pod.Spec, f)
+}
 
 // GPUsOfFact is [GPUsOf] for a pod that exists.
 func GPUsOfFact(state *model.State, pod *pb.Fact) uint32 {
-	return GPUsOf(state, new(workload.PodOf(pod)))
+	return state.PodGPUs(pod.Key.Namespace, pod.GetPod().GetSpec(), pod)
 }
 
 // String gives "job/default/train".

@@ -60,16 +60,23 @@ func (l *Log) Knows(ctx context.Context, keys []fact.Key) (known bool, err error
 	return known, err
 }
 
+// AllNamespaces makes [Log.Versions] read every namespace.
+const AllNamespaces = "*"
+
 // Versions passes to visit, in order, the versions of a kind's facts in one namespace
 // that hold some text anywhere. Each comes with the revisions from the one that
 // stored it to the one that replaced it, or else to the log's last.
 func (l *Log) Versions(ctx context.Context, kind pb.Kind, namespace, text string, visit func(*pb.Fact, Range) error) error {
+	inNamespace := `namespace = $3`
+	if namespace == AllNamespaces {
+		inNamespace = `namespace <> $3`
+	}
 	rows, _ := l.tx.Query(ctx, `
 		SELECT fact, revision, coalesce((
 			SELECT min(revision) FROM changes n
 			WHERE (n.cluster_id, n.kind, n.namespace, n.name) = (c.cluster_id, c.kind, c.namespace, c.name) AND n.revision > c.revision), $5)
-		FROM changes c WHERE (cluster_id, kind, namespace) = ($1, $2, $3) AND position($4::bytea IN fact) > 0
-		ORDER BY name, revision`, l.row.id, fact.KindName(kind), namespace, append([]byte{}, text...), l.row.Revision)
+		FROM changes c WHERE (cluster_id, kind) = ($1, $2) AND `+inNamespace+` AND position($4::bytea IN fact) > 0
+		ORDER BY namespace, name, revision`, l.row.id, fact.KindName(kind), namespace, append([]byte{}, text...), l.row.Revision)
 	var (
 		wire   []byte
 		during Range

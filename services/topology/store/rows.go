@@ -135,13 +135,19 @@ func summary(f *pb.Fact) []byte {
 	case *pb.Fact_PersistentVolume:
 		v := body.PersistentVolume
 		return jsonb(volumeSummary{v.GetStorageClass(), v.GetCapacityBytes(), v.GetPhase(), v.GetClaim().GetNamespace(), v.GetClaim().GetName()})
+	case *pb.Fact_ResourceSlice:
+		return jsonb(summarizeSlice(body.ResourceSlice))
+	case *pb.Fact_ResourceClaim:
+		return jsonb(summarizeClaim(body.ResourceClaim))
+	case *pb.Fact_Settings:
+		return jsonb(settingsSummary{body.Settings.GetAccelerators()})
 	}
 	return nil
 }
 
 // jsonb encodes a value without NUL characters, which Postgres refuses and
 // Kubernetes admits in some fields. One such object must not stop ingest.
-func jsonb[T map[string]string | nodeSummary | podSummary | volumeSummary](value T) []byte {
+func jsonb[T map[string]string | nodeSummary | podSummary | volumeSummary | sliceSummary | claimSummary | settingsSummary](value T) []byte {
 	data, _ := json.Marshal(value) // these types always encode
 	if bytes.Contains(data, []byte(`\u0000`)) {
 		// Escaped backslashes are matched too, so that what follows one is left alone.

@@ -81,9 +81,9 @@ type size struct{ nodes, gpus int }
 
 func (a size) compare(b size) int { return cmp.Or(a.nodes-b.nodes, a.gpus-b.gpus) }
 
-func sizeOf(copies ...Copies) (s size) {
+func (g *grower) sizeOf(copies ...Copies) (s size) {
 	for _, c := range copies {
-		s = size{s.nodes + c.Count, s.gpus + c.Count*int(c.Like.Usage().Gpus)}
+		s = size{s.nodes + c.Count, s.gpus + c.Count*int(g.cluster.State.NodeUsage(c.Like).Gpus)}
 	}
 	return s
 }
@@ -101,7 +101,7 @@ func (t *trial) snapshot(unchanged *placement.Snapshot) *placement.Snapshot {
 }
 
 func (g *grower) beatsBest(s size) bool {
-	return g.best == nil || s.compare(sizeOf(g.best.copies...)) < 0
+	return g.best == nil || s.compare(g.sizeOf(g.best.copies...)) < 0
 }
 
 func (g *grower) exhausted() bool {
@@ -127,7 +127,7 @@ func (g *grower) try(copies ...Copies) *trial {
 	case !t.answer.Fits():
 		g.last, g.proven = t, g.proven && t.answer.Report.Verdict != pb.Verdict_VERDICT_GAVE_UP
 		return nil
-	case g.beatsBest(sizeOf(t.copies...)):
+	case g.beatsBest(g.sizeOf(t.copies...)):
 		g.best = t
 	}
 	return t
@@ -154,14 +154,14 @@ func (g *grower) addOneKind(scopes []*scope) {
 			}
 		}
 	}
-	slices.SortStableFunc(options, func(a, b Copies) int { return sizeOf(a).compare(sizeOf(b)) })
+	slices.SortStableFunc(options, func(a, b Copies) int { return g.sizeOf(a).compare(g.sizeOf(b)) })
 	for _, least := range options {
-		if !g.beatsBest(sizeOf(least)) || g.try(least) != nil {
+		if !g.beatsBest(g.sizeOf(least)) || g.try(least) != nil {
 			return
 		}
 		most := []Copies{{least.Like, g.pods}}
 		if g.best != nil {
-			most[0].Count = min(g.pods, sizeOf(g.best.copies...).nodes)
+			most[0].Count = min(g.pods, g.sizeOf(g.best.copies...).nodes)
 		}
 		if most[0].Count > least.Count && g.try(most...) != nil {
 			g.shrink(most, 0, least.Count+1)
@@ -218,7 +218,7 @@ func (g *grower) prove(scopes []*scope) {
 				t := sc.templates[i]
 				for count := 1; count <= g.pods && !g.exhausted(); count++ {
 					chosen = append(chosen, Copies{t.node, count})
-					sum, left := sizeOf(chosen...), missing-count*t.pods
+					sum, left := g.sizeOf(chosen...), missing-count*t.pods
 					if g.work++; g.beatsBest(sum.plus(sc.leastFor(left))) {
 						extend(i+1, left)
 					}
@@ -249,7 +249,7 @@ func (g *grower) report(t *trial) *pb.Plan {
 	}
 	plan.Steps, plan.Summary = []*pb.PlanStep{{Action: pb.PlanAction_PLAN_ACTION_START}}, "it fits as it is: "+answer.Summary
 	for i, c := range t.copies {
-		added := &pb.NewNodes{Like: c.Like.Name, Names: t.names[i], InstanceType: c.Like.Fact.Labels[corev1.LabelInstanceTypeStable], Gpus: c.Like.Usage().Gpus}
+		added := &pb.NewNodes{Like: c.Like.Name, Names: t.names[i], InstanceType: c.Like.Fact.Labels[corev1.LabelInstanceTypeStable], Gpus: g.cluster.State.NodeUsage(c.Like).Gpus}
 		if leaves := g.cluster.Tree().Leaves(c.Like.ID); len(leaves) > 0 {
 			added.Domain = leaves[0].Reference()
 			if warning := outgrown(g.cluster.Tree(), t.forked.Tree().Get(leaves[0].Name)); warning != "" && !slices.Contains(plan.Warnings, warning) {
@@ -258,7 +258,7 @@ func (g *grower) report(t *trial) *pb.Plan {
 		}
 		plan.NewNodes = append(plan.NewNodes, added)
 	}
-	if nodes := sizeOf(t.copies...).nodes; nodes == 1 {
+	if nodes := g.sizeOf(t.copies...).nodes; nodes == 1 {
 		plan.Summary = "add 1 node, for " + answer.Summary
 	} else if nodes > 1 {
 		plan.Summary = fmt.Sprintf("add %d nodes, for %s", nodes, answer.Summary)

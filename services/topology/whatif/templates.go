@@ -35,6 +35,7 @@ type template struct {
 	leaf *domains.Domain
 	// pods is at most how many of the missing pods a copy takes.
 	pods int
+	gpus int
 }
 
 func newScopes(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang) (scopes []*scope, err error) {
@@ -61,6 +62,7 @@ func newScopes(ctx context.Context, snapshot *placement.Snapshot, gang *workload
 			sc.missing, capacity[t.leaf] = sc.missing-int(pods), capacity[t.leaf]+int(pods)
 			if !seen[t] {
 				seen[t], t.node = true, state.NodeByID(id)
+				t.gpus = int(state.NodeUsage(t.node).Gpus)
 				sc.add(t)
 			}
 		}
@@ -81,9 +83,9 @@ func newScopes(ctx context.Context, snapshot *placement.Snapshot, gang *workload
 
 func (sc *scope) add(t template) {
 	sc.templates = append(sc.templates, t)
-	if gpus := int(t.node.Usage().Gpus); t.pods > 0 {
-		if sc.mostPods == 0 || gpus < sc.fewestGPUs {
-			sc.fewestGPUs = gpus
+	if t.pods > 0 {
+		if sc.mostPods == 0 || t.gpus < sc.fewestGPUs {
+			sc.fewestGPUs = t.gpus
 		}
 		sc.mostPods = max(sc.mostPods, t.pods)
 	}
@@ -161,7 +163,7 @@ func labelsReadBy(gang *workload.Gang) sets.Set[string] {
 
 func kindOf(state *model.State, node *model.Node, keys sets.Set[string]) string {
 	var kind strings.Builder
-	fmt.Fprint(&kind, node.Fact.GetNode().GetAllocatable(), node.Usage().Gpus)
+	fmt.Fprint(&kind, node.Fact.GetNode().GetAllocatable(), state.NodeUsage(node).Gpus)
 	for _, key := range sets.List(keys) {
 		if value, ok := node.Fact.Labels[key]; ok {
 			fmt.Fprintf(&kind, " %s=%s", key, value)

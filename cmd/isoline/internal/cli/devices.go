@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -25,4 +28,55 @@ func deviceSettings(flags *pflag.FlagSet) setting {
 		}
 		return nil
 	}
+}
+
+func printDevices(p *page, reply *pb.ListNodesResponse) {
+	if len(reply.Bases) == 0 {
+		p.line(noClusters)
+	}
+	for i, basis := range reply.Bases {
+		p.heading(i, basis)
+		nodes := slices.DeleteFunc(slices.Clone(reply.Nodes), func(n *pb.NodeSummary) bool { return n.Cluster != basis.Cluster || len(n.Devices) == 0 })
+		if len(nodes) == 0 {
+			p.line("No DRA driver publishes a device for these nodes.")
+			continue
+		}
+		p.row()
+		p.row("NODE", "DRIVER", "DEVICE", "KIND", "STATE", "USED BY", "TAINTS")
+		for _, n := range nodes {
+			for _, d := range n.Devices {
+				p.row(n.Name, d.Driver, d.Name, deviceKind(d), deviceStates[d.State],
+					orDash(strings.Join(mapped(d.Claims, claimUsers), ",")), orDash(strings.Join(mapped(d.Taints, fact.Taint), ",")))
+			}
+		}
+	}
+}
+
+var deviceStates = map[pb.DeviceState]string{
+	pb.DeviceState_DEVICE_STATE_FREE:       "Free",
+	pb.DeviceState_DEVICE_STATE_TAINTED:    "Tainted",
+	pb.DeviceState_DEVICE_STATE_INCOMPLETE: "Incomplete",
+	pb.DeviceState_DEVICE_STATE_OVERLAPPED: "Overlapped",
+	pb.DeviceState_DEVICE_STATE_SHARED:     "Shared",
+	pb.DeviceState_DEVICE_STATE_ALLOCATED:  "Allocated",
+}
+
+func deviceKind(d *pb.NodeDevice) string {
+	switch {
+	case d.Partition:
+		return "part of " + cmp.Or(d.Gpu, "a GPU")
+	case d.Gpu != "":
+		return cmp.Or(d.Product, "GPU")
+	}
+	return orDash(d.Product)
+}
+
+// claimUsers names a claim's pods, or the claim itself if it has none.
+func claimUsers(c *pb.DeviceClaim) string {
+	users := strings.Join(mapped(c.Consumers, func(name string) string { return c.Namespace + "/" + name }), ",")
+	users = cmp.Or(users, "claim "+c.Namespace+"/"+c.Name)
+	if c.AdminAccess {
+		users += " (admin)"
+	}
+	return users
 }

@@ -20,10 +20,11 @@ func nodesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "nodes",
 		Short:   "List nodes with their domains and free capacity",
-		Example: "  isoline nodes --domain rack-7 -l pool=gpu",
+		Example: "  isoline nodes --domain rack-7 -l pool=gpu\n  isoline nodes --devices -l kubernetes.io/hostname=gpu-017",
 	}
 	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "only nodes whose labels match, as in kubectl")
 	cmd.Flags().StringVar(&req.Domain, "domain", "", "only nodes under the domains with this path (block-1/rack-7), label value or HyperNode name")
+	cmd.Flags().BoolVar(&req.WithDevices, "devices", false, "list the nodes' DRA devices, and who uses each")
 	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		req.Cluster, req.At = c.cluster, c.at.Timestamp
 		all := &pb.ListNodesResponse{}
@@ -36,6 +37,9 @@ func nodesCommand() *cobra.Command {
 			req.PageToken = reply.NextPageToken
 		}
 		all.Bases = slices.CompactFunc(all.Bases, func(a, b *pb.Basis) bool { return a.Cluster == b.Cluster })
+		if req.WithDevices {
+			return c.print(cmd, all, func(p *page) { printDevices(p, all) })
+		}
 		return c.print(cmd, all, func(p *page) { printNodes(p, all) })
 	})
 }

@@ -107,8 +107,8 @@ func (o *output) writeJSON(w io.Writer, data []byte) (err error) {
 type page struct {
 	// namedUnevaluated is true if the first line has said all that there is to say about what was not evaluated.
 	namedUnevaluated bool
-	table *tabwriter.Writer
-	at    timeFlag
+	table            *tabwriter.Writer
+	at               timeFlag
 }
 
 // row adds a line whose cells line up with those of the rows next to it.

@@ -203,7 +203,9 @@ func TestPlanDrain(t *testing.T) {
 }
 
 func TestPlanGrow(t *testing.T) {
-	fleet := func() *fleetDump { return newFleet(t, 1, 2, 3).run(running{name: "a", gpus: 8}, "b1-r1-n1", "b1-r1-n2", "b1-r2-n1") }
+	fleet := func() *fleetDump {
+		return newFleet(t, 1, 2, 3).run(running{name: "a", gpus: 8}, "b1-r1-n1", "b1-r1-n2", "b1-r2-n1")
+	}
 	fleet().ask(jobOf(4, inOneRack, ""), "plan", "grow").expect(0, "add 2 nodes, for 4 pods in example.com/rack b1-r2", "No plan is better",
 		"2 b1-r2-n1 h100x8 8 b1/b1-r2", "b1/b1-r2 would have 5 nodes, and the largest of its level has 3 today")
 	fleet().ask(jobOf(4, "", ""), "plan", "grow", "-o", "json").expect(0, `"feasible": true`, `"node": "b1-r2-n1-new-1"`).lacks("new-2")
