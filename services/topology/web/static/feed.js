@@ -45,13 +45,23 @@ async function listGangs(at) {
   return gangs;
 }
 
+/** Listing workloads is costly, so it is done only for the views that show them. */
+const needsWorkloads = () => route.color === "workload" || route.open.startsWith("workload/");
+
+/** Whether the route shows something that the fleet was loaded without. */
+export const lacksWorkloads = () => needsWorkloads() && !feed.fleet?.workloads;
+
 async function load() {
   const { at } = route;
   try {
     feed.statuses = (await call("TopologyService/GetStatus", {})).clusters;
-    if (!at || at !== feed.at || !feed.fleet) { // the past does not change
-      const [map, gangs] = await Promise.all([call("TopologyService/GetMap", { at: at || undefined }), listGangs(at || undefined)]);
-      feed.fleet = buildFleet(map.clusters, gangs, feed.fleet);
+    if (!at || at !== feed.at || !feed.fleet || lacksWorkloads()) { // the past does not change
+      const time = at || undefined;
+      const [map, gangs, running] = await Promise.all([
+        call("TopologyService/GetMap", { at: time }), listGangs(time),
+        needsWorkloads() ? call("AuditService/ListWorkloads", { at: time, withNodeNames: true }) : undefined,
+      ]);
+      feed.fleet = buildFleet(map.clusters, gangs, running?.workloads, feed.fleet);
     }
     feed.loaded = Date.now();
     feed.error = undefined;

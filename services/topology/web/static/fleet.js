@@ -1,14 +1,14 @@
 // The fleet at one moment, linked up for drawing and browsing.
 //
-// Everything in it has an id, which links use: cluster/C, domain/C/NAME, node/C/NAME or
-// gang/C/NAMESPACE/NAME.
+// Everything in it has an id, which links use: cluster/C, domain/C/NAME, node/C/NAME,
+// gang/C/NAMESPACE/NAME or workload/C/KIND/NAMESPACE/NAME.
 
 import { natural } from "./text.js";
 
-/** @import {Basis, ClusterMap, Gang, MapNode, Usage} from "./types.js" */
+/** @import {Basis, ClusterMap, Domain, Gang, MapNode, Usage, Workload} from "./types.js" */
 
 /**
- * @typedef {MapNode & {id: string, cluster: string, parent: Group, gangs: FleetGang[]}} FleetNode
+ * @typedef {MapNode & {id: string, cluster: string, parent: Group, overlays: Group[], gangs: FleetGang[], workloads: FleetWorkload[]}} FleetNode
  *
  * @typedef {object} Group A cluster or a domain.
  * @property {string} id
@@ -20,11 +20,15 @@ import { natural } from "./text.js";
  * @property {Basis} [basis] only for a cluster
  * @property {Group} [parent]
  * @property {Group[]} children
+ * @property {Group[]} overlays the domains, such as NVLink cliques, that lie within it but are not part of the tree
+ * @property {boolean} [isOverlay]
  * @property {FleetNode[]} nodes its direct members
  *
  * @typedef {Gang & {id: string, mark: number}} FleetGang mark decides its colour and letter
+ * @typedef {Workload & {id: string, mark: number, nodes: string[]}} FleetWorkload
  *
- * @typedef {{clusters: Group[], groups: Map<string, Group>, nodes: Map<string, FleetNode>, gangs: FleetGang[]}} Fleet
+ * @typedef {{clusters: Group[], groups: Map<string, Group>, nodes: Map<string, FleetNode>, gangs: FleetGang[], workloads?: FleetWorkload[]}} Fleet
+ *   workloads is absent unless the view needs them
  */
 
 /** @param {string} cluster @param {string} name */
@@ -39,58 +43,86 @@ export const isWaiting = (gang) => gang.state !== "GANG_STATE_PLACED" && gang.st
 /** Returns the groups from a cluster down to this one. @param {Group} [group] @returns {Group[]} */
 export const pathTo = (group) => (group ? [...pathTo(group.parent), group] : []);
 
+/** @param {Group} group @returns {FleetNode[]} */
+export const nodesUnder = (group) => [...new Set([...group.nodes, ...group.children.flatMap(nodesUnder)])];
+
+/** Finds a group by its id, in which a domain's path may stand for its name. @param {Fleet} fleet @param {string} id */
+export const findGroup = (fleet, id) => fleet.groups.get(id) ?? [...fleet.groups.values()].find((g) => g.parent && groupId(g.cluster, { name: g.path }) === id);
+
 /**
- * @param {ClusterMap[]} maps @param {Gang[]} gangs
- * @param {Fleet} [previous] its gangs keep their marks
+ * @param {ClusterMap[]} maps @param {Gang[]} gangs @param {Workload[] | undefined} workloads
+ * @param {Fleet} [previous] its gangs and workloads keep their marks
  * @returns {Fleet}
  */
-export function buildFleet(maps, gangs, previous) {
+export function buildFleet(maps, gangs, workloads, previous) {
   /** @type {Fleet} */
-  const fleet = { clusters: [], groups: new Map(), nodes: new Map(), gangs: markGangs(gangs, previous?.gangs ?? []) };
+  const fleet = {
+    clusters: [], groups: new Map(), nodes: new Map(),
+    gangs: mark(gangs.map((g) => ({ ...g, id: `gang/${g.cluster}/${g.namespace}/${g.name}` })), previous?.gangs),
+    workloads: workloads && mark(workloads.map((w) => ({ ...w, id: `workload/${w.cluster}/${w.kind}/${w.namespace}/${w.name}`, nodes: w.nodeNames })), previous?.workloads),
+  };
   for (const map of maps) addCluster(fleet, map);
   fleet.clusters.sort((a, b) => Number(a.usage.nodes === 0) - Number(b.usage.nodes === 0)); // a Karmada hub goes last
   for (const gang of fleet.gangs) {
     for (const name of gang.nodes) fleet.nodes.get(nodeId(gang.cluster, name))?.gangs.push(gang);
   }
+  for (const workload of fleet.workloads?.toSorted(largerFirst) ?? []) {
+    for (const name of workload.nodes) fleet.nodes.get(nodeId(workload.cluster, name))?.workloads.push(workload);
+  }
   return fleet;
 }
+
+/** @param {FleetWorkload} a @param {FleetWorkload} b */
+export const largerFirst = (a, b) => b.gpus - a.gpus || b.nodes.length - a.nodes.length;
 
 /** @param {Fleet} fleet @param {ClusterMap} map */
 function addCluster(fleet, { tree, nodes }) {
   const { cluster } = tree.basis;
   /** @type {Group} */
-  const root = { id: groupId(cluster), cluster, name: cluster, path: cluster, level: "", usage: tree.total, basis: tree.basis, children: [], nodes: [] };
+  const root = { id: groupId(cluster), cluster, name: cluster, path: cluster, level: "", usage: tree.total, basis: tree.basis, children: [], overlays: [], nodes: [] };
   fleet.clusters.push(root);
   fleet.groups.set(root.id, root);
-  const members = new Map(nodes.map((node) => [node.name, { ...node, id: nodeId(cluster, node.name), cluster, parent: root, gangs: [] }]));
+  /** @type {Map<string, FleetNode>} */
+  const members = new Map(nodes.map((node) => [node.name, { ...node, id: nodeId(cluster, node.name), cluster, parent: root, overlays: [], gangs: [], workloads: [] }]));
   /** @param {string[]} names */
   const named = (names) => names.toSorted(natural).flatMap((name) => members.get(name) ?? []);
+  /** @param {Domain} domain @param {string} parentName */
+  const addGroup = (domain, parentName) => {
+    const parent = fleet.groups.get(groupId(cluster, { name: parentName })) ?? root;
+    /** @type {Group & {parent: Group}} */
+    const group = { id: groupId(cluster, domain), cluster, name: domain.value, path: domain.path, level: domain.level, usage: domain.usage, parent, children: [], overlays: [], nodes: named(domain.nodes) };
+    fleet.groups.set(group.id, group);
+    return group;
+  };
 
   root.nodes = named(tree.unplacedNodes ?? []);
   for (const domain of tree.domains) {
-    const parent = fleet.groups.get(groupId(cluster, { name: domain.parent })) ?? root;
-    /** @type {Group} */
-    const group = { id: groupId(cluster, domain), cluster, name: domain.value, path: domain.path, level: domain.level, usage: domain.usage, parent, children: [], nodes: named(domain.nodes) };
-    parent.children.push(group);
-    fleet.groups.set(group.id, group);
+    const group = addGroup(domain, domain.parent);
+    group.parent.children.push(group);
     for (const node of group.nodes) if (node.parent === root) node.parent = group;
+  }
+  for (const domain of tree.overlays) {
+    const group = Object.assign(addGroup(domain, domain.parent || domain.within), { isOverlay: true });
+    (domain.parent ? group.parent.children : group.parent.overlays).push(group);
+    for (const node of group.nodes) node.overlays.push(group);
   }
   for (const node of members.values()) fleet.nodes.set(node.id, node);
 }
 
-/** Gives each gang that has nodes the lowest mark that is free. @param {Gang[]} gangs @param {FleetGang[]} previous */
-function markGangs(gangs, previous) {
-  const marks = new Map(previous.map((gang) => [gang.id, gang.mark]));
-  const marked = gangs.map((gang) => {
-    const id = `gang/${gang.cluster}/${gang.namespace}/${gang.name}`;
-    return { ...gang, id, mark: gang.nodes.length > 0 ? (marks.get(id) ?? -1) : -1 };
-  });
-  const taken = new Set(marked.map((gang) => gang.mark));
+/**
+ * Gives each item that has nodes the mark that it had, or else the lowest that is free.
+ * @template {{id: string, nodes: string[]}} T
+ * @param {T[]} items @param {{id: string, mark: number}[]} [previous]
+ */
+function mark(items, previous = []) {
+  const marks = new Map(previous.map((item) => [item.id, item.mark]));
+  const marked = items.map((item) => ({ ...item, mark: item.nodes.length > 0 ? (marks.get(item.id) ?? -1) : -1 }));
+  const taken = new Set(marked.map((item) => item.mark));
   let next = 0;
-  for (const gang of marked) {
-    if (gang.mark >= 0 || gang.nodes.length === 0) continue;
+  for (const item of marked) {
+    if (item.mark >= 0 || item.nodes.length === 0) continue;
     while (taken.has(next)) next++;
-    gang.mark = next++;
+    item.mark = next++;
   }
   return marked;
 }

@@ -3,9 +3,9 @@
 
 import { h } from "./dom.js";
 import { feed } from "./feed.js";
-import { isWaiting } from "./fleet.js";
+import { findGroup, isWaiting } from "./fleet.js";
 import { historySection } from "./history.js";
-import { badge, callout, freeCapacity, gangRow, groupRow, heading, list, nodeRow, quiet, section } from "./parts.js";
+import { badge, callout, freeCapacity, gangRow, groupRow, heading, list, nodeRow, overlaySections, planLinks, quiet, section, workloadRow } from "./parts.js";
 import { route } from "./route.js";
 import { count, moment } from "./text.js";
 
@@ -14,7 +14,7 @@ import { count, moment } from "./text.js";
 /** @import {Usage} from "./types.js" */
 
 /** @param {Fleet} fleet @returns {Page} */
-export function fleetPage({ clusters, nodes, gangs }) {
+export function fleetPage({ clusters, nodes, gangs, workloads }) {
   /** @param {keyof Usage} field */
   const sum = (field) => clusters.reduce((total, c) => total + Number(c.usage[field]), 0);
   const usage = {
@@ -28,6 +28,7 @@ export function fleetPage({ clusters, nodes, gangs }) {
       nodes.size > 0 && freeCapacity(usage),
       section("Clusters", list(clusters, groupRow, "None yet.")),
       clusters.length === 1 && clusters[0].children.length > 0 && section("Domains", list(clusters[0].children, groupRow)),
+      workloads && section("Workloads, the most spread out first", list(workloads, workloadRow, "None is running.")),
       section("Gangs", list([...gangs.filter(isWaiting), ...gangs.filter((gang) => !isWaiting(gang))], gangRow, "No pod asks Isoline for a place.")),
     ],
   };
@@ -35,7 +36,7 @@ export function fleetPage({ clusters, nodes, gangs }) {
 
 /** @param {Fleet} fleet @param {string} cluster @param {string} domain a name or path; empty for the cluster itself @returns {Promise<Page>} */
 export async function groupPage(fleet, cluster, domain) {
-  const group = fleet.groups.get(route.open) ?? [...fleet.groups.values()].find((g) => g.parent && g.cluster === cluster && g.path === domain);
+  const group = findGroup(fleet, route.open);
   const history = domain !== "" && (await historySection(cluster, { domain }));
   if (!group) {
     return { title: domain || cluster, content: [heading(domain || cluster), quiet(`There is no such ${domain ? "domain" : "cluster"} at this time.`), history] };
@@ -50,7 +51,9 @@ export async function groupPage(fleet, cluster, domain) {
       group.basis?.time && quiet(`Revision ${group.basis.revision}, from ${moment(group.basis.time)}`),
       group.basis?.stale && callout("warn", "This cluster is stale", group.basis.staleReason),
       freeCapacity(group.usage),
+      group.usage.nodes > 0 && planLinks(domain ? ["drain", "Drain on paper"] : ["defrag", "Defragment on paper"]),
       group.children.length > 0 && section("Domains", list(group.children, groupRow)),
+      overlaySections(group.overlays),
       (group.nodes.length > 0 || group.children.length === 0) && section(domain ? "Nodes" : "Nodes in no domain", list(group.nodes, nodeRow, "None.")),
       history,
     ],

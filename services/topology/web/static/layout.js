@@ -1,5 +1,6 @@
 // Arranges groups as nested boxes of tiles, one tile for each node. The same tree always
-// gives the same picture. A node in several hierarchies gets a tile in each.
+// gives the same picture. A node in several hierarchies gets a tile in each. An overlay is a
+// box in the narrowest group that holds it, and takes over that group's own tiles of its nodes.
 
 /** @import {Fleet, FleetNode, Group} from "./fleet.js" */
 
@@ -31,8 +32,9 @@ export function layOut(fleet, aspect) {
 
 /** @param {Group} group @param {number} aspect @param {number} clusterHead @returns {Box} */
 function groupBox(group, aspect, clusterHead) {
-  const boxes = group.children.map((child) => groupBox(child, 1.5, clusterHead));
-  if (group.nodes.length > 0 || boxes.length === 0) boxes.push(grid(group.nodes));
+  const boxes = [...group.children, ...group.overlays].map((child) => groupBox(child, 1.5, clusterHead));
+  const nodes = group.nodes.filter((node) => !node.overlays.some((overlay) => overlay.parent === group));
+  if (nodes.length > 0 || boxes.length === 0) boxes.push(grid(nodes));
   // Margins and titles grow with a box, so that those of the wider levels can be read from afar.
   const side = Math.sqrt(boxes.reduce((sum, box) => sum + box.w * box.h, 0));
   const pad = Math.max(leafPad, group.parent ? side / 55 : clusterHead / 3.5);

@@ -2,9 +2,11 @@
 // always a level, a sign or a letter as well.
 
 import { h } from "./dom.js";
+import { largerFirst, nodeId } from "./fleet.js";
 import { count, word } from "./text.js";
 
-/** @import {Fleet, FleetGang, FleetNode} from "./fleet.js" */
+/** @import {Fleet, FleetNode} from "./fleet.js" */
+/** @import {Pod} from "./types.js" */
 
 /**
  * @typedef {object} Look
@@ -17,7 +19,7 @@ import { count, word } from "./text.js";
 /** @typedef {{name: string, look: (node: FleetNode) => Look, legend: (fleet: Fleet) => [Look, string][]}} Mode */
 
 const gangTones = 8;
-const gangsInLegend = 5;
+const marksInLegend = 5;
 
 /** @type {Record<string, Look>} */
 const unavailable = {
@@ -35,8 +37,20 @@ const ready = { tone: "calm", level: 1, text: "" };
 /** @param {number} free @param {number} of @returns {Look} */
 const freeLook = (free, of) => ({ tone: "free", level: free / of, text: free > 0 ? String(free) : "" });
 
-/** Gangs are lettered A to Z, then A2 and so on. @param {FleetGang} gang @returns {Look} */
-export function gangLook({ mark }) {
+/** What a placement or a plan does to a node. @satisfies {Record<string, Look>} */
+export const planLooks = {
+  landing: { tone: "accent", level: 1, text: "#" },
+  losing: { tone: "bad", level: 1, text: "−" },
+  gaining: { tone: "free", level: 1, text: "+" },
+  drained: { tone: "off", level: 1, text: "" },
+};
+
+/** Returns the looks of the nodes that some pods would take, by id. @param {string} cluster @param {Pod[]} pods @returns {Map<string, Look>} */
+export const landingLooks = (cluster, pods) =>
+  new Map([...Map.groupBy(pods, (pod) => nodeId(cluster, pod.node))].map(([id, own]) => [id, { ...planLooks.landing, text: own.length > 1 ? `×${own.length}` : `#${own[0].rank}` }]));
+
+/** Gangs and workloads are lettered A to Z, then A2 and so on. @param {{mark: number}} item @returns {Look} */
+export function markLook({ mark }) {
   if (mark < 0) return blank;
   return { tone: `gang-${mark % gangTones}`, level: 1, text: String.fromCharCode(65 + (mark % 26)) + (mark < 26 ? "" : Math.floor(mark / 26) + 1) };
 }
@@ -58,15 +72,26 @@ export const modes = new Map([
   }],
   ["gang", {
     name: "Gangs",
-    look: ({ gangs }) => (gangs.length === 0 ? blank : { ...gangLook(gangs[0]), ...(gangs.length > 1 && { text: `${gangLook(gangs[0]).text}+` }) }),
-    legend: gangLegend,
+    look: (node) => firstOf(node.gangs),
+    legend: (fleet) => markLegend(fleet.gangs.toSorted((a, b) => b.nodes.length - a.nodes.length), "No gang"),
+  }],
+  ["workload", {
+    name: "Workloads",
+    look: (node) => firstOf(mainWorkloads(node)),
+    legend: (fleet) => markLegend(fleet.workloads?.toSorted(largerFirst) ?? [], "No workload"),
   }],
 ]);
 
-/** @param {Fleet} fleet @returns {[Look, string][]} */
-function gangLegend(fleet) {
-  const largest = fleet.gangs.filter((gang) => gang.mark >= 0).sort((a, b) => b.nodes.length - a.nodes.length).slice(0, gangsInLegend);
-  return [...largest.map((gang) => /** @type {[Look, string]} */ ([gangLook(gang), gang.name])), [blank, "No gang"]];
+/** On a node with GPUs, only the workloads that use some count. @param {FleetNode} node */
+const mainWorkloads = (node) => node.workloads.filter((workload) => workload.gpus > 0 || node.gpus === 0);
+
+/** @param {{mark: number}[]} items @returns {Look} */
+const firstOf = (items) => (items.length === 0 ? blank : { ...markLook(items[0]), ...(items.length > 1 && { text: `${markLook(items[0]).text}+` }) });
+
+/** @param {{mark: number, name: string}[]} items @param {string} none @returns {[Look, string][]} */
+function markLegend(items, none) {
+  const first = items.filter((item) => item.mark >= 0).slice(0, marksInLegend);
+  return [...first.map((item) => /** @type {[Look, string]} */ ([markLook(item), item.name])), [blank, none]];
 }
 
 /** An unknown mode is the default. @param {string} color */
@@ -78,5 +103,6 @@ export const swatch = (look) => h(`span.swatch.${look.tone}.${look.level === 1 ?
 /** Says in words all that any mode shows. @param {FleetNode} node */
 export function describe(node) {
   const gpus = node.gpus > 0 ? `${node.freeGpus} of ${count(node.gpus, "GPU")} free` : "no GPUs";
-  return [gpus, word(node.state, "NODE_STATE"), ...node.gangs.map((gang) => `gang ${gang.name}`)].join(", ");
+  const workloads = mainWorkloads(node).slice(0, marksInLegend).map((workload) => `runs ${workload.name}`);
+  return [gpus, word(node.state, "NODE_STATE"), ...node.gangs.map((gang) => `gang ${gang.name}`), ...workloads].join(", ");
 }

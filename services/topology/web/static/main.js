@@ -2,7 +2,7 @@
 // again when either changes.
 
 import { element, h, show } from "./dom.js";
-import { feed, reload, startFeed } from "./feed.js";
+import { feed, lacksWorkloads, reload, startFeed } from "./feed.js";
 import { concerns, showGlance } from "./glance.js";
 import { modeOf, modes, swatch } from "./looks.js";
 import { followRoute, restyle, setFleet, startMap } from "./map.js";
@@ -30,7 +30,7 @@ startTimeline();
 startNotice();
 onRoute((before) => {
   followRoute(location.hash === "" || (before.open !== "" && route.open === "" && route.view === ""));
-  if (route.at !== before.at) reload();
+  if (route.at !== before.at || lacksWorkloads()) reload();
   if (JSON.stringify({ ...before, view: "" }) === JSON.stringify({ ...route, view: "" })) return;
   showFrame();
   showPanel();

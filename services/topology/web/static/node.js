@@ -1,12 +1,13 @@
 // The panel's page on one node.
 
 import { call } from "./api.js";
+import { deviceSections } from "./devices.js";
 import { h } from "./dom.js";
 import { nodeId } from "./fleet.js";
 import { historySection } from "./history.js";
-import { badge, failure, freeCapacity, gangRow, heading, list, quiet, row, section } from "./parts.js";
+import { badge, failure, freeCapacity, gangRow, heading, list, overlaySections, planLinks, quiet, row, section, workloadRow } from "./parts.js";
 import { href, route } from "./route.js";
-import { bytes, cores, count, moment, word } from "./text.js";
+import { bytes, cores, count, moment, taintText, word } from "./text.js";
 
 /** @import {Fleet} from "./fleet.js" */
 /** @import {Page} from "./parts.js" */
@@ -22,7 +23,7 @@ export async function nodePage(fleet, cluster, name) {
     call("TopologyService/GetNode", { cluster, name, at }),
     call("ReadinessService/GetReadiness", { cluster, node: name, at }).then((r) => list(r.nodes[0].rules, ruleRow, "No rule applies to this node."), failure),
   ]);
-  const state = word(node.state, "NODE_STATE"), { labels, taints, usage } = detail.node;
+  const state = word(node.state, "NODE_STATE"), { devices, labels, taints, usage } = detail.node;
   return {
     title: name,
     marks: { outlined: [node.id] },
@@ -30,9 +31,13 @@ export async function nodePage(fleet, cluster, name) {
     content: [
       heading(name, node.parent, badge(state === "ready" ? "good" : state === "not ready" ? "bad" : "warn", state)),
       freeCapacity(usage),
+      planLinks(["drain", "Drain on paper"]),
+      deviceSections(devices),
+      overlaySections(node.overlays),
       section("Readiness rules", rules),
-      taints.length > 0 && section("Taints", h("ul.labels", {}, taints.map((t) => h("li", {}, `${t.key}${t.value && `=${t.value}`}:${t.effect}`)))),
+      taints.length > 0 && section("Taints", h("ul.labels", {}, taints.map((t) => h("li", {}, taintText(t))))),
       node.gangs.length > 0 && section("Gangs", list(node.gangs, gangRow)),
+      node.workloads.length > 0 && section("Workloads", list(node.workloads, workloadRow)),
       section("Pods", list(detail.pods, podRow, "No pod runs here.")),
       section("Volumes", list(detail.volumes, volumeRow, "None is local, attached or in use here.")),
       fold(count(Object.keys(labels).length, "label"), Object.entries(labels).map(labelLink)),

@@ -3,7 +3,7 @@
 
 import { seen } from "./camera.js";
 import { pitch, tileSize } from "./layout.js";
-import { number } from "./text.js";
+import { number, shortLevel } from "./text.js";
 
 /** @import {Camera, Size} from "./camera.js" */
 /** @import {FleetNode} from "./fleet.js" */
@@ -14,7 +14,9 @@ import { number } from "./text.js";
  * What the panel wants the map to point out. All of it is by id.
  * @typedef {object} Marks
  * @property {Set<string>} [lit] if given, the other nodes fade
- * @property {Map<string, string>} [landing] the nodes that a workload would take, with a text for each
+ * @property {Map<string, Look>} [looks] for some nodes, in place of their own
+ * @property {string[]} [evicting] nodes that lose pods, though their look does not say so
+ * @property {[string, string][]} [moves] from node to node
  * @property {Map<string, string>} [short] the groups that fall short, with a text for each
  * @property {string[]} [outlined]
  *
@@ -28,6 +30,8 @@ import { number } from "./text.js";
 // The widths of a tile, in CSS pixels, from which each detail is drawn.
 const roundFrom = 12, textFrom = 15, nameFrom = 62;
 const fadedAlpha = 0.28;
+/** More would hide the map. The panel lists the moves too. */
+const maxArrows = 300;
 
 /** @param {Look} look */
 const inkOn = (look) => `on-${look.tone.split("-")[0]}`;
@@ -76,6 +80,8 @@ export class Painter {
     this.#box(scene.layout.root, scene.marks, tiles);
     this.#tiles(tiles, scene);
     for (const id of scene.marks.short?.keys() ?? []) this.#outline(scene.layout.places.get(id), "bad-text", true);
+    for (const id of scene.marks.evicting ?? []) this.#outline(scene.layout.places.get(id), "bad");
+    for (const [from, to] of scene.marks.moves?.slice(0, maxArrows) ?? []) this.#arrow(scene.layout.places.get(from), scene.layout.places.get(to));
     for (const id of scene.marks.outlined ?? []) this.#outline(scene.layout.places.get(id), "accent");
     this.#outline(scene.pointed, "text");
   }
@@ -120,8 +126,10 @@ export class Painter {
         ctx.roundRect(x + 0.5, y + 0.5, w - 1, h - 1, radius);
         ctx.fill();
         ctx.lineWidth = 1;
-        ctx.strokeStyle = this.#color(group.basis?.stale ? "warn-text" : "line");
+        ctx.strokeStyle = this.#color(group.basis?.stale ? "warn-text" : group.isOverlay ? "quiet" : "line");
+        ctx.setLineDash(group.isOverlay ? [3 * this.#ratio, 3 * this.#ratio] : []);
         if (leaf || !group.parent) ctx.stroke();
+        ctx.setLineDash([]);
       }
       this.#title(box, marks.short?.get(group.id));
     }
@@ -139,7 +147,8 @@ export class Painter {
     ctx.textAlign = "left";
     ctx.font = `600 ${size}px ${this.#font}`;
     ctx.fillStyle = this.#color("text");
-    const name = this.#shorten(group.name, r.w - 2 * inset);
+    const kind = group.isOverlay ? `${shortLevel(group.level)} ` : ""; // its name alone may be just an id
+    const name = kind + this.#shorten(group.name, r.w - 2 * inset - ctx.measureText(kind).width);
     ctx.fillText(name, r.x + inset, y);
 
     const { gpus, freeGpus } = group.usage;
@@ -169,9 +178,7 @@ export class Painter {
     ctx.textAlign = "center";
     ctx.font = `500 ${Math.round(Math.min(size / 6, 12 * this.#ratio))}px ${this.#font}`;
     for (const tile of tiles) {
-      const { node } = tile, { x, y } = this.#project(tile), landing = marks.landing?.get(node.id);
-      /** @type {Look} */
-      const l = landing === undefined ? look(node) : { tone: "accent", level: 1, text: landing };
+      const { node } = tile, { x, y } = this.#project(tile), l = marks.looks?.get(node.id) ?? look(node);
       ctx.globalAlpha = !marks.lit || marks.lit.has(node.id) ? 1 : fadedAlpha;
       if (size >= roundFrom * this.#ratio || l.sign) ctx.drawImage(this.#stamp(l, size), x, y);
       else this.#fill(ctx, l, x, y, size);
@@ -219,6 +226,23 @@ export class Painter {
       ctx.fillText(text, size / 2, size * 0.53, size * 0.9);
     }
     return stamp;
+  }
+
+  /** Draws an arc from the top of one tile to the top of another. @param {Rect | undefined} from @param {Rect | undefined} to */
+  #arrow(from, to) {
+    if (!from || !to || from === to) return;
+    const { ctx } = this, [a, b] = [from, to].map((tile) => this.#project(tile)).map(({ x, y, w, h }) => ({ x: x + w / 2, y: y + h / 8 }));
+    const bend = { x: (a.x + b.x) / 2, y: Math.min(a.y, b.y) - Math.hypot(b.x - a.x, b.y - a.y) / 4 };
+    const back = Math.atan2(bend.y - b.y, bend.x - b.x), barb = 7 * this.#ratio;
+    ctx.beginPath();
+    ctx.moveTo(a.x, a.y);
+    ctx.quadraticCurveTo(bend.x, bend.y, b.x, b.y);
+    for (const turn of [-0.45, 0.45]) {
+      ctx.moveTo(b.x, b.y);
+      ctx.lineTo(b.x + barb * Math.cos(back + turn), b.y + barb * Math.sin(back + turn));
+    }
+    Object.assign(ctx, { lineWidth: 1.25 * this.#ratio, strokeStyle: this.#color("quiet") });
+    ctx.stroke();
   }
 
   /** @param {Rect | Box | undefined} rect @param {string} color */

@@ -10,8 +10,10 @@ import { reveal, setMarks } from "./map.js";
 import { nodePage } from "./node.js";
 import { failure } from "./parts.js";
 import { placePage, showPlaceForm, startPlaceForm } from "./place.js";
+import { forgetPlan, planPage, planQuestion } from "./plan.js";
 import { href, route } from "./route.js";
 import { searchPage, startSearch } from "./search.js";
+import { workloadPage } from "./workload.js";
 
 /** @import {Fleet} from "./fleet.js" */
 /** @import {Page} from "./parts.js" */
@@ -30,10 +32,13 @@ let settled = Promise.resolve();
 async function pageOf(fleet) {
   const concern = concerns.get(route.panel), [kind, cluster, ...rest] = route.open.split("/");
   if (route.q) return searchPage(fleet, route.q);
+  const question = route.plan && planQuestion(fleet);
+  if (question) return planPage(question);
   if (route.panel === "place") return placePage();
   if (concern) return concernPage(fleet, concern);
   if (kind === "node" && rest[0]) return nodePage(fleet, cluster, rest.join("/"));
   if (kind === "gang" && rest[1]) return gangPage(fleet, cluster, rest[0], rest[1]);
+  if (kind === "workload" && rest[2]) return workloadPage(fleet, cluster, rest.slice(1).join("/"));
   if ((kind === "domain" || kind === "cluster") && cluster) return groupPage(fleet, cluster, rest.join("/"));
   return fleetPage(fleet);
 }
@@ -46,9 +51,10 @@ export function showPanel() {
     h("a", { href: href({ panel: "", q: "" }), "aria-current": !placing && "page" }, "Explore"),
     h("a", { href: href({ panel: "place", q: "" }), "aria-current": placing && "page" }, "Place a workload"));
 
-  const name = JSON.stringify([route.q, route.panel, route.open, route.manifest]);
+  const name = JSON.stringify([route.q, route.panel, route.open, route.plan, route.manifest]);
   if (name !== shown) {
     [shown, unrevealed] = [name, !route.view];
+    forgetPlan();
     panel.ariaBusy = "true";
     if (panel.contains(document.activeElement)) sheet.focus();
     sheet.scrollTop = 0;

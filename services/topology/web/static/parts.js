@@ -3,12 +3,12 @@
 import { asCallError } from "./api.js";
 import { h } from "./dom.js";
 import { groupId, isWaiting, pathTo } from "./fleet.js";
-import { describe, gangLook, modeOf, swatch } from "./looks.js";
-import { hrefTo, route } from "./route.js";
+import { describe, markLook, modeOf, swatch } from "./looks.js";
+import { href, hrefTo, route } from "./route.js";
 import { bytes, cores, count, number, word } from "./text.js";
 
 /** @import {Content} from "./dom.js" */
-/** @import {FleetGang, FleetNode, Group} from "./fleet.js" */
+/** @import {FleetGang, FleetNode, FleetWorkload, Group} from "./fleet.js" */
 /** @import {Marks} from "./paint.js" */
 /** @import {Shortfall, Usage} from "./types.js" */
 
@@ -79,6 +79,9 @@ export function groupRow({ id, name, usage, basis }) {
   return row({ link: hrefTo(id), title: name, note, end: [basis?.stale && badge("warn", "stale"), free] });
 }
 
+/** Gives a section for each level. @param {Group[]} overlays */
+export const overlaySections = (overlays) => [...Map.groupBy(overlays, (group) => group.level)].map(([level, groups]) => section(level, list(groups, groupRow)));
+
 /** @param {FleetNode} node */
 export const nodeRow = (node) => row({ link: hrefTo(node.id), lead: swatch(modeOf(route.color).look(node)), title: node.name, note: describe(node) });
 
@@ -90,7 +93,17 @@ export function gangBadge(gang) {
 
 /** @param {FleetGang} gang */
 export const gangRow = (gang) =>
-  row({ link: hrefTo(gang.id), lead: swatch(gangLook(gang)), title: `${gang.namespace}/${gang.name}`, note: `${count(gang.size, "pod")} in ${gang.cluster}`, end: gangBadge(gang) });
+  row({ link: hrefTo(gang.id), lead: swatch(markLook(gang)), title: `${gang.namespace}/${gang.name}`, note: `${count(gang.size, "pod")} in ${gang.cluster}`, end: gangBadge(gang) });
+
+/** @param {FleetWorkload} w */
+export const workloadRow = (w) =>
+  row({ link: hrefTo(w.id), lead: swatch(markLook(w)), title: `${w.namespace}/${w.name}`, note: `${w.kind} of ${count(w.pods, "pod")} in ${w.cluster}`, end: w.gpus > 0 && h("span.quiet", {}, count(w.gpus, "GPU")) });
+
+/** Offers plans, each as its value in the route and its title. @param {[string, string][]} plans */
+export const planLinks = (...plans) => h("div.actions", {}, plans.map(([plan, title]) => h("a.button", { href: href({ plan }) }, title)));
+
+/** @param {{warnings: string[], notEvaluated: string[]}} answer */
+export const remarks = (answer) => [...answer.warnings.map((warning) => quiet(`Warning: ${warning}`)), ...answer.notEvaluated.map((rule) => quiet(`Not checked: ${rule}`))];
 
 /** @param {string} cluster @param {Shortfall[]} all */
 export const shortfalls = (cluster, all) =>

@@ -3,14 +3,15 @@
 import { asCallError, call } from "./api.js";
 import { element, h } from "./dom.js";
 import { feed } from "./feed.js";
-import { groupId, nodeId } from "./fleet.js";
+import { groupId } from "./fleet.js";
 import { podRow } from "./gang.js";
-import { callout, list, quiet, section, shortfalls, shortMarks } from "./parts.js";
+import { landingLooks } from "./looks.js";
+import { callout, list, planLinks, remarks, section, shortfalls, shortMarks } from "./parts.js";
 import { go, maxLinkedManifest, route } from "./route.js";
 import { moment } from "./text.js";
 
 /** @import {Page} from "./parts.js" */
-/** @import {ClusterPlacement, Placement} from "./types.js" */
+/** @import {Placement} from "./types.js" */
 
 const form = element("place", HTMLFormElement);
 const text = element("manifest", HTMLTextAreaElement);
@@ -35,15 +36,15 @@ export async function placePage() {
   }
 
   const chosen = answer.clusters.find((c) => c.basis.cluster === answer.cluster);
-  const ranks = Map.groupBy(answer.pods, (pod) => nodeId(answer.cluster, pod.node));
-  const landing = new Map([...ranks].map(([id, pods]) => [id, pods.length > 1 ? `×${pods.length}` : `#${pods[0].rank}`]));
+  const looks = landingLooks(answer.cluster, answer.pods);
   const short = new Map(chosen ? [] : answer.clusters.flatMap((c) => shortMarks(c.basis.cluster, c.shortfalls)));
   return {
     title,
-    marks: { landing, short, outlined: chosen ? [groupId(answer.cluster, chosen.domain)] : [] },
-    subject: [...landing.keys(), ...short.keys()],
+    marks: { looks, short, outlined: chosen ? [groupId(answer.cluster, chosen.domain)] : [] },
+    subject: [...looks.keys(), ...short.keys()],
     content: [
       chosen ? callout("good", `It fits in ${answer.cluster}`, chosen.summary) : callout("bad", "It does not fit", refusal(answer)),
+      !chosen && planLinks(["defrag", "Move others"], ["preempt", "Preempt others"]),
       chosen && section("Pods", list(answer.pods, (pod) => podRow(answer.cluster, pod)), remarks(chosen)),
       answer.clusters.filter((c) => c !== chosen).map((c) => answer.clusters.length > 1
         ? section(c.basis.cluster, h("p", {}, c.summary), shortfalls(c.basis.cluster, c.shortfalls), remarks(c))
@@ -55,9 +56,6 @@ export async function placePage() {
 
 /** @param {Placement} answer */
 const refusal = ({ clusters }) => (clusters.length === 1 ? clusters[0].summary : "No cluster can take it.");
-
-/** @param {ClusterPlacement} c */
-const remarks = (c) => [...c.warnings.map((warning) => quiet(`Warning: ${warning}`)), ...c.notEvaluated.map((rule) => quiet(`Not checked: ${rule}`))];
 
 /** Returns a Job that suits the fleet. */
 function example() {
@@ -91,7 +89,7 @@ export function startPlaceForm(askAgain) {
   form.addEventListener("submit", (e) => {
     e.preventDefault();
     asked = undefined;
-    if (text.value === route.manifest) askAgain();
+    if (text.value === route.manifest && !route.plan) askAgain();
     else go({ manifest: text.value, view: "" });
   });
   text.addEventListener("keydown", (e) => e.key === "Enter" && (e.ctrlKey || e.metaKey) && form.requestSubmit());

@@ -4,17 +4,18 @@
 /**
  * An empty field has its default.
  * @typedef {object} Route
- * @property {string} color "readiness" or "gang"; free GPUs by default
+ * @property {string} color "readiness", "gang" or "workload"; free GPUs by default
  * @property {string} at a past time
  * @property {string} q the search
  * @property {string} open the id of what is selected; see fleet.js
  * @property {string} panel "place", or a concern of glance.js
+ * @property {string} plan "drain" or "defrag" for what is open; "preempt" or "defrag" for the manifest
  * @property {string} manifest
  * @property {string} view the camera; see camera.js
  */
 
 /** @type {(keyof Route)[]} */
-const fields = ["color", "at", "q", "open", "panel", "view", "manifest"];
+const fields = ["color", "at", "q", "open", "panel", "plan", "view", "manifest"];
 
 /** A longer manifest is left out of links. */
 export const maxLinkedManifest = 16 << 10;
@@ -37,7 +38,10 @@ function format(r) {
 }
 
 /** Returns a link to this view with some changes. Following it leaves the camera to the map. @param {Partial<Route>} changes */
-export const href = (changes) => format({ ...route, view: "", ...(changes.panel === "" && { manifest: "" }), ...changes });
+export const href = (changes) => format({ ...route, view: "", ...(changes.panel === "" && { manifest: "" }), ...withoutOldPlan(changes) });
+
+/** A plan is left behind with what it was for. @param {Partial<Route>} changes @returns {Partial<Route>} */
+const withoutOldPlan = (changes) => ("open" in changes || "panel" in changes || "manifest" in changes ? { plan: "", ...changes } : changes);
 
 /** Returns a link that selects something. @param {string} id */
 export const hrefTo = (id) => href({ open: id, panel: "", q: "" });
@@ -51,7 +55,7 @@ function arrive(next) {
 
 /** Changes the view as a link would. @param {Partial<Route>} changes */
 export function go(changes) {
-  const next = { ...route, ...changes };
+  const next = { ...route, ...withoutOldPlan(changes) };
   history.pushState(null, "", format(next));
   arrive(next);
 }

@@ -36,7 +36,7 @@ export async function searchPage(fleet, query) {
   }
 
   const found = new Set([...groups, ...gangs, ...nodes].map((item) => item.id));
-  const lit = [...fleet.nodes.values()].filter((node) => [node, ...node.gangs, ...pathTo(node.parent)].some((item) => found.has(item.id)));
+  const lit = [...fleet.nodes.values()].filter((node) => [node, ...node.gangs, ...node.overlays, ...pathTo(node.parent)].some((item) => found.has(item.id)));
   return {
     title: query,
     marks: { lit: new Set(lit.map((node) => node.id)) },

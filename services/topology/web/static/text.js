@@ -1,6 +1,6 @@
 // Numbers, times and names in words.
 
-/** @import {Key} from "./types.js" */
+/** @import {Key, Taint} from "./types.js" */
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const clock = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
@@ -32,6 +32,12 @@ export const word = (value, prefix) => value.slice(prefix.length + 1).toLowerCas
 
 /** Gives "node/a" or "pod/default/b", as the command line does. @param {Key} key */
 export const keyName = (key) => [word(key.kind, "KIND").replaceAll(" ", ""), key.namespace, key.name].filter(Boolean).join("/");
+
+/** Gives a taint as kubectl does. @param {Taint} t */
+export const taintText = (t) => `${t.key}${t.value && `=${t.value}`}:${t.effect}`;
+
+/** Gives "rack" for example.com/rack, and "clique" for nvidia.com/gpu.clique. @param {string} level */
+export const shortLevel = (level) => level.replace(/^.*[./]/, "");
 
 /** Orders names with their numbers in numeric order. */
 export const natural = new Intl.Collator("en", { numeric: true }).compare;

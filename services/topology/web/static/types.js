@@ -8,8 +8,8 @@
  * @typedef {{nodes: number, gpus: number, freeGpus: number, cpuMillis: string, freeCpuMillis: string,
  *   memoryBytes: string, freeMemoryBytes: string, heldNodes: number}} Usage
  *
- * @typedef {DomainReference & {parent: string, nodes: string[], usage: Usage}} Domain
- * @typedef {{basis: Basis, domains: Domain[], total: Usage, unplacedNodes?: string[]}} Tree
+ * @typedef {DomainReference & {parent: string, within: string, nodes: string[], usage: Usage}} Domain
+ * @typedef {{basis: Basis, domains: Domain[], overlays: Domain[], total: Usage, unplacedNodes?: string[]}} Tree
  * @typedef {"NODE_STATE_READY" | "NODE_STATE_CORDONED" | "NODE_STATE_HELD" | "NODE_STATE_NOT_READY"} NodeState
  * @typedef {{name: string, state: NodeState, gpus: number, freeGpus: number}} MapNode
  * @typedef {{tree: Tree, nodes: MapNode[]}} ClusterMap
@@ -21,7 +21,10 @@
  * @typedef {{basis: Basis, writes: {target: Key, summary: string, waitsFor: string}[], writeCount: number}} Diff
  *
  * @typedef {{key: string, value: string, effect: string}} Taint
- * @typedef {{labels: Record<string, string>, taints: Taint[], usage: Usage}} NodeSummary
+ * @typedef {{namespace: string, name: string, consumers: string[], adminAccess: boolean, consumedCapacity: Record<string, string>}} DeviceClaim
+ * @typedef {{driver: string, pool: string, name: string, gpu: string, partition: boolean, product: string, state: string,
+ *   attributes: Record<string, string>, capacity: Record<string, string>, taints: Taint[], claims: DeviceClaim[]}} NodeDevice
+ * @typedef {{labels: Record<string, string>, taints: Taint[], usage: Usage, devices: NodeDevice[]}} NodeSummary
  * @typedef {{namespace: string, name: string, phase: string, gpus: number, cpuMillis: string, memoryBytes: string}} NodePod
  * @typedef {{name: string, storageClass: string, capacityBytes: string, phase: string, claim: string,
  *   local: boolean, attached: boolean, inUse: boolean}} NodeVolume
@@ -42,6 +45,15 @@
  * @typedef {{placed: boolean, cluster: string, pods: Pod[], clusters: ClusterPlacement[]}} Placement
  * @typedef {{cluster: string, namespace: string, name: string, kind: string, state: string, message: string, position: number,
  *   createTime?: string, size: number, bound: number, nodes: string[], shortfalls: Shortfall[], pods: Pod[]}} Gang
+ *
+ * @typedef {{level: string, domains: number, fewest: number}} Span
+ * @typedef {{cluster: string, namespace: string, kind: string, name: string, pods: number, gpus: number, priority: number,
+ *   schedulerName: string, startTime?: string, spans: Span[], independent: boolean, nodeNames: string[]}} Workload
+ * @typedef {{priority?: number, gpus: number, lostGpuSeconds: string, pods: number}} PlanCost
+ * @typedef {{namespace: string, name: string, node: string, toNode: string}} Eviction
+ * @typedef {{namespace: string, kind: string, name: string, pods: number, allPods: number, cost?: PlanCost, runsAgain: boolean, summary: string}} Victim
+ * @typedef {{feasible: boolean, proven: boolean, basis?: Basis, summary: string, pods: Pod[], evictions: Eviction[], victims: Victim[],
+ *   cost?: PlanCost, blockers: {subject: string, message: string}[], notEvaluated: string[], warnings: string[]}} Plan
  */
 
 /**
@@ -55,6 +67,10 @@
  *   "HistoryService/GetHistory": History,
  *   "PlacementService/Place": Placement,
  *   "GangService/ListGangs": {gangs: Gang[], nextPageToken: string},
+ *   "AuditService/ListWorkloads": {workloads: Workload[]},
+ *   "PlanService/PlanPreemption": Plan,
+ *   "PlanService/PlanDefragmentation": Plan,
+ *   "PlanService/PlanDrain": Plan,
  * }} Reply
  */
 
