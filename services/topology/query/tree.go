@@ -16,8 +16,10 @@ import (
 // treeBasis covers the domains and the capacity in them.
 func treeBasis(v *view.View) *pb.Basis {
 	kinds := append(needs(v, []pb.Feature{pb.Feature_FEATURE_HYPERNODES}), pb.Kind_KIND_POD)
-	if v.Count(pb.Kind_KIND_RESOURCE_SLICE) > 0 {
-		kinds = append(kinds, pb.Kind_KIND_RESOURCE_SLICE, pb.Kind_KIND_RESOURCE_CLAIM)
+	for _, kind := range []pb.Kind{pb.Kind_KIND_RESOURCE_SLICE, pb.Kind_KIND_RESOURCE_CLAIM} {
+		if v.Count(pb.Kind_KIND_RESOURCE_SLICE) > 0 && v.Freshness(kind) != nil { // an older watcher, or a dump, may lack the kind
+			kinds = append(kinds, kind)
+		}
 	}
 	return v.Basis(time.Now(), kinds...)
 }
