@@ -53,7 +53,8 @@ var newPods = map[string]newPod{
 	"a RayCluster's":                 {metadata: controlledBy("ray.io/v1", "RayCluster"), want: gated},
 	"a PodClique's":                  {metadata: controlledBy("grove.io/v1alpha1", "PodClique"), want: gated},
 	"a Workflow's":                   {metadata: ofWorkflow, want: notGated},
-	"a Volcano Job's":                {metadata: controlledBy("batch.volcano.sh/v1alpha1", "Job"), want: notGated},
+	"a Volcano Job's":                {metadata: controlledBy("batch.volcano.sh/v1alpha1", "Job"), want: gated},
+	"another group's Job's":          {metadata: controlledBy("example.com/v1", "Job"), want: notGated},
 	"a ReplicationController's":      {metadata: controlledBy("v1", "ReplicationController"), want: notGated},
 	"a Workflow's, also owned by a Job": {
 		metadata: strings.Replace(ofWorkflow, "[", "[{apiVersion: batch/v1, kind: Job, name: other, uid: b, controller: false}, ", 1), want: notGated,

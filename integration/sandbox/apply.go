@@ -22,11 +22,17 @@ import (
 // server-side apply. Unlike kubectl it also applies a status, where one is given. The
 // namespace defaults to "default".
 func (s *Sandbox) Apply(ctx context.Context, manifests string) error {
+	return s.ApplyIn(ctx, metav1.NamespaceDefault, manifests)
+}
+
+// ApplyIn is Apply with another default namespace.
+func (s *Sandbox) ApplyIn(ctx context.Context, namespace, manifests string) error {
 	objects, err := decode(manifests)
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
+		object.SetNamespace(cmp.Or(object.GetNamespace(), namespace)) // the API server drops it from a kind that has none
 		if err := s.apply(ctx, object, object.Object["status"] != nil); err != nil {
 			return err
 		}

@@ -24,6 +24,7 @@ var SizedOwners = []schema.GroupKind{
 	{Group: "batch", Kind: "Job"},
 	{Group: "apps", Kind: "ReplicaSet"},
 	{Group: "apps", Kind: "StatefulSet"},
+	{Group: "batch.volcano.sh", Kind: "Job"},
 	{Group: "kubeflow.org", Kind: "PyTorchJob"},
 	{Group: "kubeflow.org", Kind: "MPIJob"},
 	{Group: "ray.io", Kind: "RayCluster"},

@@ -2,6 +2,7 @@
 - batch/Job
 - apps/ReplicaSet
 - apps/StatefulSet
+- batch.volcano.sh/Job
 - kubeflow.org/PyTorchJob
 - kubeflow.org/MPIJob
 - ray.io/RayCluster
