@@ -116,6 +116,7 @@ func (g *gang) count(test func(*member) bool) (n int) {
 	return n
 }
 
+func hasNode(m *member) bool    { return m.node != "" }
 func isGated(m *member) bool    { return m.gated }
 func isStranded(m *member) bool { return m.stranded }
 
@@ -159,7 +160,7 @@ func read(state *model.State, key fact.Key, names sets.Set[string], now time.Tim
 	if len(g.NotEvaluated) > 0 && !g.allowUnevaluated {
 		g.fail("%s", cannotCheck(g.NotEvaluated))
 	}
-	g.atMinimum = g.count(func(m *member) bool { return m.node != "" }) >= g.Minimum
+	g.atMinimum = g.count(hasNode) >= g.Minimum
 	g.repairing = g.Started && !g.atMinimum
 	g.findMissing()
 	if g.invalidReason == "" && (g.has(isGated) || len(g.hold.GetTemplates()) > 0 || g.hold.GetStageTimedOut()) {
@@ -175,7 +176,7 @@ func (g *gang) gather(objects *workload.Objects, state *model.State, names sets.
 	for name := range names {
 		pods = append(pods, state.Get(podKey(g.key.Namespace, name)))
 	}
-	if !slices.ContainsFunc(pods, func(pod *pb.Fact) bool { return workload.Managed(pod) || workload.Annotated(pod) }) {
+	if len(pods) == 0 || !slices.ContainsFunc(pods, concernsIsoline) && !objects.OwnerAnnotated(slices.MinFunc(pods, olderFirst)) {
 		return nil
 	}
 	if id := objects.Identify(pods[0]); id.UID != "" {
@@ -186,10 +187,12 @@ func (g *gang) gather(objects *workload.Objects, state *model.State, names sets.
 		}
 	}
 	pods = slices.DeleteFunc(pods, objects.Superseded)
-	slices.SortFunc(pods, func(a, b *pb.Fact) int {
-		return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
-	})
+	slices.SortFunc(pods, olderFirst)
 	return pods
+}
+
+func olderFirst(a, b *pb.Fact) int {
+	return cmp.Or(cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()), strings.Compare(a.Key.Name, b.Key.Name))
 }
 
 // addMembers makes members of pods, each with its pin.

@@ -18,6 +18,8 @@ type membership struct {
 	names multimap.Map[fact.Key, string]
 	// byDependency finds the pods whose gang depends on an object.
 	byDependency multimap.Map[fact.Key, fact.Key]
+	// annotatedOwners is the UIDs of the owners that ask something of the gang queue.
+	annotatedOwners sets.Set[string]
 	// stale is the pods to look at in the next update.
 	stale sets.Set[fact.Key]
 }
@@ -30,19 +32,33 @@ type listedPod struct {
 func newMembership() membership {
 	return membership{
 		pods: map[fact.Key]listedPod{}, names: multimap.Map[fact.Key, string]{},
-		byDependency: multimap.Map[fact.Key, fact.Key]{}, stale: sets.New[fact.Key](),
+		byDependency: multimap.Map[fact.Key, fact.Key]{}, annotatedOwners: sets.New[string](), stale: sets.New[fact.Key](),
 	}
 }
 
 // isListed reports whether a pod, which may be nil, is live and either concerns Isoline or may share a
 // gang with another controller's pods. A gang finds its other pods through their controller.
-func isListed(pod *pb.Fact) bool {
-	return workload.Live(pod) && (workload.Managed(pod) || workload.Annotated(pod) || len(workload.GroupNames(pod)) > 0)
+func (m *membership) isListed(pod *pb.Fact) bool {
+	return workload.Live(pod) && (concernsIsoline(pod) || m.annotatedOwners.Has(fact.Controller(pod).GetUid()) || len(workload.GroupNames(pod)) > 0)
 }
 
-func (m *membership) observe(c model.Change) {
-	if c.Key.Kind == pb.Kind_KIND_POD && (isListed(c.Old) || isListed(c.New)) {
+func concernsIsoline(pod *pb.Fact) bool { return workload.Managed(pod) || workload.Annotated(pod) }
+
+// observe takes note of a change that leads to a state.
+func (m *membership) observe(state *model.State, c model.Change) {
+	if _, listed := m.pods[c.Key]; listed || c.Key.Kind == pb.Kind_KIND_POD && m.isListed(c.New) {
 		m.stale.Insert(c.Key)
+	}
+	annotated := func(f *pb.Fact) bool { return f.GetWorkload() != nil && workload.Annotated(f) }
+	if was, is := annotated(c.Old), annotated(c.New); was != is || was && c.Old.Uid != c.New.Uid {
+		if m.annotatedOwners.Delete(c.Old.GetUid()); is {
+			m.annotatedOwners.Insert(c.New.Uid)
+		}
+		for _, owner := range []*pb.Fact{c.Old, c.New} {
+			for pod := range state.Lookup(model.PodsByController, owner.GetUid()) {
+				m.stale.Insert(fact.KeyOf(pod))
+			}
+		}
 	}
 	for pod := range m.byDependency[c.Key] {
 		m.stale.Insert(pod)
@@ -60,7 +76,7 @@ func (m *membership) update(state *model.State, dirty sets.Set[fact.Key]) {
 			}
 			delete(m.pods, key)
 		}
-		if pod := state.Get(key); isListed(pod) {
+		if pod := state.Get(key); m.isListed(pod) {
 			objects := workload.ObjectsOf(state)
 			gang := holdKey(objects.Identify(pod))
 			dirty.Insert(gang)

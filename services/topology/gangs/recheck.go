@@ -91,6 +91,8 @@ func (u *update) withdrawReason(g *gang) string {
 		return g.missing
 	case !g.Started && g.has(func(m *member) bool { return m.unplaced() && !m.optional }):
 		return "it has new pods"
+	case !g.Started && g.count(hasNode)+g.countHeldExpected() < g.Minimum && g.has((*member).unplaced):
+		return "too few of the pods that capacity was held for are left"
 	case g.noNodes:
 		return ""
 	}

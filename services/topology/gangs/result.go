@@ -137,7 +137,7 @@ func (u *update) retractOffers() {
 // markGangs notes the gangs that a change bears on.
 func (u *update) markGangs(c model.Change) {
 	r := u.result
-	r.membership.observe(c)
+	r.membership.observe(u.in.State, c)
 	u.mark(r.byDependency[c.Key])
 	u.mark(r.byDependency[fact.Key{Kind: c.Key.Kind, Namespace: c.Key.Namespace}])
 	switch c.Key.Kind {
@@ -173,7 +173,7 @@ func (u *update) markGangsAround(pod *pb.Fact) {
 		return
 	}
 	u.mark(u.result.byHeldNode[cmp.Or(pod.GetPod().GetNodeName(), pod.GetPod().GetNominatedNodeName())])
-	if owner := fact.Controller(pod); owner != nil && !isListed(pod) {
+	if owner := fact.Controller(pod); owner != nil && !u.result.membership.isListed(pod) {
 		u.mark(u.result.byOwner[owner.Uid])
 	}
 }

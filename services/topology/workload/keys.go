@@ -99,9 +99,14 @@ func unknownKeys(marks map[string]string, known []string) (unknown []string) {
 	return unknown
 }
 
-// Annotated reports whether a pod, which need not have the gate, asks anything of the gang queue.
-func Annotated(pod *pb.Fact) bool {
-	return gateKey(pod) != "" || len(unknownKeys(pod.Annotations, workloadKeys)) > 0
+// Annotated reports whether a pod or an owner asks anything of the gang queue, or has a key that may be meant to.
+func Annotated(f *pb.Fact) bool {
+	return len(f.Annotations) > 0 && (gateKey(f) != "" || len(unknownKeys(f.Annotations, workloadKeys)) > 0)
+}
+
+// OwnerAnnotated reports whether that is so of any owner of a pod.
+func (o *Objects) OwnerAnnotated(pod *pb.Fact) bool {
+	return slices.ContainsFunc(o.ownersOf(pod).objects, Annotated)
 }
 
 // gateKey returns one of the gateKeys that a pod or an owner has, or "".

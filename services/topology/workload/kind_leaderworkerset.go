@@ -164,6 +164,7 @@ func (m *groupMaker) exclusive(template *pb.Fact, prefix, value string) *pb.Fact
 	if level == "" || value == "" || slices.ContainsFunc(spec.PodAffinity, atLevel) && slices.ContainsFunc(spec.PodAntiAffinity, atLevel) {
 		return template
 	}
+	m.exclusiveGangs = true
 	return variant(template, func(spec *pb.PodSpec) {
 		with, without := exclusiveTerms(level, lws+prefix+"group-key", value)
 		spec.PodAffinity, spec.PodAntiAffinity = append(spec.PodAffinity, with), append(spec.PodAntiAffinity, without)

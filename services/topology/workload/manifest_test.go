@@ -115,6 +115,36 @@ func TestRead(t *testing.T) {
 			job("a", "isoline.dev/required-level: rack", "parallelism: 1") + job("b", "isoline.dev/required-level: block", "parallelism: 1"),
 			"a 0=a-0{0[rack -]} b 0=b-0{1[block -]}"},
 
+		"a CronJob's annotations reach its pods": {example(t, "cronjob.yaml"), "[rack -] nightly 0=nightly-0 3=nightly-3"},
+		"a PodGroup is a floor":                  {example(t, "podgroup.yaml"), "[rack -] tune 0=tune-0? 5=tune-5?"},
+		"a Job's own scheduling": {
+			job("j", "", "parallelism: 3, scheduling: {schedulingPolicy: {gang: {minCount: 2}}, schedulingConstraints: {topology: [{key: rack}]}}"), "[rack -] j 0=j-0? 2=j-2?"},
+		"a Job's minCount defaults to all": {job("j", "", "parallelism: 3, scheduling: {schedulingPolicy: {gang: {}}}"), "j 0=j-0 2=j-2"},
+		"Kubernetes' PodGroup": {
+			object("scheduling.k8s.io/v1beta1", "PodGroup", "name: g", "schedulingPolicy: {gang: {minCount: 2}}, schedulingConstraints: {topology: [{key: rack}]}") +
+				pod("a", "", "schedulingGroup: {podGroupName: g}, "+containers) + pod("b", "", "schedulingGroup: {podGroupName: g}, "+containers),
+			"[rack -] main 0=a 1=b"},
+		"its parent is not evaluated": {
+			object("scheduling.k8s.io/v1alpha3", "PodGroup", "name: g", "parentCompositePodGroupName: all, schedulingPolicy: {basic: {}}") +
+				pod("a", "", "schedulingGroup: {podGroupName: g}, "+containers),
+			`main 0=a the CompositePodGroup "all"`},
+		"nor is one that is missing": {
+			pod("a", "", "schedulingGroup: {podGroupName: g}, "+containers), "main 0=a PodGroup g, which is neither in the manifest nor in the cluster"},
+		"KAI's last segment may be short": {
+			job("j", "kai.scheduler/segment-size: '2', kai.scheduler/segment-topology-required-placement: rack", "parallelism: 3"), "j /2[rack -] 0=j-0 2=j-2"},
+		"Volcano's mode in any case": {annotated("p", "volcano.sh/network-topology-highest-tier: '2', volcano.sh/network-topology-mode: Hard"), "[tier 2 -] main 0=p"},
+		"a Namespace gives a default level": {
+			object("v1", "Namespace", "name: default, annotations: {isoline.dev/default-required-level: rack}", "") + job("j", "", "parallelism: 2"), "[rack -] j 0=j-0 1=j-1"},
+		"but not to a gang that has one": {
+			object("v1", "Namespace", "name: default, annotations: {isoline.dev/default-required-level: rack}", "") + job("j", "isoline.dev/preferred-level: block", "parallelism: 2"),
+			"[- block] j 0=j-0 1=j-1"},
+		"a JobSet's rank counts on through its Jobs": {
+			object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: w, replicas: 2, template: {spec: {parallelism: 4, "+template+"}}}]"),
+			"w 0=s-w-0-0 7=s-w-1-3"},
+		"a label that should be an annotation": {
+			pod("p", "labels: {isoline.dev/required-level: rack}", containers),
+			"main 0=p isoline.dev/required-level is a label here, and Isoline reads it only as an annotation"},
+
 		"unknown kinds are named": {
 			annotated("p", "") + object("v1", "Service", "name: s", "") + object("example.com/v1", "Notebook", "name: r", ""),
 			"main 0=p the manifest's Notebook (example.com/v1)"},
@@ -154,6 +184,11 @@ func TestErrors(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"", "f.yaml: the file is empty"},
 		{object("v1", "Service", "name: s", ""), "f.yaml: it holds no Pod, Job,"},
+		{annotated("p", "") + object("example.com/v1", "Notebook", "name: lab", template), `document 2 (Notebook "lab"): field kind: Notebook (example.com/v1) has pods, and is not a Pod, Job,`},
+		{object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: a, dependsOn: [{name: b, status: Ready}], template: {spec: {"+template+"}}}]"),
+			`field spec.replicatedJobs[0].dependsOn[0].name: "b" is not an earlier replicated Job`},
+		{object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g", "subGroups: [{name: a, parent: b}, {name: b, parent: c}, {name: c, parent: b}]") + annotated("p", "pod-group-name: g"),
+			`the parents of "a" are missing, or more than 8 deep`},
 		{object("apps/v1", "DaemonSet", "name: d", ""), "f.yaml: field kind: DaemonSet (apps/v1) is not a Pod, Job,"},
 		{object("batch/v2", "Job", "name: j", ""), "field apiVersion: only batch/v1 is read"},
 		{object("batch/v1", "Job", "", template), "field metadata.name is missing"},

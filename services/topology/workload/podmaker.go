@@ -26,6 +26,8 @@ type plan struct {
 	// roleMinimums says how many pods of some roles the gang needs. The others of those roles are optional.
 	roleMinimums map[string]int
 	layoutOptions
+	// exclusiveGangs is set if each of the object's gangs keeps the others out of its domains.
+	exclusiveGangs bool
 	// adjust, if set, applies what the object says in fields rather than annotations. It is
 	// called for each gang that the object's pods are in.
 	adjust func(*Gang) error

@@ -143,7 +143,7 @@ func (g *Group) desiredReplicas() int {
 func (g *Group) expectRollingUpdate() {
 	g.floor = 1
 	set := g.Controllers[0]
-	if !statesLevel(set) && !statesLevel(g.pods[0]) {
+	if !statesLevel(set) && !statesLevel(g.pods[0]) && g.Annotation(kueue+"podset-required-topology") == "" && g.namespace().GetAnnotations()[defaultRequiredKey] == "" {
 		return
 	}
 	g.expectCopies(func(*pb.Fact) int { return g.desiredReplicas() })

@@ -229,13 +229,14 @@ func concurrent(steps []*plannedStep) []*plannedStep {
 
 // order sets the manifest's steps. The gate takes gangs one at a time, by priority and then by age. Nothing
 // says in which order pods without the gate get nodes, so all that can start at once are placed together.
+// Groups that each keep a domain to themselves are the exception, as one search could not take many of them.
 func (e *expander) order(steps []*plannedStep) {
 	slices.SortStableFunc(steps, func(a, b *plannedStep) int {
 		return cmp.Or(a.completed-b.completed, cmp.Compare(b.priority, a.priority))
 	})
 	var together []*plannedStep
 	for _, s := range steps {
-		if !s.gated && s.completed == 0 {
+		if !s.gated && s.completed == 0 && !s.gang.plan.exclusiveGangs {
 			together = append(together, s)
 		} else {
 			e.Steps = append(e.Steps, s.Step)
