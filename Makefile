@@ -22,7 +22,7 @@ build: ## Build bin/isoline
 	go build -ldflags '-X github.com/isoline-project/isoline/internal/version.Version=$(VERSION)' -o bin/isoline ./cmd/isoline
 
 demo: build ## Run Isoline on a local control plane with a GPU fleet (options: DEMOFLAGS=--help)
-	@hack/tools kubernetes postgres kubectl
+	@hack/tools kubernetes postgres kubectl jobset
 	go build -o bin/demo ./integration/cmd/demo
 	@exec bin/demo $(DEMOFLAGS)
 

@@ -135,7 +135,7 @@ func (d *demo) checkFlags() (err error) {
 func (d *demo) startClusters(ctx context.Context) error {
 	opts := sandbox.Options{Controllers: []string{"*"}, Scheduler: true}
 	for _, s := range scenes {
-		opts.CRDs = append(opts.CRDs, s.crds...)
+		opts.CRDs, opts.Operators = append(opts.CRDs, s.crds...), append(opts.Operators, s.operators...)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	start := func(into **sandbox.Sandbox, opts sandbox.Options) {

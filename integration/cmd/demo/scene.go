@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/test/checkout"
 )
 
@@ -18,6 +19,8 @@ import (
 type scene struct {
 	// crds are installed first; see sandbox.InstallCRDs.
 	crds []string
+	// operators run in the first cluster.
+	operators []sandbox.Operator
 	// setUp creates the scene's objects once the nodes exist, before Isoline starts. Files
 	// for the hints to use go in d.path(name).
 	setUp func(ctx context.Context, d *demo) error
