@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
@@ -60,11 +61,15 @@ func TestWorkloads(t *testing.T) {
 
 	// The examples select no nodes, so they go first, while theirs are the only ones.
 	t.Run("examples", func(t *testing.T) { testExamples(&pool{T: t, Stack: stack, conn: conn, name: "examples"}) })
-	var running sync.WaitGroup // these mostly wait, so they all run at once, whatever the number of CPUs
+	var running errgroup.Group
+	running.SetLimit(6) // they mostly wait, so more run at once than t.Parallel would allow on few CPUs
 	for name, test := range scenarios() {
-		running.Go(func() { t.Run(name, func(t *testing.T) { test(&pool{T: t, Stack: stack, conn: conn, name: name}) }) })
+		running.Go(func() error {
+			t.Run(name, func(t *testing.T) { test(&pool{T: t, Stack: stack, conn: conn, name: name}) })
+			return nil
+		})
 	}
-	running.Wait()
+	harness.Must(t, running.Wait())
 }
 
 func standInCRD(kind schema.GroupVersionKind) string {

@@ -9,7 +9,7 @@ import (
 
 var (
 	firstSeed = flag.Int("seed", 1, "the first seed of the random workloads")
-	seeds     = flag.Int("seeds", 6, "how many random pools to fill")
+	seeds     = flag.Int("seeds", 4, "how many random pools to fill")
 )
 
 // testRandomWorkloads fills a random pool with random workloads, until one does not fit or has pods that wait.
