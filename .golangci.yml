@@ -95,6 +95,7 @@ linters:
             - "**/services/topology/plan/**"
             - "**/services/topology/running/**"
             - "**/services/topology/disruption/**"
+            - "**/services/topology/evictions/**"
             - "**/services/topology/whatif/**"
             - "**/services/topology/audit/**"
             - "**/services/topology/view/**"

@@ -117,6 +117,10 @@ var admitted = map[string]string{
 	"PlacementService.Capacity":     readers,
 	"HistoryService.GetHistory":     readers,
 
+	"EvictionService.ApplyPlan":        "operator",
+	"EvictionService.StopPlan":         "operator",
+	"EvictionService.ListAppliedPlans": readers,
+
 	"PlanService.PlanPreemption":      readers,
 	"PlanService.PlanDefragmentation": readers,
 	"PlanService.PlanDrain":           readers,

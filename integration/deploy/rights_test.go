@@ -178,6 +178,8 @@ func (r *release) checkFeature(feature string) {
 }
 
 func (r *release) checkAllFeatures() {
+	r.allow("all,evictions")
+	r.expectRights("writer", append(slices.Clone(r.needed), "create pods/eviction")...)
 	r.allow("all")
 	r.expectRights("writer", r.needed...)
 	r.start("writer")

@@ -35,6 +35,9 @@ var listed = map[string][]Role{
 	pb.GangService_Reserve_FullMethodName: operators,
 	pb.GangService_Release_FullMethodName: operators,
 
+	pb.EvictionService_ApplyPlan_FullMethodName: operators,
+	pb.EvictionService_StopPlan_FullMethodName:  operators,
+
 	estimatorpb.Estimator_MaxAvailableReplicas_FullMethodName:      estimators,
 	estimatorpb.Estimator_MaxAvailableComponentSets_FullMethodName: estimators,
 	estimatorpb.Estimator_GetUnschedulableReplicas_FullMethodName:  estimators,

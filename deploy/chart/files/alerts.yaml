@@ -59,3 +59,10 @@ service:
     annotations:
       summary: "{{ $value }} pods in {{ $labels.cluster }} cannot run on the nodes that they are pinned to"
       description: A pin cannot be moved. `isoline status` names the pods; delete them, so that their owner makes new ones.
+  - alert: IsolineGangsPartlyBound
+    expr: max by (cluster) (isoline_cluster_partly_bound_gangs{$scope}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} gangs in {{ $labels.cluster }} keep capacity and cannot be completed"
+      description: "`isoline status` names them. Delete all of a gang's pods, so that it starts again elsewhere."

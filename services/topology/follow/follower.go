@@ -49,6 +49,8 @@ type follower struct {
 	factCause bool
 	// cause is the traceparent of the latest derivation.
 	cause string
+	// writer is the one that this replica serves, or nil.
+	writer *Writer
 	// diverged is when the log was last found not to hold what was applied.
 	diverged time.Time
 }
@@ -115,6 +117,8 @@ func (f *follower) step(ctx context.Context) error {
 	if err := f.catchUp(ctx, in); err != nil {
 		return err
 	}
+	f.underived = f.underived || in.writer != f.writer
+	f.writer = in.writer
 
 	now := time.Now()
 	latest, _ := f.View()
@@ -223,7 +227,7 @@ func (f *follower) derive(ctx context.Context, now time.Time) *view.View {
 		defer span.End()
 		f.cause = telemetry.Traceparent(ctx)
 	}
-	v := f.deriver.Derive(view.DeriveInput{Position: f.at, Now: now, Traceparent: f.cause, Background: f.tasks.start, Peers: func() []plan.Peer {
+	v := f.deriver.Derive(view.DeriveInput{Position: f.at, Now: now, Traceparent: f.cause, Writable: f.writer.allows, Background: f.tasks.start, Peers: func() []plan.Peer {
 		f.readsPeers.Store(true) // first, so that no change to a peer goes unnoticed
 		return f.replica.peers(f.name, now)
 	}})

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -64,6 +62,9 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	a.takesOver = g.reservationIn(snapshot.State())
 	if a.takesOver != nil {
 		answer, err = placeOnReservation(ctx, snapshot, gang, a.takesOver)
+		if a.takesOver.GetHold().Confines {
+			options.Within = heldNodes(snapshot.State(), a.takesOver)
+		}
 	}
 	if err == nil && (answer == nil || !answer.Fits()) {
 		answer, err = snapshot.Place(ctx, gang, options)
@@ -94,9 +95,12 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	return a, nil
 }
 
-// reservationIn returns the reservation that the gang names, if it exists.
+// reservationIn returns the gang's planned hold, or else the reservation that it names, if that exists.
 func (g *gang) reservationIn(state *model.State) *pb.Fact {
-	if key := reservationKeyOf(g.Namespace, g.reservation); g.reservation != "" && isReservation(key) {
+	if planned := g.plannedHoldIn(state); planned != nil {
+		return planned
+	}
+	if key := reservationKeyOf(g.Namespace, g.reservation); g.reservation != "" && isReservation(key) && !isPlanned(key) {
 		return state.Get(key)
 	}
 	return nil
@@ -106,12 +110,7 @@ func (g *gang) reservationIn(state *model.State) *pb.Fact {
 // are the gang's even if they are also reserved for a gang ahead.
 func placeOnReservation(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, reservation *pb.Fact) (*placement.Placement, error) {
 	snapshot.ForgetHold(reservation)
-	nodes := roaring.New()
-	for _, pin := range reservation.GetHold().GetPins() {
-		if node := snapshot.State().Node(pin.Node); node != nil {
-			nodes.Add(node.ID)
-		}
-	}
+	nodes := heldNodes(snapshot.State(), reservation)
 	reserved := snapshot.Reserved
 	snapshot.Reserved = nil
 	defer func() { snapshot.Reserved = reserved }()

@@ -53,6 +53,11 @@ type gang struct {
 	layout *workload.Gang
 	// withdrawReason is why the pins of the gated members are being withdrawn, if they are.
 	withdrawReason string
+	// plannedKey is that of its planned hold, and awaitsPlan what that has it wait for, if anything.
+	plannedKey fact.Key
+	awaitsPlan string
+	// partlyBound is true if it has bound pods and cannot be completed, and restarts if it asks to start again then.
+	partlyBound, restarts bool
 	// noNodes is true if the cluster listed no node when the gang was read.
 	noNodes bool
 	// writeError is the API server's latest answer to a failing write to a member.
@@ -122,7 +127,7 @@ func isStranded(m *member) bool { return m.stranded }
 
 // queued reports whether the gang waits for nothing but capacity.
 func (g *gang) queued() bool {
-	return g.invalidReason == "" && g.missing == "" && g.withdrawReason == "" && g.has((*member).unplaced)
+	return g.invalidReason == "" && g.missing == "" && g.withdrawReason == "" && g.awaitsPlan == "" && g.has((*member).unplaced)
 }
 
 // gatedSince returns when the oldest gated member was created. There must be one.
@@ -256,6 +261,7 @@ func (g *gang) readOptions(settings *pb.GangSettings) {
 	g.reservation = g.Annotation(workload.ReservationKey)
 	g.allowUnevaluated = g.choice(workload.UnevaluatedKey, "true", "false", false)
 	g.deleteStranded = g.choice(workload.StrandedKey, "delete", "keep", settings.GetDeleteStranded())
+	g.restarts = g.choice(workload.PartlyBoundKey, "restart", "wait", false)
 	g.stageTimeout = duration(settings.GetStageTimeout(), DefaultStageTimeout)
 	if text := g.Annotation(workload.StageTimeoutKey); text != "" {
 		timeout, err := time.ParseDuration(text)

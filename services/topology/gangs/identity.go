@@ -26,7 +26,7 @@ func Of(pod *pb.Fact) (name string, hold fact.Key) {
 
 // IsHoldOf reports whether a key is that of the hold of a gang with some name, whatever its kind.
 func IsHoldOf(key fact.Key, name string) bool {
-	return strings.HasPrefix(key.Name, url.PathEscape(name)+separator)
+	return strings.HasPrefix(key.Name, url.PathEscape(name)+separator) || strings.HasPrefix(key.Name, url.PathEscape(name)+plannedSeparator)
 }
 
 // holdKey returns the key of the gang's hold, under which the gang itself is known too.

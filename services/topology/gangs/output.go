@@ -46,6 +46,8 @@ func (e *entry) status() (pb.GangState, string) {
 		return pb.GangState_GANG_STATE_INCOMPLETE, e.missing
 	case e.withdrawReason != "":
 		return pb.GangState_GANG_STATE_WAITING, "its pins are being withdrawn: " + e.withdrawReason
+	case e.awaitsPlan != "" && e.has((*member).unplaced):
+		return pb.GangState_GANG_STATE_WAITING, e.awaitsPlan
 	case e.attempt != nil && e.atMinimum:
 		return pb.GangState_GANG_STATE_WAITING, fmt.Sprintf("runs with %d of its %d pods; for the next, %s", e.Size-e.count((*member).unplaced), e.Size, e.attempt.message)
 	case e.attempt != nil:
@@ -168,6 +170,9 @@ func (e *entry) warn(out *plan.Output) {
 	}
 	for _, warning := range e.Warnings {
 		out.Warn("GangMisconfigured", subject, "%s %s: %s", e.Kind, e.Name, warning)
+	}
+	if e.isPartlyBound() {
+		out.Report("GangPartlyBound", subject.Key, "%s %s: %s", e.Kind, e.Name, e.partlyBoundNote())
 	}
 	if e.stageTimedOut {
 		out.Warn("GangStageTimedOut", e.members[0].Fact, "%s %s: %s", e.Kind, e.Name, e.timeoutNote())

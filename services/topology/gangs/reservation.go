@@ -87,7 +87,7 @@ func (r Request) ReserveIn(ctx context.Context, snapshot *placement.Snapshot, ga
 	for f := range state.All(pb.Kind_KIND_HOLD) {
 		if placement.Expired(f.GetHold(), r.Now) {
 			records = append(records, fact.Remove(fact.KeyOf(f)))
-		} else if isReservation(fact.KeyOf(f)) {
+		} else if key := fact.KeyOf(f); isReservation(key) && !isPlanned(key) {
 			count, pods = count+1, pods+len(f.GetHold().GetPins())
 		}
 	}
@@ -160,7 +160,7 @@ func (u *update) refreshReservation(key fact.Key) {
 func Reservations(state *model.State, namespace, name string, now time.Time) (all []*pb.Reservation) {
 	for f := range state.All(pb.Kind_KIND_HOLD) {
 		key := fact.KeyOf(f)
-		if isReservation(key) && !placement.Expired(f.GetHold(), now) && matches(namespace, key.Namespace) && matches(name, key.Name) {
+		if isReservation(key) && len(f.GetHold().GetPins()) > 0 && !placement.Expired(f.GetHold(), now) && matches(namespace, key.Namespace) && matches(name, key.Name) {
 			all = append(all, reservationOf(state.Cluster, f, name != ""))
 		}
 	}

@@ -60,7 +60,8 @@ type Result struct {
 	queue   queue
 	recheck rechecker
 	// roster has all but the entries.
-	roster Roster
+	roster  Roster
+	version uint64
 }
 
 // New returns the result for a cluster with no facts. It is told which kinds the tree rests on.
@@ -204,7 +205,9 @@ func (u *update) refresh(key fact.Key) {
 		}
 	}
 	g.withdrawReason = u.withdrawReason(g)
+	g.readPlanned(state, now)
 	g.trackQueueTime(now, duration(settings.GetPatience(), DefaultPatience))
+	g.trackPartlyBound(now, duration(settings.GetStrandedAfter(), DefaultStrandedAfter))
 
 	if old := r.entry(key); old != nil {
 		r.unindex(old.gang)
@@ -254,6 +257,7 @@ func (r *Result) unindex(g *gang) {
 // store keeps a gang with its last attempt, which may be nil, and sets its output.
 func (u *update) store(g *gang, a *attempt) {
 	r, e := u.result, &entry{gang: g, attempt: a}
+	r.version++
 	r.timers.set(g.key, plan.Earliest(g.wake, e.chooseEvent(r.entry(g.key), u.in.Now)))
 	if len(g.members) > 0 {
 		r.entries.Set(e)

@@ -140,10 +140,7 @@ func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang
 }
 
 func (e *entry) describePods(state *model.State) (pods []*pb.GangPod) {
-	// A group is for one goroutine, and any number may describe a gang at once.
-	own := *e.gang
-	own.Group = workload.ObjectsOf(state).Group(e.Identity, e.Pods())
-	layout, err := own.arrange()
+	layout, err := e.arrangeIn(state)
 	if err != nil { // roles and ranks cannot be read, so the pods go by age
 		layout = &workload.Gang{Roles: make([]workload.Role, 1)}
 		for i, m := range e.members {

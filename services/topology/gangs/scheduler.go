@@ -33,13 +33,15 @@ type scheduler struct {
 	future   future
 
 	byKey map[fact.Key]*queuedGang
-	// These are in the order of the queue. Starving has the refused gangs that have waited
-	// long, unless no reservation is known to help them.
+	// These are in the order of the queue. Starving has the refused gangs that gather
+	// capacity, unless no reservation is known to help them.
 	all, active, starving, unexplained *btree.BTreeG[*queuedGang]
 	// again is the gangs that every cycle attempts: those whose offer may not get recorded,
 	// and those whose own reservation hides capacity from the snapshot.
 	again        []*queuedGang
 	reservations []*nodeReservation
+	// lowestPriority is that of the queue, or 0 if that is lower.
+	lowestPriority int32
 
 	// cursor is the last gang that the present cycle has come to.
 	cursor  *queuedGang
@@ -137,6 +139,7 @@ func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 	for key, g := range in.gangs {
 		s.replace(key, g)
 	}
+	s.trackLowestPriority()
 	if in.renew {
 		for _, r := range s.reservations {
 			s.byKey[r.gang.key].explainedIn = -1
@@ -248,10 +251,10 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 		g.last = nil
 		s.unexplained.Set(g)
 	}
-	if !a.refused || len(a.pins) > 0 {
+	if !a.refused || len(a.pins) > 0 || !s.gathers(g) {
 		s.future.forget(g)
 		s.reserve(g, nil)
-	} else if g.starving && !s.future.hopeless(g) {
+	} else if !s.future.hopeless(g) {
 		s.starving.Set(g)
 		if len(ahead(s.reservations, g.gang)) < maxNodeReservations {
 			g.explainedIn = -1

@@ -81,7 +81,7 @@ func (s *scheduler) reserveFor(ctx context.Context, g *queuedGang) {
 		}
 	}
 	s.reserve(g, &nodeReservation{gang: g.gang, domain: domain, nodes: &placement.ReservedNodes{
-		Namespace: g.Namespace, Name: g.Name, Priority: g.priority, WaitsBecause: reason,
+		Namespace: g.Namespace, Name: g.Name, Priority: g.reservesAgainst(), WaitsBecause: reason,
 		Nodes: usableNodes(snapshot, gang, snapshot.NodesOf(domain)),
 	}})
 	s.publish(g)

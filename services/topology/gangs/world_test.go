@@ -54,6 +54,12 @@ type world struct {
 	// main is the replica that settle uses.
 	main *replica
 	uids int
+	// evicts is true if the writer may write evictions as well as gangs.
+	evicts bool
+}
+
+func (w *world) writes(f pb.Feature) bool {
+	return f == pb.Feature_FEATURE_GANGS || w.evicts && f == pb.Feature_FEATURE_EVICTIONS
 }
 
 type logEntry struct {
@@ -228,7 +234,7 @@ func (w *world) follow(r *replica, n int) {
 	for end := min(r.at+n, len(w.log)); r.at < end; r.at++ {
 		r.deriver.Apply(w.log[r.at].deltas...)
 	}
-	input := view.DeriveInput{Position: model.Position{Revision: uint64(r.at)}, Now: w.now}
+	input := view.DeriveInput{Position: model.Position{Revision: uint64(r.at)}, Now: w.now, Writable: w.writes}
 	if r.background {
 		input.Background = func(task func(context.Context)) { r.tasks = append(r.tasks, task) }
 	}
@@ -255,7 +261,7 @@ func (w *world) commit(r *replica, deltas []*pb.Delta) bool {
 
 func (w *world) decide(r *replica) bool {
 	var deltas []*pb.Delta
-	for _, d := range r.Decisions(w.now, func(f pb.Feature) bool { return f == pb.Feature_FEATURE_GANGS }) {
+	for _, d := range r.Decisions(w.now, w.writes) {
 		deltas = append(deltas, d.Delta)
 	}
 	return w.commit(r, deltas)

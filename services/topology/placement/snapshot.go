@@ -58,8 +58,8 @@ type SnapshotOptions struct {
 	Gone func(pod *pb.Fact) bool
 }
 
-// ReservedNodes is the nodes that are kept for a gang that has waited long. Gangs of a higher
-// priority may still use them. It must not be modified.
+// ReservedNodes is the nodes that are kept for a waiting gang. Gangs whose priority is above
+// Priority may still use them. It must not be modified.
 type ReservedNodes struct {
 	Namespace, Name string
 	Priority        int32

@@ -63,6 +63,9 @@ type Input struct {
 	// Peers is the other clusters, by name. It is filled in, and Update is called
 	// when they change, only while a [PeerReader] asks for them.
 	Peers []Peer
+	// Writable reports whether this replica serves a writer that may write a feature. It may be nil.
+	// Only then are that feature's decisions recorded, so a result can skip a long search for one.
+	Writable func(pb.Feature) bool
 	// Background runs a task on another goroutine, and has Update called again once it
 	// has returned. It is for long computations, which would otherwise hold up the other
 	// results. It may be called only during Update. The task hands its output to the result

@@ -23,6 +23,7 @@ var (
 	failingGauge  = clusterGauge("failing_writes", "Writes that the API server refuses.")
 	brakeGauge    = clusterGauge("brake_engaged", "1 if destructive writes wait for approval.", "feature")
 	strandedGauge = clusterGauge("stranded_pods", "Pinned pods that the scheduler refuses.")
+	partlyGauge   = clusterGauge("partly_bound_gangs", "Gangs that have bound pods and cannot be completed.")
 	problemsGauge = clusterGauge("problems", "Problems that `isoline status` lists.", "feature", "reason")
 )
 
@@ -30,7 +31,7 @@ var (
 type collector struct{ *Server }
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{revisionGauge, staleGauge, pausedGauge, agentGauge, objectsGauge, pendingGauge, failingGauge, brakeGauge, strandedGauge, problemsGauge} {
+	for _, d := range []*prometheus.Desc{revisionGauge, staleGauge, pausedGauge, agentGauge, objectsGauge, pendingGauge, failingGauge, brakeGauge, strandedGauge, partlyGauge, problemsGauge} {
 		descs <- d
 	}
 }
@@ -50,6 +51,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		set(pendingGauge, float64(status.PendingWrites))
 		set(failingGauge, float64(status.FailingWriteCount))
 		set(strandedGauge, float64(v.Gangs.Stranded()))
+		set(partlyGauge, float64(v.Gangs.PartlyBound()))
 		for _, k := range status.Kinds {
 			set(objectsGauge, float64(k.Objects), fact.KindName(k.Kind))
 		}

@@ -24,6 +24,8 @@ import (
 type planServer struct {
 	pb.UnimplementedPlanServiceServer
 	*Server
+	// observe, if set, is shown each defragmentation and drain.
+	observe func(*inquiry, *view.View, *disruption.Plan)
 }
 
 func (s planServer) PlanPreemption(ctx context.Context, req *pb.PlanPreemptionRequest) (*pb.Plan, error) {
@@ -49,7 +51,7 @@ func unknownPriority(v *view.View, class string) *pb.Plan {
 func (s planServer) PlanDefragmentation(ctx context.Context, req *pb.PlanDefragmentationRequest) (*pb.Plan, error) {
 	if req.Manifest != "" {
 		return s.forManifest(ctx, req, func(q *inquiry, v *view.View) (*pb.Plan, error) {
-			return reportOf(v)(disruption.Defragment(ctx, q.snapshot(v), q.Gang, disruption.Options{Now: q.now}))
+			return reportOf(v)(s.observed(q, v)(disruption.Defragment(ctx, q.snapshot(v), q.Gang, disruption.Options{Now: q.now})))
 		})
 	}
 	views, err := s.selected(ctx, req)
@@ -58,7 +60,7 @@ func (s planServer) PlanDefragmentation(ctx context.Context, req *pb.PlanDefragm
 	}
 	q := &inquiry{Manifest: &workload.Manifest{}, views: views, now: timeOf(req.At)}
 	return q.forOneCluster(func(*view.View) bool { return true }, func(v *view.View) (*disruption.Plan, error) {
-		return disruption.Consolidate(ctx, q.snapshot(v), disruption.Options{Now: q.now})
+		return s.observed(q, v)(disruption.Consolidate(ctx, q.snapshot(v), disruption.Options{Now: q.now}))
 	})
 }
 
@@ -94,7 +96,7 @@ func (s planServer) PlanDrain(ctx context.Context, req *pb.PlanDrainRequest) (*p
 		}
 		return !nodes.IsEmpty()
 	}, func(v *view.View) (*disruption.Plan, error) {
-		return disruption.Drain(ctx, q.snapshot(v), nodes, disruption.Options{Now: q.now})
+		return s.observed(q, v)(disruption.Drain(ctx, q.snapshot(v), nodes, disruption.Options{Now: q.now}))
 	})
 	switch {
 	case err != nil:

@@ -52,7 +52,7 @@ func (s *Server) Register(r grpc.ServiceRegistrar) {
 	pb.RegisterHistoryServiceServer(r, historyServer{Server: s})
 	pb.RegisterReadinessServiceServer(r, readinessServer{Server: s})
 	pb.RegisterPlacementServiceServer(r, placementServer{Server: s})
-	pb.RegisterPlanServiceServer(r, planServer{Server: s})
+	s.registerPlans(r)
 	pb.RegisterAuditServiceServer(r, auditServer{Server: s})
 	pb.RegisterGangServiceServer(r, gangServer{Server: s})
 	estimatorpb.RegisterEstimatorServer(r, estimatorServer{Server: s})

@@ -19,10 +19,11 @@ func reasons(v *View) (lines []string) {
 
 func TestAForbiddenKindHoldsUpOnlyTheFeaturesThatNeedIt(t *testing.T) {
 	now := time.Now()
-	for want, replace := range map[string]bool{"these features wait for it: gangs": false, "no feature waits for it": true} {
+	for want, replace := range map[string]bool{"these features wait for it: gangs, evictions": false, "no feature waits for it": true} {
 		d := NewDeriver("c")
 		if replace {
 			d.Replace(pb.Feature_FEATURE_GANGS, deleter{})
+			d.Replace(pb.Feature_FEATURE_EVICTIONS, deleter{})
 		}
 		for _, kind := range fact.Kinds() {
 			if fact.Watched(kind) {
@@ -33,7 +34,7 @@ func TestAForbiddenKindHoldsUpOnlyTheFeaturesThatNeedIt(t *testing.T) {
 		v := d.Derive(DeriveInput{Now: now})
 		v.Detached = true
 		for i, p := range v.Plans {
-			if halted := v.Halted(&v.Plans[i], now); (halted != "") != (!replace && p.Feature == pb.Feature_FEATURE_GANGS) {
+			if halted := v.Halted(&v.Plans[i], now); (halted != "") != (!replace && (p.Feature == pb.Feature_FEATURE_GANGS || p.Feature == pb.Feature_FEATURE_EVICTIONS)) {
 				t.Errorf("%s: %s is halted by %q", want, p.Feature, halted)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/evictions"
 	"github.com/isoline-project/isoline/services/topology/fleet"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/hypernodes"
@@ -57,6 +58,7 @@ func NewDeriver(cluster string) *Deriver {
 			newResult(pb.Feature_FEATURE_PODGROUPS, podgroups.New()),
 			newResult(pb.Feature_FEATURE_GANGS, g),
 			newResult(pb.Feature_FEATURE_BINDINGS, fleet.New()),
+			newResult(pb.Feature_FEATURE_EVICTIONS, evictions.New(g)), // after the gangs, which it reads
 		},
 	}
 }
@@ -81,6 +83,8 @@ type DeriveInput struct {
 	Traceparent string
 	// Peers returns the other clusters, by name. It may be nil.
 	Peers func() []plan.Peer
+	// Writable is [plan.Input.Writable]. It may be nil.
+	Writable func(pb.Feature) bool
 	// Background is [plan.Input.Background]. It may be nil.
 	Background func(task func(context.Context))
 }
@@ -102,7 +106,7 @@ func (d *Deriver) Derive(m DeriveInput) *View {
 	for _, r := range d.results {
 		extended, background := r.tasks.begin(cause, m.Background)
 		r.outputs.Begin(extended)
-		in := &plan.Input{State: state, Changes: changes, Now: m.Now, Tree: v.Tree, Peers: v.Peers, Background: background}
+		in := &plan.Input{State: state, Changes: changes, Now: m.Now, Tree: v.Tree, Peers: v.Peers, Writable: m.Writable, Background: background}
 		v.Wake = plan.Earliest(v.Wake, r.Update(in, r.outputs))
 
 		p := Plan{Feature: r.feature, Needs: r.Needs(), Page: r.outputs.Snapshot(), brake: r.last.brake}

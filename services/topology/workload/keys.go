@@ -32,6 +32,7 @@ const (
 
 	ReservationKey  = isoline + "reservation"
 	StrandedKey     = isoline + "when-stranded"
+	PartlyBoundKey  = isoline + "when-partly-bound"
 	UnevaluatedKey  = isoline + "allow-unevaluated"
 	StageTimeoutKey = isoline + "stage-timeout"
 )
@@ -58,7 +59,7 @@ var gateKeys = []string{GangKey, SizeKey, ReservationKey, requiredKey, preferred
 
 // workloadKeys is every key of Isoline's that means something on a pod or its owner.
 var workloadKeys = slices.Concat(gateKeys, []string{
-	StrandedKey, UnevaluatedKey, StageTimeoutKey, roleKey, rankKey, sliceSizeKey, tierNameKey, isoline + "do-not-disrupt",
+	StrandedKey, PartlyBoundKey, UnevaluatedKey, StageTimeoutKey, roleKey, rankKey, sliceSizeKey, tierNameKey, isoline + "do-not-disrupt",
 	gate.Label, gate.GatedBy, gate.NodeKey, gate.RankKey, gate.TimeKey, gate.WithdrawalsKey,
 })
 

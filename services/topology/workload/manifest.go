@@ -30,6 +30,8 @@ type Manifest struct {
 	// Gang is all the workloads as one gang. Of one that runs in stages, it has the largest. It has no
 	// member only if a workload is made from an object that just a cluster has; see [Manifest.In].
 	Gang *Gang
+	// First identifies the first gang of the file. Its UID is made up.
+	First Identity
 	// Steps is the gangs in the order in which they get nodes.
 	Steps []Step
 	// Claims are the PersistentVolumeClaims of the file and of its workloads, which placement takes as if they existed.

@@ -76,7 +76,7 @@ func (f *manifestFile) expand(state *model.State) (*Manifest, error) {
 	if len(f.skipped) > 0 {
 		addNote(&e.NotEvaluated, "the manifest's "+f.skippedKinds())
 	}
-	e.Gang = merge(concurrent(largest))
+	e.Gang, e.First = merge(concurrent(largest)), e.gangs[0].Identity
 	if err := e.Gang.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", f.name, err)
 	}

@@ -19,11 +19,11 @@ const planStatus = "\nNothing is changed. The exit status is 0 if there is such 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan",
-		Short: "Say how to make capacity: preempt, defragment, drain or grow",
+		Short: "Say how to make capacity: preempt, defragment, drain or grow; and carry that out",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(preemptCommand(), defragCommand(), drainCommand(), growCommand())
+	cmd.AddCommand(preemptCommand(), defragCommand(), drainCommand(), growCommand(), applyCommand(), planStatusCommand(), stopCommand())
 	return cmd
 }
 
