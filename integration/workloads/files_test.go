@@ -1,6 +1,8 @@
 package workloads_test
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -8,6 +10,8 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -90,5 +94,33 @@ func TestAnMPILauncherHasItsOwnRole(t *testing.T) {
 	}
 	if got := strings.Join(roles, " "); got != "launcher worker worker" || !strings.HasPrefix(reply.Gangs[0].Message, "fits") {
 		t.Errorf("the roles are %q:\n%s", got, result.Stdout)
+	}
+}
+
+func TestTooFewExclusiveDomainsIsASureNo(t *testing.T) {
+	t.Parallel()
+	p, dir := &pool{name: "p"}, t.TempDir()
+	list := corev1.NodeList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "NodeList"}}
+	for i := range 40 * 4 {
+		list.Items = append(list.Items, *p.node(fmt.Sprint("r", i/4, "-"), i%4))
+	}
+	nodes, err := json.Marshal(list)
+	harness.Must(t, err)
+	harness.Must(t, os.WriteFile(filepath.Join(dir, "nodes.json"), nodes, 0o600))
+
+	const exclusiveJobs, exclusiveSubgroups = "alpha.jobset.sigs.k8s.io/exclusive-topology: RACK", "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology: RACK"
+	for manifest, want := range map[string]string{
+		jobSet("s", exclusiveJobs, "", replicatedJob("w", 40, 2, "", "")):                                    "Placed: 80 pods",
+		jobSet("s", exclusiveJobs, "", replicatedJob("w", 41, 2, "", "")):                                    "waiting will not help.*\n.*40 of 41 sets of pods",
+		jobSet("s", exclusiveJobs, "", replicatedJob("a", 20, 1, "", ""), replicatedJob("b", 21, 3, "", "")): "Cannot fit.*\n.*40 of 41 sets of pods",
+		leaderWorkerSet("l", exclusiveSubgroups, 1, 80, "", "subGroupPolicy: {subGroupSize: 2},"):            "Placed: 80 pods",
+		leaderWorkerSet("l", exclusiveSubgroups, 1, 82, "", "subGroupPolicy: {subGroupSize: 2},"):            "Cannot fit.*\n.*40 of 41 sets of pods",
+		leaderWorkerSet("l", "leaderworkerset.sigs.k8s.io/exclusive-topology: RACK", 41, 2, "", ""):          "Cannot fit.*\n.*for l-40,(?s).*40 of the manifest's 41 gangs would start",
+	} {
+		harness.Must(t, os.WriteFile(filepath.Join(dir, "work.yaml"), []byte("---\n"+p.expand(manifest)), 0o600))
+		result := harness.Run(t, "place", "--from", filepath.Join(dir, "nodes.json"), "-f", filepath.Join(dir, "work.yaml"))
+		if !regexp.MustCompile(want).MatchString(result.Stdout) {
+			t.Errorf("%s\nwant %q, got:\n%.600s%s", manifest, want, result.Stdout, result.Stderr)
+		}
 	}
 }

@@ -260,6 +260,10 @@ func (gs *gangSearch) shortfall(g *group, p *treeNode) (s *pb.Shortfall, amount 
 			break
 		}
 	}
+	if short, lacking := gs.search.lacksExclusiveDomains(g, p); lacking {
+		s.Role, s.Fits = short.sample.role, min(s.Fits, uint32(max(len(g.pods)-(short.groups-short.domains)*len(short.sample.pods), 0)))
+		amount = fmt.Sprintf("%d of %s of pods, each with a %s to itself", short.domains, plural(short.groups, "set"), short.sample.level)
+	}
 	if s.Fits == s.Need {
 		amount = "the pods one by one, but not with all their levels and affinities"
 	}

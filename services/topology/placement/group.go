@@ -19,6 +19,9 @@ type group struct {
 	level level
 	// role names the role that it is, or is a slice of.
 	role string
+	// exclusive is [workload.Subgroup.Exclusive], and hasExclusive is true if an inner group has that set.
+	exclusive    string
+	hasExclusive bool
 	// inner holds the groups inside it.
 	inner []equivalentGroups
 	// own holds the pods that are in no inner group.
@@ -149,6 +152,9 @@ func (r *grouper) fillSubgroups(g *group, path string, depth int, role *workload
 				r.subgroups = map[subgroupKey]*group{}
 			}
 			r.subgroups[key] = r.nest(g, r.enforce(subgroup.Levels), subgroup.Role)
+			if r.subgroups[key] != g {
+				r.subgroups[key].exclusive = subgroup.Exclusive
+			}
 		}
 		r.fillSubgroups(r.subgroups[key], key.path, depth+1, role, chunk)
 	}
@@ -206,6 +212,7 @@ func (r *grouper) finish(g *group) {
 		if len(child.pods) == 0 {
 			continue
 		}
+		g.hasExclusive = g.hasExclusive || child.hasExclusive || child.exclusive != ""
 		for _, c := range child.counts {
 			counts[c.class.Index] += c.pods
 		}

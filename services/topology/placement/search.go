@@ -163,6 +163,9 @@ func (s *search) try(g *group, top *treeNode, patience int) bool {
 	if s.attempt.gaveUp || !s.prepare(top) || s.copiesBySum(g, top) == 0 {
 		return false
 	}
+	if _, lacking := s.lacksExclusiveDomains(g, top); lacking {
+		return false
+	}
 	if s.run(g, top, packing, min(patience, shortPatience)) {
 		return true
 	}

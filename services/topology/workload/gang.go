@@ -99,6 +99,9 @@ type Subgroup struct {
 	// Role is what a message calls its pods.
 	Role string
 	Levels
+	// Exclusive, if set, says that the pods' anti-affinity keeps all subgroups with this value in
+	// different domains of the required level. The search uses it only to refuse sooner.
+	Exclusive string
 }
 
 // Size counts the members.

@@ -214,7 +214,9 @@ func priorityLabel(template *pb.Fact) string {
 func (m *jobSetMaker) confineExclusiveJobs(g *Gang) error {
 	for role, member := range g.members {
 		if level := m.exclusive[member.Labels[replicatedJobKey]]; level.IsSet() {
-			member.Subgroups = append(slices.Clip(member.Subgroups), Subgroup{Name: member.PodSet, Role: role.Name, Levels: Levels{Required: level}})
+			member.Subgroups = append(slices.Clip(member.Subgroups), Subgroup{
+				Name: member.PodSet, Role: role.Name, Levels: Levels{Required: level}, Exclusive: fmt.Sprint("Jobs of priority ", member.Spec.GetPriority()),
+			})
 		}
 	}
 	return nil

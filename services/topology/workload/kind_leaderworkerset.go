@@ -197,6 +197,9 @@ func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
 			}
 		}
 		confine("subgroup", policy.index(index), Levels{Required: exclusiveSubgroup})
+		if exclusiveSubgroup.IsSet() && policy.index(index) >= 0 && exclusiveSubgroup != exclusive {
+			m.Subgroups[len(m.Subgroups)-1].Exclusive = "subgroups in " + m.Namespace
+		}
 		confine("segment", segments.index(index), segment.Levels)
 		for _, slice := range role.Slices {
 			if l.oneTemplate {
