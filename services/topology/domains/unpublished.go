@@ -2,6 +2,7 @@ package domains
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -25,6 +26,7 @@ type unpublishedSource struct {
 
 var unpublishedSources = []unpublishedSource{
 	{name: sourceCliques, hierarchies: cliqueHierarchies, overlay: true},
+	{name: sourceTopologies, kinds: topologyKinds, hierarchies: topologyHierarchies},
 }
 
 func readByUnpublishedSource(kind pb.Kind) bool {
@@ -67,7 +69,11 @@ func unpublishedDefinitions(state *model.State, published *Tree, overlay bool) (
 				nodes.And(Labelled(state, key))
 			}
 			shown[narrowest].Or(nodes)
-			definitions, _ = source.define(definitions, state, nil, h.Levels, nodes)
+			var root labelPath
+			if !overlay { // hierarchies that share their widest level must not share its domains' names
+				root = labelPath{{"levels", strings.Join(h.Levels, ",")}}
+			}
+			definitions, _ = source.define(definitions, state, root, h.Levels, nodes)
 		}
 	}
 	return slices.DeleteFunc(definitions, func(def Definition) bool { return published.Get(def.Name) != nil })

@@ -119,6 +119,8 @@ func (r *Result) bearsOnCapacity(c model.Change) bool {
 	switch kind := c.Key.Kind; kind {
 	case pb.Kind_KIND_HOLD, pb.Kind_KIND_FRESHNESS, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC, pb.Kind_KIND_NODE_READINESS_RULE:
 		return true
+	case pb.Kind_KIND_KUEUE_TOPOLOGY, pb.Kind_KIND_KAI_TOPOLOGY: // they may give the tree
+		return true
 	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
 		return false
 	default:
