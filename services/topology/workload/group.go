@@ -198,6 +198,9 @@ func (g *Group) ownersOf(pods []*pb.Fact) (all []*pb.Fact) {
 	if g.Kind == KindNamed {
 		all = append(all, g.owners...)
 	}
+	if g.isHelperJob() { // a RayJob's levels and slices are for its RayCluster
+		all = slices.DeleteFunc(all, func(owner *pb.Fact) bool { return owner.Key.Kind == pb.Kind_KIND_RAY_JOB })
+	}
 	return all
 }
 

@@ -91,8 +91,8 @@ func TestOperatorsLivePods(t *testing.T) {
 		"a KubeRay that sets no indexes still has slices": {
 			rayCluster("", "replicas: 2, numOfHosts: 2") + gatedPods("h", 1, rayOwner+", labels: {ray.io/group: headgroup}") + gatedPods("w", 4, rayOwner+", labels: {ray.io/group: g}"),
 			"RayCluster 5/5 g /2 0=w-0 3=w-3 headgroup 0=h-0"},
-		"a submitter does not have its RayJob's size": {
-			object("ray.io/v1", "RayJob", "name: j, "+sized, "") + object("batch/v1", "Job", "name: s, "+ownedBy("ray.io/v1", "RayJob", "j"), template) +
+		"a submitter has neither its RayJob's size nor its slices": {
+			object("ray.io/v1", "RayJob", "name: j, annotations: {isoline.dev/gang-size: '4', isoline.dev/slice-level: rack}", "") + object("batch/v1", "Job", "name: s, "+ownedBy("ray.io/v1", "RayJob", "j"), template) +
 				gatedPods("s", 1, ownedBy("batch/v1", "Job", "s")),
 			"Job 1/1 main 0=s-0"},
 		"a PodGang waits for each of its groups": {
