@@ -45,7 +45,7 @@ func TestWorkloads(t *testing.T) {
 		Controllers:    append(slices.Clone(sandbox.WorkloadControllers), "persistentvolume-binder-controller"),
 		APIServerFlags: []string{"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"},
 	})
-	for _, kind := range standIns {
+	for _, kind := range slices.Concat(standIns, operatorKinds) {
 		harness.Must(t, sb.Apply(t.Context(), standInCRD(kind)))
 	}
 	gateAtAdmission(t, sb)

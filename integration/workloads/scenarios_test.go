@@ -2,6 +2,7 @@ package workloads_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -49,6 +50,7 @@ func scenarios() map[string]func(*pool) {
 		"kai":              testKAIsPodGroup,
 		"volcano":          testAVolcanoJob,
 	}
+	maps.Copy(all, operatorScenarios)
 	for i := range *seeds {
 		all[fmt.Sprint("seed", *firstSeed+i, "x")] = func(p *pool) { testRandomWorkloads(p, *firstSeed+i) }
 	}
