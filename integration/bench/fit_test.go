@@ -97,17 +97,23 @@ func BenchmarkFit(b *testing.B) {
 				return err
 			})
 		}
-		text, err := sb.SchedulerMetrics(b.Context())
-		harness.Must(b, err)
-		algorithm := harness.ParseMetrics(b, string(text))["scheduler_scheduling_algorithm_duration_seconds"].GetMetric()[0].GetHistogram()
-		if int(algorithm.GetSampleCount()) != len(nodes) {
-			b.Fatalf("the scheduler made %d attempts for %d pods", algorithm.GetSampleCount(), len(nodes))
-		}
-		scheduler := time.Duration(algorithm.GetSampleSum() / float64(len(nodes)) * float64(time.Second))
+		scheduler := algorithmTime(b, sb, len(nodes))
 
 		b.ReportMetric(ms(took.mean()), "mean-ms")
 		b.ReportMetric(ms(took.quantile(.99)), "p99-ms")
 		b.ReportMetric(ms(scheduler), "scheduler-mean-ms")
 		b.ReportMetric(ratio(scheduler, took.mean()), "x-faster")
 	})
+}
+
+// algorithmTime returns kube-scheduler's mean time to choose a node, once it has bound some pods.
+func algorithmTime(b *testing.B, sb *sandbox.Sandbox, pods int) time.Duration {
+	b.Helper()
+	text, err := sb.SchedulerMetrics(b.Context())
+	harness.Must(b, err)
+	algorithm := harness.ParseMetrics(b, string(text))["scheduler_scheduling_algorithm_duration_seconds"].GetMetric()[0].GetHistogram()
+	if int(algorithm.GetSampleCount()) != pods {
+		b.Fatalf("the scheduler made %d attempts for %d pods", algorithm.GetSampleCount(), pods)
+	}
+	return time.Duration(algorithm.GetSampleSum() / float64(pods) * float64(time.Second))
 }

@@ -27,7 +27,7 @@ var seed = flag.Uint64("seed", 1, "seed of the differential tests' clusters and 
 func TestMain(m *testing.M) { harness.Main(m) }
 
 // extender is told which nodes passed the scheduler's filters, and refuses them
-// all, so that no pod binds and each is judged against the same cluster.
+// all to a probe, so that none binds and each is judged against the same cluster.
 type extender struct {
 	mu     sync.Mutex
 	passed map[string][]string
@@ -40,6 +40,10 @@ func (e *extender) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if err := json.NewDecoder(r.Body).Decode(&args); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	if !strings.HasPrefix(args.Pod.Name, "probe-") {
+		_ = json.NewEncoder(w).Encode(map[string][]string{"NodeNames": args.NodeNames}) // the scheduler reports a broken reply
 		return
 	}
 	e.mu.Lock()
@@ -56,10 +60,15 @@ func (e *extender) nodes(pod string) []string {
 
 func dial(t *testing.T, address string) pb.PlacementServiceClient {
 	t.Helper()
+	return pb.NewPlacementServiceClient(connect(t, address))
+}
+
+func connect(t *testing.T, address string) *grpc.ClientConn {
+	t.Helper()
 	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	harness.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	return pb.NewPlacementServiceClient(conn)
+	return conn
 }
 
 func TestFitAgreesWithTheScheduler(t *testing.T) {

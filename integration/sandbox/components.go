@@ -129,10 +129,14 @@ func (s *Sandbox) stopComponents() {
 }
 
 func (s *Sandbox) servingFlags(port int) []string {
-	return []string{
+	flags := []string{
 		"--bind-address=127.0.0.1", "--secure-port=" + strconv.Itoa(port),
 		"--tls-cert-file=" + s.path(certFile), "--tls-private-key-file=" + s.path(keyFile),
 	}
+	for _, gate := range s.opts.FeatureGates {
+		flags = append(flags, "--feature-gates="+gate+"=true")
+	}
+	return flags
 }
 
 // get succeeds if the component on a port answers path with 200.

@@ -41,6 +41,8 @@ type Options struct {
 	SchedulerConfig string
 	// APIServerFlags follow the sandbox's own flags.
 	APIServerFlags []string
+	// FeatureGates are turned on in every component.
+	FeatureGates []string
 	// Durable makes etcd sync each write to disk, as it does in production.
 	Durable bool
 }

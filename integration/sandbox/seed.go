@@ -8,7 +8,10 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
 )
@@ -27,7 +30,7 @@ func (s *Sandbox) SeedPods(ctx context.Context, pods iter.Seq[*corev1.Pod]) erro
 		return nil
 	}
 	for pod := range pods {
-		put, err := podPut(pod)
+		put, err := podStorage.put(pod)
 		if err != nil {
 			return err
 		}
@@ -43,24 +46,52 @@ func (s *Sandbox) SeedPods(ctx context.Context, pods iter.Seq[*corev1.Pod]) erro
 
 // SeedWatchedPods is like SeedPods, but slower, and gives each pod its own resource version.
 func (s *Sandbox) SeedWatchedPods(ctx context.Context, pods ...*corev1.Pod) error {
-	return inParallel(pods, func(pod *corev1.Pod) error {
-		put, err := podPut(pod)
+	return seedWatched(ctx, s, podStorage, pods)
+}
+
+// SeedDevices is [Sandbox.SeedWatchedPods] for ResourceSlices and ResourceClaims.
+func (s *Sandbox) SeedDevices(ctx context.Context, slices []*resourcev1.ResourceSlice, claims []*resourcev1.ResourceClaim) error {
+	if err := seedWatched(ctx, s, storageOf("resourceslices", resourcev1.SchemeGroupVersion), slices); err != nil {
+		return err
+	}
+	return seedWatched(ctx, s, storageOf("resourceclaims", resourcev1.SchemeGroupVersion), claims)
+}
+
+type storedObject interface {
+	runtime.Object
+	metav1.Object
+}
+
+func seedWatched[T storedObject](ctx context.Context, s *Sandbox, in storage, objects []T) error {
+	return inParallel(objects, func(object T) error {
+		put, err := in.put(object)
 		if err != nil {
 			return err
 		}
 		if _, err := s.etcd.Server.Put(ctx, put); err != nil {
-			return fmt.Errorf("seed pod %s: %w", pod.Name, err)
+			return fmt.Errorf("seed %s: %w", put.Key, err)
 		}
 		return nil
 	})
 }
 
-var podEncoder = scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), corev1.SchemeGroupVersion)
+// storage is how the API server keeps one resource in etcd.
+type storage struct {
+	resource string
+	encoder  runtime.Encoder
+}
 
-func podPut(pod *corev1.Pod) (*etcdserverpb.PutRequest, error) {
-	value, err := runtime.Encode(podEncoder, pod)
+var podStorage = storageOf("pods", corev1.SchemeGroupVersion)
+
+func storageOf(resource string, version schema.GroupVersion) storage {
+	return storage{resource, scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), version)}
+}
+
+func (s storage) put(object storedObject) (*etcdserverpb.PutRequest, error) {
+	key := path.Join("/registry", s.resource, object.GetNamespace(), object.GetName())
+	value, err := runtime.Encode(s.encoder, object)
 	if err != nil {
-		return nil, fmt.Errorf("seed pod %s: %w", pod.Name, err)
+		return nil, fmt.Errorf("seed %s: %w", key, err)
 	}
-	return &etcdserverpb.PutRequest{Key: []byte(path.Join("/registry/pods", pod.Namespace, pod.Name)), Value: value}, nil
+	return &etcdserverpb.PutRequest{Key: []byte(key), Value: value}, nil
 }

@@ -137,12 +137,13 @@ type cluster struct {
 	// written has the targets of the orders that the writer got.
 	written  sync.Map
 	sequence uint64
+	run      string
 	// watcherSessions and writerSessions count the sessions that were opened.
 	watcherSessions, writerSessions atomic.Int32
 }
 
 func (s *service) connect(name string) *cluster {
-	c := &cluster{service: s, name: name, batches: make(chan *pb.Batch), acks: make(chan *pb.Ack, 1)}
+	c := &cluster{service: s, name: name, run: "run", batches: make(chan *pb.Batch), acks: make(chan *pb.Ack, 1)}
 	config, log := session.Config{Servers: []string{s.address}, Cluster: name}, slog.New(slog.DiscardHandler)
 	watcher := &session.Agent[pb.IngestRequest, pb.IngestResponse]{
 		Config: config, Log: log, Open: pb.AgentServiceClient.Ingest, Lease: (*pb.IngestResponse).GetLease, Serve: c.watch(),
@@ -229,7 +230,7 @@ func (c *cluster) add(node string) {
 func (c *cluster) send(items ...*pb.Item) *pb.Ack {
 	c.t.Helper()
 	c.sequence++
-	batch := &pb.Batch{Cursor: &pb.Cursor{Run: "run", Sequence: c.sequence}, Items: items}
+	batch := &pb.Batch{Cursor: &pb.Cursor{Run: c.run, Sequence: c.sequence}, Items: items}
 	go func() {
 		select {
 		case c.batches <- batch:

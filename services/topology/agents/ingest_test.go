@@ -51,3 +51,19 @@ func TestWhatEachItemDoesToAKind(t *testing.T) {
 		}
 	}
 }
+
+func TestAWatcherThatKnowsNoDevicesDoesNotLeaveThemFresh(t *testing.T) {
+	const kind = pb.Kind_KIND_RESOURCE_CLAIM
+	c := serve(t, func(*plan.Input, *plan.Outputs) {}).connect("a")
+	completeAfter := func(items ...*pb.Item) bool {
+		_, err := c.replica.Await(t.Context(), c.name, c.send(items...).Revision)
+		must(t, err)
+		return c.view().Complete(kind)
+	}
+	listed := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind}}},
+		&pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind}}})
+	c.run, c.sequence = "rolled back", 0
+	if later := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: pb.Kind_KIND_NODE}}}); !listed || later {
+		t.Errorf("the kind is complete after its list: %t; after the rollback: %t", listed, later)
+	}
+}

@@ -40,7 +40,6 @@ type Evaluator struct {
 	inventories map[uint64]*inventory
 	items       map[uint64]*item
 	loads       map[uint64]*load
-	statuses    map[*model.DevicePool]uint64
 	outcomes    map[allocationKey]*outcome
 	verdicts    map[uint64]*verdict
 	reasons     map[string]*framework.Reason
@@ -79,7 +78,7 @@ func NewEvaluator(c *framework.CycleState, cluster Cluster) *Evaluator {
 	e := &Evaluator{
 		cycle: c, snapshot: c.Snapshot, state: c.Snapshot.State, rules: readTaintRules(c.Snapshot.State), cluster: cluster,
 		specDigests: map[*pb.ResourceClaimSpec]uint64{}, demands: map[uint64]*Demand{}, inventories: map[uint64]*inventory{},
-		items: map[uint64]*item{}, loads: map[uint64]*load{}, statuses: map[*model.DevicePool]uint64{},
+		items: map[uint64]*item{}, loads: map[uint64]*load{},
 		outcomes: map[allocationKey]*outcome{}, verdicts: map[uint64]*verdict{}, reasons: map[string]*framework.Reason{},
 	}
 	e.reads.seal()
@@ -204,13 +203,14 @@ func (e *Evaluator) ownDevices(node *model.Node) *model.NodeDevices {
 
 func (e *Evaluator) readNode(node *model.Node) {
 	own, pending := e.ownDevices(node), e.cluster.Pending(node)
-	id := mix(nodeLayout(own, &e.reads), e.nodeStatus(own))
+	status := e.nodeStatus(own)
+	id := mix(nodeLayout(own, &e.reads), status)
 	for _, p := range pending {
 		id += nodeLayout(own, &p.Demand.reads)
 	}
 	inv := e.inventories[id]
 	if inv == nil {
-		inv = &inventory{id: id, pools: own.Pools, own: own}
+		inv = &inventory{id: id, pools: own.Pools, status: status, own: own}
 		inv.empty = e.loadOf(inv, nil)
 		e.inventories[id] = inv
 	}
@@ -243,10 +243,13 @@ func (e *Evaluator) Check(d *Demand, node *model.Node, causes *framework.Causes)
 // Copies returns at most how many more pods with a demand fit on a node, up to a limit. It is
 // exact unless the demand is [Evaluator.Remote].
 func (e *Evaluator) Copies(d *Demand, node *model.Node, limit int) int {
+	limit = min(limit, maxPodsOfNode)
+	if l := e.node(node); len(e.state.SharedDevicePools()) == 0 && e.copiesOn(l, d, limit) > 0 { // the usual case
+		return e.copiesOn(l, d, limit)
+	}
 	if !e.Check(d, node, nil) {
 		return 0
 	}
-	limit = min(limit, maxPodsOfNode)
 	local, remote := e.divide(d, node)
 	if local != nil {
 		limit = e.copiesOn(e.nodes[node.ID], local, limit)

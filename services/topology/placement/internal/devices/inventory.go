@@ -15,6 +15,8 @@ import (
 type inventory struct {
 	id    uint64
 	pools []*model.DevicePool
+	// status is a digest of the pools' taints and allocations.
+	status uint64
 	// own is set if the pools are exactly those of one node.
 	own *model.NodeDevices
 	// reaches says which devices can be chosen. If it is nil, all can.

@@ -15,7 +15,7 @@ import (
 // sharedPools is the part of an evaluator for the pools that several nodes can use. Pods on
 // different nodes compete for those, so they are all judged together.
 type sharedPools struct {
-	// whole has an inventory of each pool by itself.
+	// whole has an inventory of each pool by itself, for matching only.
 	whole []*inventory
 	// reach has the nodes that each selection admits.
 	reach map[*pb.NodeSelection]*roaring.Bitmap
@@ -182,7 +182,7 @@ func (e *Evaluator) reachedInventory(p *parts, node *model.Node, mixed bool) *in
 		inv.pools, e.shared.nodeOf[inv] = append(inv.pools, e.ownInventory(node).pools...), node
 		slices.SortFunc(inv.pools, model.CompareDevicePools)
 	}
-	e.inventories[id] = inv
+	inv.status, e.inventories[id] = e.poolsStatus(inv.pools), inv
 	return inv
 }
 
@@ -191,7 +191,7 @@ func (e *Evaluator) ownInventory(node *model.Node) *inventory {
 	id := mix(uint64(node.ID), 2)
 	if e.inventories[id] == nil {
 		own := e.ownDevices(node)
-		e.inventories[id] = &inventory{id: id, pools: own.Pools, own: own}
+		e.inventories[id] = &inventory{id: id, pools: own.Pools, status: e.nodeStatus(own), own: own}
 	}
 	return e.inventories[id]
 }

@@ -115,57 +115,60 @@ func (e *Evaluator) poolStatus(pool *model.DevicePool) (digest uint64) {
 	return digest
 }
 
+// weigh makes a pool's digest depend on its position. It is linear, so allocations have one digest
+// whether the cluster has them or a search has added them.
+func weigh(position int, digest uint64) uint64 { return (mix(uint64(position), 3) | 1) * digest }
+
+func (e *Evaluator) poolsStatus(pools []*model.DevicePool) (digest uint64) {
+	for i, pool := range pools {
+		digest += weigh(i, e.poolStatus(pool))
+	}
+	return digest
+}
+
 // nodeStatus is equal for nodes of one layout whose devices have the same taints and allocations.
 func (e *Evaluator) nodeStatus(own *model.NodeDevices) uint64 {
-	compute := func() (digest uint64) {
-		for _, pool := range own.Pools {
-			digest = mix(digest, e.poolStatus(pool))
-		}
-		return digest
-	}
 	switch {
 	case e.snapshot.Emptied():
 		return 0
 	case e.snapshot.MayRelease():
-		return compute()
+		return e.poolsStatus(own.Pools)
 	}
-	return own.Digest(e.rules.digest, compute)
+	return own.Digest(e.rules.digest, func() uint64 { return e.poolsStatus(own.Pools) })
 }
 
-// usage is the pools' allocations, with those that a search has added.
+// usage is the allocations that a search has added to the pools.
 type usage struct {
 	evaluator *Evaluator
-	pools     []*poolUsage
+	pools     []poolUsage
 	// claims is the shared claims that have been allocated.
 	claims []string
 }
 
 type poolUsage struct {
-	pool  *model.DevicePool
-	added []grant
-	// digest covers the pool's status and what is added.
+	pool   *model.DevicePool
+	added  []grant
 	digest uint64
 }
 
+// of returns a pointer that is good until the next call.
 func (u *usage) of(pool *model.DevicePool) *poolUsage {
-	for _, p := range u.pools {
-		if p.pool == pool {
-			return p
+	for i := range u.pools {
+		if u.pools[i].pool == pool {
+			return &u.pools[i]
 		}
 	}
-	status, known := u.evaluator.statuses[pool]
-	if !known {
-		status = u.evaluator.poolStatus(pool)
-		u.evaluator.statuses[pool] = status
-	}
-	u.pools = append(u.pools, &poolUsage{pool: pool, digest: status})
-	return u.pools[len(u.pools)-1]
+	u.pools = append(u.pools, poolUsage{pool: pool})
+	return &u.pools[len(u.pools)-1]
 }
 
-// digest covers what an inventory sees of the usage.
-func (u *usage) digest(inv *inventory) (digest uint64) {
-	for _, pool := range inv.pools {
-		digest = mix(digest, u.of(pool).digest)
+// digest covers an inventory's status, with what has been added to it.
+func (u *usage) digest(inv *inventory) uint64 {
+	digest := inv.status
+	for _, p := range u.pools {
+		if i := slices.Index(inv.pools, p.pool); i >= 0 {
+			digest += weigh(i, p.digest)
+		}
 	}
 	return digest
 }
