@@ -67,7 +67,7 @@ func BenchmarkDeviceFit(b *testing.B) {
 	c := cluster{"main", scaled(b, 5000), scaled(b, 5000)}
 	devices := c.nodes * 2 * devicetest.Pairs
 	harness.Once(b, fmt.Sprintf("nodes=%d/devices=%d", c.nodes, devices), func(b *testing.B) {
-		sb := c.start(b, sandbox.Options{Scheduler: true})
+		sb := c.start(b, sandbox.Options{Scheduler: true, CRDs: []string{"hypernodes"}})
 		s := startIsoline(b, sb, c)
 		without := s.liveHeap(b)
 		fitting := seedDevices(b, sb, c.nodes)
