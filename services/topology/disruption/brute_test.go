@@ -14,6 +14,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/disruption"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/whatif"
 )
 
 var scale = flag.Int("scale", 1, "multiplies the number of random worlds")
@@ -232,5 +233,38 @@ func TestConsolidationFreesAndCostsWhatBruteForceFinds(t *testing.T) {
 			t.Fatalf("brute force leaves %v nodes and racks free\n%+v\n%v", most, w, plan.Report)
 		}
 		return outcome
+	})
+}
+
+func TestGrowthAddsWhatBruteForceFinds(t *testing.T) {
+	forWorlds(t, 150, []string{"1", "2"}, func(t *testing.T, r *rand.Rand) string {
+		w, j := randomWorld(r, 5, 10), randomJob(r, "new", 3)
+		s := snapshotOf(w.facts())
+		plan, err := whatif.Grow(t.Context(), s.State(), placement.SnapshotOptions{Tree: s.Tree}, j.gang())
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got [2]int
+		numbers := map[string]int{}
+		grown := w
+		for _, added := range plan.NewNodes {
+			for _, name := range added.Names {
+				copied := w.nodes[nodeNumber(added.Like)]
+				copied.cordoned = false
+				numbers[name], grown.nodes, got = len(grown.nodes), append(slices.Clip(grown.nodes), copied), [2]int{got[0] + 1, got[1] + copied.gpus}
+			}
+		}
+		if want, feasible := w.grow(j); plan.GetFeasible() != feasible || got != want || !plan.Proven {
+			t.Fatalf("brute force says feasible=%t with %v nodes and GPUs\n%+v\n%+v\n%v", feasible, want, w, j, plan)
+		}
+		for _, pod := range plan.Pods {
+			if n, isNew := numbers[pod.Node]; isNew {
+				pod.Node = nodeName(n)
+			}
+		}
+		if plan.GetFeasible() {
+			grown.carryOut(t, plan, &j, nil)
+		}
+		return fmt.Sprint(got[0])
 	})
 }

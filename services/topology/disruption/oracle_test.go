@@ -221,3 +221,25 @@ func (w world) spareGPUs() (spare int) {
 	}
 	return spare
 }
+
+// grow returns the fewest nodes, and then GPUs, to add for a job. Each is a copy of a node. It returns false if none would do.
+func (w world) grow(j job) (least [2]int, found bool) {
+	var add func(w world, from int, added [2]int)
+	originals := len(w.nodes)
+	add = func(w world, from int, added [2]int) {
+		if after, waiting := w.with(j); after.anyLayout(waiting, nil, always) {
+			if !found || slices.Compare(added[:], least[:]) < 0 {
+				least, found = added, true
+			}
+			return
+		}
+		for i := from; i < originals && added[0] < len(j.pods); i++ {
+			larger, copied := w, w.nodes[i]
+			copied.cordoned = false
+			larger.nodes = append(slices.Clip(w.nodes), copied)
+			add(larger, i, [2]int{added[0] + 1, added[1] + copied.gpus})
+		}
+	}
+	add(w, 0, [2]int{})
+	return least, found
+}
