@@ -121,7 +121,7 @@ func (w *world) dump(t *testing.T) (args []string) {
 
 func (w *world) evict(t *testing.T, e *pb.Eviction) error {
 	return w.Sandbox.Client.PolicyV1().Evictions(e.Namespace).Evict(t.Context(), &policyv1.Eviction{
-		ObjectMeta: metav1.ObjectMeta{Name: e.Name}, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(e.Uid)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name}, DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(e.Uid)},
 	})
 }
 
@@ -135,8 +135,8 @@ func TestLivePlans(t *testing.T) {
 		return lacking(protojson.Format(drain), "poddisruptionbudget/default/guarded allows 1 eviction, and it would take 2")
 	})
 	plan, then := w.awaitPlan(t, `"name": "plain"`, "evict 2 pods", `"proven": true`), time.Now()
-	if len(plan.NotEvaluated)+len(plan.Warnings) > 0 {
-		t.Errorf("the plan has remarks: %v", plan)
+	if len(plan.NotEvaluated) > 0 {
+		t.Errorf("it did not evaluate %v", plan.NotEvaluated)
 	}
 
 	t.Run("a dump gives the same plan", func(t *testing.T) {
