@@ -19,6 +19,8 @@ spec:
         isoline.dev/required-level: fabric.topograph.run/tier-0
     spec:
       priorityClassName: urgent
+      schedulingGates:
+        - name: isoline.dev/placement
       nodeSelector:
         fabric.topograph.run/tier-1: block-4
       restartPolicy: Never

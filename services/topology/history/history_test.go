@@ -297,8 +297,8 @@ func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 
 func TestAGangsSummaryHasItsRunsAndWhatChangedUnderThem(t *testing.T) {
 	f := newFixture(t)
-	f.put(node("a", "r1"), node("b", "r1"), node("c", "r1"))
 	f.put(pod("p", "train", "a"), pod("q", "train", "b"))
+	f.put(node("a", "r1"), node("b", "r1"), node("c", "r1"))
 	f.put(node("a", "r2"), node("c", "r2"))
 	f.remove(pod("p", "", ""))
 	f.put(node("a", "r3"))

@@ -72,6 +72,9 @@ func Summarize(ctx context.Context, log *store.Log, subject *Subject, q Query, s
 	bytes := 0
 	for _, entry := range page.Entries {
 		for _, change := range entry.Changes {
+			if change.Type == pb.ChangeType_CHANGE_TYPE_ADDED { // a first list may have the pods before their nodes
+				continue
+			}
 			if bytes += proto.Size(change); len(summary.NodeChanges) == maxNodeChanges || bytes > maxNodeChangeBytes {
 				summary.MoreNodeChanges = true
 				break

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -200,6 +201,47 @@ func TestPlanDrain(t *testing.T) {
 	fleet(2).ask("", "plan", "drain", "-l", "rack=typo").expect(2, "no node matches rack=typo")
 	fleet(2).ask("", "plan", "drain", "b1-r1-n1", "typo").expect(2, `there is no node "typo"`)
 	fleet(2).ask("", "plan", "typo").expect(2)
+}
+
+// withDevices publishes each node's GPUs through DRA instead.
+func (d *fleetDump) withDevices(nodes ...string) *fleetDump {
+	d.edit(` nvidia.com/gpu: "8",`, "").
+		add(`{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu.nvidia.com}, spec: {selectors: [{cel: {expression: "device.driver == 'gpu.nvidia.com'"}}]}}`)
+	for _, node := range nodes {
+		d.add(`{apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: %[1]s}, spec: {driver: gpu.nvidia.com, nodeName: %[1]s, pool: {name: %[1]s, generation: 1, resourceSliceCount: 1},
+  devices: [{name: gpu-0, attributes: {type: {string: gpu}}}, {name: gpu-1, attributes: {type: {string: gpu}}}]}}`, node)
+	}
+	for count := range 2 {
+		d.add("{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: gpus-%d, namespace: default}, spec: {spec: %s}}", count+1, deviceRequest(count+1))
+	}
+	return d
+}
+
+func deviceRequest(count int) string {
+	return fmt.Sprintf("{devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.nvidia.com, allocationMode: ExactCount, count: %d}}]}}", count)
+}
+
+// runOnDevice adds a Job whose one pod has the first GPU of a node.
+func (d *fleetDump) runOnDevice(name, node string, hours int) *fleetDump {
+	d.run(running{name: name, hours: hours, spec: "resourceClaims: [{name: gpu, resourceClaimTemplateName: gpus-1}]"}, node)
+	d.items[len(d.items)-1] += "    resourceClaimStatuses: [{name: gpu, resourceClaimName: " + name + "}]\n"
+	return d.add(`{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, spec: %[3]s,
+  metadata: {name: %[1]s, namespace: default, ownerReferences: [{apiVersion: v1, kind: Pod, name: %[1]s-0, uid: uid-%[1]s-0, controller: true}]},
+  status: {reservedFor: [{resource: pods, name: %[1]s-0, uid: uid-%[1]s-0}], allocation: {devices: {results: [{request: gpu, driver: gpu.nvidia.com, pool: %[2]s, device: gpu-0}]},
+    nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [%[2]s]}]}]}}}}`, name, node, deviceRequest(1))
+}
+
+func TestPlansForDevices(t *testing.T) {
+	fleet := newFleet(t, 1, 1, 2).withDevices("b1-r1-n1", "b1-r1-n2").runOnDevice("old", "b1-r1-n1", 9).runOnDevice("young", "b1-r1-n2", 1)
+	job := strings.Replace(jobOf(1, "", urgent+", resourceClaims: [{name: gpu, resourceClaimTemplateName: gpus-2}]"), "limits: {nvidia.com/gpu: 8}", "claims: [{name: gpu}]", 1)
+	const moves = "evict job/default/young 1 1 0 b1-r1-n2"
+	fleet.ask(job, "place").expect(1)
+	fleet.ask(job, "plan", "preempt").expect(0, moves, "start job/default/young 1 1 0 b1-r1-n1", "No plan is better")
+	fleet.ask(job, "plan", "defrag").expect(0, moves)
+	fleet.ask("", "plan", "defrag").expect(0, moves, "free nodes go from 0 to 1")
+	fleet.ask("", "plan", "drain", "b1-r1-n2").expect(0, moves)
+	fleet.ask(job, "plan", "grow").expect(0, "add 1 node")
+	fleet.ask(job, "place", "--without-workload", "old").expect(0, "b1-r1-n1")
 }
 
 func TestPlanGrow(t *testing.T) {
