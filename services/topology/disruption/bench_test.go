@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -53,7 +54,16 @@ func busyFleet(r *rand.Rand, nodes int) world {
 	return w
 }
 
-// BenchmarkPlan compares each plan with one Place of 2,304 pods on as many empty nodes, by the fastest run of each.
+// cpuTime is that of the whole process, so it includes garbage collection and holds on a busy machine.
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// BenchmarkPlan compares each plan with one Place of 2,304 pods on as many empty nodes, by their mean CPU time.
 func BenchmarkPlan(b *testing.B) {
 	const nodes = 5000
 	snapshots := func(w world) func() *placement.Snapshot {
@@ -63,14 +73,15 @@ func BenchmarkPlan(b *testing.B) {
 			return placement.NewSnapshot(v.State, placement.SnapshotOptions{Tree: v.Tree, Now: now})
 		}
 	}
-	empty, large, place := snapshots(emptyFleet(nodes)), job{name: "large", pods: pods(2304, 8)}.gang(), time.Hour
-	for range 200 {
-		start := time.Now()
+	const places = 100
+	empty, large := snapshots(emptyFleet(nodes)), job{name: "large", pods: pods(2304, 8)}.gang()
+	start := cpuTime(b)
+	for range places {
 		if answer, err := empty().Place(b.Context(), large, placement.PlaceOptions{}); err != nil || !answer.Fits() {
 			b.Fatal(answer, err)
 		}
-		place = min(place, time.Since(start))
 	}
+	place := (cpuTime(b) - start) / places
 
 	w := busyFleet(rand.New(rand.NewPCG(1, 1)), nodes)
 	busy := snapshots(w)
@@ -103,17 +114,16 @@ func BenchmarkPlan(b *testing.B) {
 		b.Run("nodes=5000/"+bench.name, func(b *testing.B) {
 			b.ReportAllocs()
 			var plan *disruption.Plan
-			fastest := time.Hour
+			start := cpuTime(b)
 			for b.Loop() {
-				start := time.Now()
 				var err error
 				if plan, err = bench.plan(busy()); err != nil {
 					b.Fatal(err)
 				}
-				fastest = min(fastest, time.Since(start))
 			}
-			b.ReportMetric(fastest.Seconds()*1000, "fastest-ms")
-			b.ReportMetric(float64(fastest)/float64(place), "x-place")
+			each := (cpuTime(b) - start) / time.Duration(b.N)
+			b.ReportMetric(each.Seconds()*1000, "cpu-ms")
+			b.ReportMetric(float64(each)/float64(place), "x-place")
 			b.Logf("%s; %v; proven: %t", plan.Report.Summary, plan.Report.Cost, plan.Report.Proven)
 			if len(plan.Victims) == 0 || !plan.Feasible() && bench.closed == nil {
 				b.Fatal("the plan does nothing")
