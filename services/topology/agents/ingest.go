@@ -10,7 +10,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -62,7 +61,7 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 
 	commit := store.Commit{Cluster: lease.Cluster, Lease: lease, Cursor: batch.Cursor, Traceparent: telemetry.Traceparent(ctx)}
 	if batch.Cursor.GetSequence() == 1 {
-		commit.Deltas = forgetDeviceKinds()
+		commit.Deltas = forgetLaterKinds()
 	}
 	for _, item := range batch.Items {
 		if err := open.add(&commit, item); err != nil {
@@ -88,11 +87,14 @@ func (s *Server) ingest(ctx context.Context, lease *store.Lease, open snapshots,
 	return &pb.Ack{Sequence: batch.Cursor.Sequence, Revision: entries[0].Revision}, nil
 }
 
-// forgetDeviceKinds begins a watcher's run. After a rollback it may not know the kinds of devices,
-// which would otherwise stay fresh with nothing following them.
-func forgetDeviceKinds() (deltas []*pb.Delta) {
+// lastReleasedKind is the highest kind that the first release's watcher sends.
+const lastReleasedKind = pb.Kind_KIND_CLUSTER_RESOURCE_BINDING
+
+// forgetLaterKinds begins a watcher's run. After a rollback it may not know the later kinds, such as
+// devices and JobSets, which would otherwise stay fresh with nothing following them.
+func forgetLaterKinds() (deltas []*pb.Delta) {
 	for _, kind := range kinds.All {
-		if kind.GVK.Group == resourcev1.GroupName {
+		if kind.ID > lastReleasedKind {
 			deltas = append(deltas, fact.Remove(fact.FreshnessKey(kind.ID)))
 		}
 	}

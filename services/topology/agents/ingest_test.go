@@ -52,18 +52,21 @@ func TestWhatEachItemDoesToAKind(t *testing.T) {
 	}
 }
 
-func TestAWatcherThatKnowsNoDevicesDoesNotLeaveThemFresh(t *testing.T) {
-	const kind = pb.Kind_KIND_RESOURCE_CLAIM
-	c := serve(t, func(*plan.Input, *plan.Outputs) {}).connect("a")
-	completeAfter := func(items ...*pb.Item) bool {
-		_, err := c.replica.Await(t.Context(), c.name, c.send(items...).Revision)
-		must(t, err)
-		return c.view().Complete(kind)
-	}
-	listed := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind}}},
-		&pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind}}})
-	c.run, c.sequence = "rolled back", 0
-	if later := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: pb.Kind_KIND_NODE}}}); !listed || later {
-		t.Errorf("the kind is complete after its list: %t; after the rollback: %t", listed, later)
+func TestAnEarlierWatcherDoesNotLeaveLaterKindsFresh(t *testing.T) {
+	for _, kind := range []pb.Kind{pb.Kind_KIND_RESOURCE_CLAIM, pb.Kind_KIND_JOB_SET, pb.Kind_KIND_POD_DISRUPTION_BUDGET} {
+		t.Run(kind.String(), func(t *testing.T) {
+			c := serve(t, func(*plan.Input, *plan.Outputs) {}).connect("a")
+			completeAfter := func(items ...*pb.Item) bool {
+				_, err := c.replica.Await(t.Context(), c.name, c.send(items...).Revision)
+				must(t, err)
+				return c.view().Complete(kind)
+			}
+			listed := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind}}},
+				&pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind}}})
+			c.run, c.sequence = "rolled back", 0
+			if later := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: pb.Kind_KIND_NODE}}}); !listed || later {
+				t.Errorf("the kind is complete after its list: %t; after the rollback: %t", listed, later)
+			}
+		})
 	}
 }

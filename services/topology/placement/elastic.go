@@ -62,9 +62,12 @@ func (s *Snapshot) placeElastic(ctx context.Context, gang *workload.Gang, option
 	e.addBatches()
 	e.takeEnough()
 	smallest := e.chosen()
-	if e.fits() {
+	switch {
+	case e.fits():
 		e.extend()
-	} else if len(e.batches) > 1 { // smaller pods may reach the minimum where the first did not
+	case len(e.batches) == 1:
+		return e.refuse(smallest)
+	default: // smaller pods may reach the minimum where the first did not
 		slices.SortStableFunc(e.batches, compareRequests)
 		for _, b := range e.batches {
 			b.taken = 0
@@ -72,8 +75,6 @@ func (s *Snapshot) placeElastic(ctx context.Context, gang *workload.Gang, option
 		if e.extend(); !e.enough() || !e.fits() {
 			return e.refuse(smallest)
 		}
-	} else {
-		return e.refuse(smallest)
 	}
 	chosen := e.chosen()
 	answer, err := s.placeAll(ctx, chosen, options)
