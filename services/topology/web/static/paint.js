@@ -78,10 +78,11 @@ export class Painter {
     /** @type {Tile[]} */
     const tiles = [];
     this.#box(scene.layout.root, scene.marks, tiles);
+    // Arrows pass under the tiles: those of the plan stay legible, and the others are faded.
+    for (const [from, to] of scene.marks.moves?.slice(0, maxArrows) ?? []) this.#arrow(scene.layout.places.get(from), scene.layout.places.get(to));
     this.#tiles(tiles, scene);
     for (const id of scene.marks.short?.keys() ?? []) this.#outline(scene.layout.places.get(id), "bad-text", true);
     for (const id of scene.marks.evicting ?? []) this.#outline(scene.layout.places.get(id), "bad");
-    for (const [from, to] of scene.marks.moves?.slice(0, maxArrows) ?? []) this.#arrow(scene.layout.places.get(from), scene.layout.places.get(to));
     for (const id of scene.marks.outlined ?? []) this.#outline(scene.layout.places.get(id), "accent");
     this.#outline(scene.pointed, "text");
   }
@@ -231,7 +232,7 @@ export class Painter {
   /** Draws an arc from the top of one tile to the top of another. @param {Rect | undefined} from @param {Rect | undefined} to */
   #arrow(from, to) {
     if (!from || !to || from === to) return;
-    const { ctx } = this, [a, b] = [from, to].map((tile) => this.#project(tile)).map(({ x, y, w, h }) => ({ x: x + w / 2, y: y + h / 8 }));
+    const { ctx } = this, [a, b] = [from, to].map((tile) => this.#project(tile)).map(({ x, y, w }) => ({ x: x + w / 2, y }));
     const bend = { x: (a.x + b.x) / 2, y: Math.min(a.y, b.y) - Math.hypot(b.x - a.x, b.y - a.y) / 4 };
     const back = Math.atan2(bend.y - b.y, bend.x - b.x), barb = 7 * this.#ratio;
     ctx.beginPath();
