@@ -120,7 +120,7 @@ func trimVolumes(volumes []corev1.Volume) (kept []corev1.Volume) {
 	for _, v := range volumes {
 		source := corev1.VolumeSource{
 			PersistentVolumeClaim: v.PersistentVolumeClaim,
-			AWSElasticBlockStore: v.AWSElasticBlockStore, GCEPersistentDisk: v.GCEPersistentDisk, AzureDisk: v.AzureDisk,
+			AWSElasticBlockStore:  v.AWSElasticBlockStore, GCEPersistentDisk: v.GCEPersistentDisk, AzureDisk: v.AzureDisk,
 			VsphereVolume: v.VsphereVolume, PortworxVolume: v.PortworxVolume,
 		}
 		switch {

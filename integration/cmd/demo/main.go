@@ -81,7 +81,7 @@ func (d *demo) run(ctx context.Context) (err error) {
 		do    func(context.Context) error
 	}{
 		{"Starting the control planes of two clusters and a Karmada hub", d.startClusters},
-		{fmt.Sprintf("Adding %d GPU nodes to east, a few to west, and workloads", len(d.nodes)), d.populate},
+		{fmt.Sprintf("Adding %d GPU nodes and two NVL72 racks to east, a few nodes to west, and workloads", len(d.nodes)), d.populate},
 		{"Starting Isoline and its Postgres", d.startIsoline},
 		{"Waiting for Isoline's first writes", d.settle},
 	}
