@@ -36,7 +36,7 @@ func (c Cluster) Prepare(r Request) (*Draft, error) {
 	report := r.Plan.Report
 	switch {
 	case len(report.NotEvaluated) > 0:
-		return nil, errors.New("Isoline cannot check " + strings.Join(report.NotEvaluated, "; ")) //nolint:staticcheck // a proper name
+		return nil, errors.New("Isoline cannot check " + strings.Join(report.NotEvaluated, "; "))
 	case r.Cordon && len(report.FreedNodes) == 0:
 		return nil, errors.New("it frees no node, so there is none to cordon")
 	case !r.Cordon && len(r.Plan.Victims) == 0:
