@@ -236,11 +236,12 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 		s.reofferWork += s.work() - before
 	}
 	assumePins(s.snapshot, g.gang, a.pins)
-	if len(a.pins) > 0 || a.repeat || g.reservationIn(s.snapshot.State()) != nil {
+	switch {
+	case len(a.pins) > 0 || a.repeat || g.reservationIn(s.snapshot.State()) != nil:
 		s.again = append(s.again, g)
-	} else if a.refused {
+	case a.refused:
 		s.refused.Add(g, refusals...)
-	} else if a.invalidReason != "" {
+	case a.invalidReason != "":
 		s.refused.AddUndecided(g)
 	}
 
