@@ -63,7 +63,7 @@ func TestAnEarlierWatcherDoesNotLeaveLaterKindsFresh(t *testing.T) {
 			}
 			listed := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind}}},
 				&pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind}}})
-			c.run, c.sequence = "rolled back", 0
+			c.run, c.sequence = "rolledBack", 0
 			if later := completeAfter(&pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: pb.Kind_KIND_NODE}}}); !listed || later {
 				t.Errorf("the kind is complete after its list: %t; after the rollback: %t", listed, later)
 			}
