@@ -26,7 +26,7 @@ type world map[string]runtime.Object
 
 // kinds has the start of the keys of each kind that matters, and a type for those that need one.
 var kinds = map[string]func() runtime.Object{
-	"minions": nil, "pods": nil, "replicasets": nil, "readiness.node.x-k8s.io": nil, "cluster.karmada.io": nil,
+	"minions": nil, "pods": nil, "priorityclasses": nil, "replicasets": nil, "readiness.node.x-k8s.io": nil, "cluster.karmada.io": nil,
 	"topology.volcano.sh":   func() runtime.Object { return &topologyv1alpha1.HyperNode{} },
 	"scheduling.volcano.sh": func() runtime.Object { return &schedulingv1beta1.PodGroup{} },
 	"work.karmada.io":       func() runtime.Object { return &binding{} },
