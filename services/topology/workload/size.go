@@ -200,9 +200,9 @@ func (g *Group) checkComplete() {
 }
 
 // markOptional picks the members that the gang can run without. Once an elastic gang has
-// started, or the replicas of a service have, each further pod joins as it fits.
+// started, or the ReplicaSet of a rolling update, each further pod joins as it fits.
 func (g *Group) markOptional(gang *Gang) {
-	joinSingly := g.Started && (g.Minimum < g.Size || g.Kind == "ReplicaSet")
+	joinSingly := g.Started && (g.Minimum < g.Size || slices.ContainsFunc(g.pods, gate.Closed) && len(g.earlierReplicaSets()) > 0)
 	if !joinSingly && g.Minimum >= gang.Size() {
 		return
 	}

@@ -153,9 +153,21 @@ func (g *Group) expectRollingUpdate() {
 	if g.Started {
 		return
 	}
-	for other := range g.objects.state.InNamespace(pb.Kind_KIND_REPLICA_SET, g.Namespace) {
-		if deployment := fact.Controller(other); other != set && deployment != nil && deployment.Uid == fact.Controller(set).GetUid() {
-			g.Predecessors = slices.AppendSeq(g.Predecessors, g.objects.state.Lookup(model.PodsByController, other.Uid))
+	for _, other := range g.earlierReplicaSets() {
+		g.Predecessors = slices.AppendSeq(g.Predecessors, g.objects.state.Lookup(model.PodsByController, other.Uid))
+	}
+}
+
+// earlierReplicaSets returns the other ReplicaSets of the gang's Deployment that still want pods.
+func (g *Group) earlierReplicaSets() (others []*pb.Fact) {
+	if g.desiredReplicas() == 0 {
+		return nil
+	}
+	set := g.Controllers[0]
+	for _, other := range g.objects.list(pb.Kind_KIND_REPLICA_SET, g.Namespace) {
+		if deployment := fact.Controller(other); other != set && wantedBy(other) > 0 && deployment != nil && deployment.Uid == fact.Controller(set).GetUid() {
+			others = append(others, other)
 		}
 	}
+	return others
 }
