@@ -25,8 +25,8 @@ func (a moveSet) compare(b moveSet) int {
 	return cmp.Or(cmp.Compare(a.priority, b.priority), a.cost.compare(b.cost))
 }
 
-func (s moveSet) with(priority int32, c cost) moveSet {
-	return moveSet{s.members, max(s.priority, priority), s.cost.plus(c)}
+func (a moveSet) with(priority int32, c cost) moveSet {
+	return moveSet{a.members, max(a.priority, priority), a.cost.plus(c)}
 }
 
 var noMoves = moveSet{priority: math.MinInt32}

@@ -127,7 +127,7 @@ func copyNode(state *model.State, like *model.Node, name string) []*pb.Fact {
 
 // lastingTaints leaves out those that stand for a node's present condition.
 func lastingTaints(node *model.Node) []*pb.Taint {
-	return slices.DeleteFunc(slices.Clone(node.Taints), func(t *pb.Taint) bool { return model.Transient(t) })
+	return slices.DeleteFunc(slices.Clone(node.Taints), model.Transient)
 }
 
 // FindWorkloads returns those that a user's text names: NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME. As in
