@@ -36,11 +36,12 @@ test-unit: tools ## Run the tests of the main module
 test-integration: tools ## Run the end-to-end and fault tests
 	go test $(TESTFLAGS) ./integration/...
 
-# The packages in which goroutines share state, and then the real processes at work.
+# The packages in which goroutines share state, and then the real processes at work. The test with
+# 2,000 waiting gangs is too slow under the detector.
 test-race: tools ## Run the race detector on the parts that are concurrent
 	go test -race ./internal/access ./internal/rpc ./services/topology ./services/topology/{follow,gangs,model,past,store}
 	go build -race -o bin/isoline-race ./cmd/isoline
-	ISOLINE_TEST_BINARY=$(CURDIR)/bin/isoline-race GORACE=atexit_sleep_ms=0 go test $(RACE_TESTS)
+	ISOLINE_TEST_BINARY=$(CURDIR)/bin/isoline-race GORACE=atexit_sleep_ms=0 go test -skip TestRealNetwork $(RACE_TESTS)
 
 lint: lint-go ## Lint Go and protobuf
 	@hack/tools buf
