@@ -115,6 +115,8 @@ func documents(data []byte, limit int64) func() ([]byte, error) {
 			first, _, _ := strings.Cut(err.Error(), "already set in map")
 			err = fmt.Errorf("%s is repeated; if this joins several files, put a line with --- between them",
 				strings.Join(strings.Fields(first), " "))
+		} else if err != nil {
+			err = explainYAML(data, text, err)
 		}
 		return document, err
 	}

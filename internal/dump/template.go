@@ -1,0 +1,82 @@
+package dump
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"sort"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// templateAction matches an action of a Helm chart or another template, such as {{ .Values.n }}.
+var templateAction = regexp.MustCompile(`\{\{.*?\}\}`)
+
+// explainYAML returns a plainer error than err for a document that could not be converted to JSON, if
+// the cause is an unrendered template or a key that JSON cannot have. Lines count from the file's start.
+func explainYAML(file, document []byte, err error) error {
+	linesBefore := func(text []byte, offset int) int { return bytes.Count(text[:max(offset, 0)], []byte("\n")) }
+	above := linesBefore(file, bytes.Index(file, bytes.TrimSuffix(document, []byte("\n"))))
+	unrendered := func(line int, action []byte) error {
+		return fmt.Errorf("line %d: %.80q is part of a template; render it first, as with helm template", above+line, action)
+	}
+
+	// YAML reads a value of {{ x }} as an object whose key is an object.
+	if key, syntaxErr := firstComplexKey(document); key != nil {
+		if action := templateAction.Find(lineOf(document, key.Line)); action != nil {
+			return unrendered(key.Line, action)
+		}
+		return fmt.Errorf("line %d: a key must be text, not a list or an object", above+key.Line)
+	} else if syntaxErr == nil {
+		return err
+	}
+
+	// An action is harmless in a string or a comment. So it is blamed only if the document can be
+	// read up to its line, and no further.
+	readable := func(end int) bool {
+		key, err := firstComplexKey(document[:end])
+		return key == nil && err == nil
+	}
+	actions := templateAction.FindAllIndex(document, -1)
+	first := sort.Search(len(actions), func(i int) bool {
+		rest, _, _ := bytes.Cut(document[actions[i][1]:], []byte("\n"))
+		return !readable(actions[i][1] + len(rest))
+	})
+	if first < len(actions) {
+		if start, end := actions[first][0], actions[first][1]; readable(bytes.LastIndexByte(document[:start], '\n') + 1) {
+			return unrendered(linesBefore(document, start)+1, document[start:end])
+		}
+	}
+	return err
+}
+
+// lineOf counts lines from 1, and returns nil for one that the text does not have.
+func lineOf(text []byte, n int) []byte {
+	for line := range bytes.Lines(text) {
+		if n--; n == 0 {
+			return line
+		}
+	}
+	return nil
+}
+
+// firstComplexKey returns the first key that is a list or an object, or nil. It expands no alias.
+func firstComplexKey(document []byte) (*yaml.Node, error) {
+	var root yaml.Node
+	if err := yaml.Unmarshal(document, &root); err != nil {
+		return nil, err
+	}
+	var find func(*yaml.Node) *yaml.Node
+	find = func(node *yaml.Node) *yaml.Node {
+		for i, child := range node.Content {
+			if isKey := node.Kind == yaml.MappingNode && i%2 == 0; isKey && (child.Kind == yaml.MappingNode || child.Kind == yaml.SequenceNode) {
+				return child
+			}
+			if key := find(child); key != nil {
+				return key
+			}
+		}
+		return nil
+	}
+	return find(&root), nil
+}
