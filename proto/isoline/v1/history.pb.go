@@ -36,7 +36,8 @@ type GetHistoryRequest struct {
 	Subject isGetHistoryRequest_Subject `protobuf_oneof:"subject"`
 	// Leave out what came before this time.
 	Since *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
-	// Leave out what came after this time.
+	// Leave out the entries after this time. An entry keeps the writes that it called
+	// for, even those recorded later.
 	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	// The most entries to return; 50 if unset. A page may hold fewer, even none,
 	// and still not be the last.

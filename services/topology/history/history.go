@@ -54,6 +54,8 @@ func Read(ctx context.Context, log *store.Log, subject *Subject, q Query) (page 
 	if search.Within, err = within(ctx, log, q); err != nil {
 		return Page{}, err
 	}
+	// At bounds the entries. Each keeps the writes that it called for, which are always recorded later.
+	search.From, search.Within.Last = min(search.From, search.Within.Last), log.Range().Last
 	mentions, err := log.Mentions(ctx, search)
 	if err != nil {
 		return Page{}, fmt.Errorf("search the log of cluster %s: %w", log.Cluster, err)

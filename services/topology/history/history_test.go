@@ -183,9 +183,10 @@ func TestWritesFollowTheChangesThatTheyAnswer(t *testing.T) {
 	f.expect(object(rule), history.Query{}, "7 +nodereadinessrule/gpu =taint")
 	f.expect(object(rack), history.Query{}, "4 (node/a) (node/b) =attach-a =attach-b")
 
-	// A write whose cause is before the window stands alone, and one after it is left out.
-	f.expect(object(nodeA), history.Query{Since: f.times[4], At: f.times[7]}, "5 =attach-a")
-	f.expect(object(nodeA), history.Query{Since: f.times[3], At: f.times[3]}, "3 node/a labels[rack]:r1>r2")
+	// A write whose cause is before the window stands alone. One recorded after the window stays with its cause.
+	f.expect(object(nodeA), history.Query{Since: f.times[4], At: f.times[7]}, "7 (nodereadinessrule/gpu) =taint", "5 =attach-a")
+	f.expect(object(nodeA), history.Query{Since: f.times[3], At: f.times[3]}, "3 node/a labels[rack]:r1>r2 =attach-a")
+	f.expect(object(nodeA), history.Query{At: f.times[2]}, "2 +node/a")
 	if _, known, err := f.page(object(node("typo", "").Key), history.Query{Size: 1}); known || err != nil {
 		t.Errorf("a node that never was: %t, %v", known, err)
 	}
