@@ -5,6 +5,8 @@ import (
 	"iter"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/services/topology/view"
@@ -46,8 +48,8 @@ func timeOf(at *timestamppb.Timestamp) time.Time {
 }
 
 func checkTime(field string, t *timestamppb.Timestamp) error {
-	if err := t.CheckValid(); t != nil && err != nil {
-		return invalid(field+": ", err)
+	if t != nil && !t.IsValid() {
+		return status.Errorf(codes.InvalidArgument, "%s: %d s and %d ns since 1970 is not a time in the years 1 to 9999", field, t.Seconds, t.Nanos)
 	}
 	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"connectrpc.com/vanguard"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
@@ -124,15 +123,6 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 		return []byte("{}"), nil
 	}
 	return body, nil
-}
-
-// checkJSON finds what the transcoder would report as a fault of the server.
-func checkJSON(body []byte, request proto.Message) error {
-	if err := protojson.Unmarshal(body, request); err != nil {
-		reason := strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))
-		return fmt.Errorf("the body is not a valid %s: %.500s", request.ProtoReflect().Descriptor().Name(), reason)
-	}
-	return nil
 }
 
 // refuse answers in the form that the transcoder gives to the server's errors.
