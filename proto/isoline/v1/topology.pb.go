@@ -2156,11 +2156,13 @@ func (x *ClusterMap) GetNodes() []*MapNode {
 
 // MapNode is what a map shows of a node.
 type MapNode struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	State         NodeState              `protobuf:"varint,2,opt,name=state,proto3,enum=isoline.v1.NodeState" json:"state,omitempty"`
-	Gpus          uint32                 `protobuf:"varint,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
-	FreeGpus      uint32                 `protobuf:"varint,4,opt,name=free_gpus,json=freeGpus,proto3" json:"free_gpus,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	State    NodeState              `protobuf:"varint,2,opt,name=state,proto3,enum=isoline.v1.NodeState" json:"state,omitempty"`
+	Gpus     uint32                 `protobuf:"varint,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	FreeGpus uint32                 `protobuf:"varint,4,opt,name=free_gpus,json=freeGpus,proto3" json:"free_gpus,omitempty"`
+	// Every reason why it takes no new pods, the gravest first. Empty if it is ready.
+	Causes        []*NodeStateCause `protobuf:"bytes,5,rep,name=causes,proto3" json:"causes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2223,6 +2225,76 @@ func (x *MapNode) GetFreeGpus() uint32 {
 	return 0
 }
 
+func (x *MapNode) GetCauses() []*NodeStateCause {
+	if x != nil {
+		return x.Causes
+	}
+	return nil
+}
+
+// NodeStateCause is one reason why a node takes no new pods.
+type NodeStateCause struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	State NodeState              `protobuf:"varint,1,opt,name=state,proto3,enum=isoline.v1.NodeState" json:"state,omitempty"`
+	// For NODE_STATE_HELD, the key of the readiness taint.
+	Taint string `protobuf:"bytes,2,opt,name=taint,proto3" json:"taint,omitempty"`
+	// The readiness rules that manage that taint on the node. Empty if none does.
+	Rules         []string `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeStateCause) Reset() {
+	*x = NodeStateCause{}
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeStateCause) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeStateCause) ProtoMessage() {}
+
+func (x *NodeStateCause) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeStateCause.ProtoReflect.Descriptor instead.
+func (*NodeStateCause) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *NodeStateCause) GetState() NodeState {
+	if x != nil {
+		return x.State
+	}
+	return NodeState_NODE_STATE_UNSPECIFIED
+}
+
+func (x *NodeStateCause) GetTaint() string {
+	if x != nil {
+		return x.Taint
+	}
+	return ""
+}
+
+func (x *NodeStateCause) GetRules() []string {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
 // GetDiffRequest is the input of GetDiff.
 type GetDiffRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -2235,7 +2307,7 @@ type GetDiffRequest struct {
 
 func (x *GetDiffRequest) Reset() {
 	*x = GetDiffRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2247,7 +2319,7 @@ func (x *GetDiffRequest) String() string {
 func (*GetDiffRequest) ProtoMessage() {}
 
 func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[25]
+	mi := &file_isoline_v1_topology_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2260,7 +2332,7 @@ func (x *GetDiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffRequest.ProtoReflect.Descriptor instead.
 func (*GetDiffRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{25}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetDiffRequest) GetCluster() string {
@@ -2287,7 +2359,7 @@ type GetDiffResponse struct {
 
 func (x *GetDiffResponse) Reset() {
 	*x = GetDiffResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[26]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2299,7 +2371,7 @@ func (x *GetDiffResponse) String() string {
 func (*GetDiffResponse) ProtoMessage() {}
 
 func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[26]
+	mi := &file_isoline_v1_topology_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2312,7 +2384,7 @@ func (x *GetDiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDiffResponse.ProtoReflect.Descriptor instead.
 func (*GetDiffResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{26}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetDiffResponse) GetClusters() []*Diff {
@@ -2338,7 +2410,7 @@ type Diff struct {
 
 func (x *Diff) Reset() {
 	*x = Diff{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[27]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2350,7 +2422,7 @@ func (x *Diff) String() string {
 func (*Diff) ProtoMessage() {}
 
 func (x *Diff) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[27]
+	mi := &file_isoline_v1_topology_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2363,7 +2435,7 @@ func (x *Diff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diff.ProtoReflect.Descriptor instead.
 func (*Diff) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{27}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Diff) GetBasis() *Basis {
@@ -2409,7 +2481,7 @@ type PendingWrite struct {
 
 func (x *PendingWrite) Reset() {
 	*x = PendingWrite{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[28]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2493,7 @@ func (x *PendingWrite) String() string {
 func (*PendingWrite) ProtoMessage() {}
 
 func (x *PendingWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[28]
+	mi := &file_isoline_v1_topology_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2506,7 @@ func (x *PendingWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingWrite.ProtoReflect.Descriptor instead.
 func (*PendingWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{28}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PendingWrite) GetFeature() Feature {
@@ -2487,7 +2559,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[29]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2499,7 +2571,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[29]
+	mi := &file_isoline_v1_topology_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2512,7 +2584,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{29}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchRequest) GetCluster() string {
@@ -2551,7 +2623,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[30]
+	mi := &file_isoline_v1_topology_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2635,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[30]
+	mi := &file_isoline_v1_topology_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2648,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{30}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchResponse) GetCluster() string {
@@ -2634,7 +2706,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[31]
+	mi := &file_isoline_v1_topology_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2646,7 +2718,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[31]
+	mi := &file_isoline_v1_topology_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2659,7 +2731,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{31}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Change) GetKey() *Key {
@@ -2699,7 +2771,7 @@ type FieldChange struct {
 
 func (x *FieldChange) Reset() {
 	*x = FieldChange{}
-	mi := &file_isoline_v1_topology_proto_msgTypes[32]
+	mi := &file_isoline_v1_topology_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2711,7 +2783,7 @@ func (x *FieldChange) String() string {
 func (*FieldChange) ProtoMessage() {}
 
 func (x *FieldChange) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_topology_proto_msgTypes[32]
+	mi := &file_isoline_v1_topology_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2724,7 +2796,7 @@ func (x *FieldChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldChange.ProtoReflect.Descriptor instead.
 func (*FieldChange) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{32}
+	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FieldChange) GetPath() string {
@@ -2934,12 +3006,17 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\n" +
 	"ClusterMap\x12$\n" +
 	"\x04tree\x18\x01 \x01(\v2\x10.isoline.v1.TreeR\x04tree\x12)\n" +
-	"\x05nodes\x18\x02 \x03(\v2\x13.isoline.v1.MapNodeR\x05nodes\"{\n" +
+	"\x05nodes\x18\x02 \x03(\v2\x13.isoline.v1.MapNodeR\x05nodes\"\xaf\x01\n" +
 	"\aMapNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.isoline.v1.NodeStateR\x05state\x12\x12\n" +
 	"\x04gpus\x18\x03 \x01(\rR\x04gpus\x12\x1b\n" +
-	"\tfree_gpus\x18\x04 \x01(\rR\bfreeGpus\"n\n" +
+	"\tfree_gpus\x18\x04 \x01(\rR\bfreeGpus\x122\n" +
+	"\x06causes\x18\x05 \x03(\v2\x1a.isoline.v1.NodeStateCauseR\x06causes\"i\n" +
+	"\x0eNodeStateCause\x12+\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x15.isoline.v1.NodeStateR\x05state\x12\x14\n" +
+	"\x05taint\x18\x02 \x01(\tR\x05taint\x12\x14\n" +
+	"\x05rules\x18\x03 \x03(\tR\x05rules\"n\n" +
 	"\x0eGetDiffRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x129\n" +
 	"\bfeatures\x18\x02 \x03(\x0e2\x13.isoline.v1.FeatureB\b\xbaH\x05\x92\x01\x02\x10 R\bfeatures\"?\n" +
@@ -3024,7 +3101,7 @@ func file_isoline_v1_topology_proto_rawDescGZIP() []byte {
 }
 
 var file_isoline_v1_topology_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_isoline_v1_topology_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_isoline_v1_topology_proto_goTypes = []any{
 	(DeviceState)(0),              // 0: isoline.v1.DeviceState
 	(NodeState)(0),                // 1: isoline.v1.NodeState
@@ -3054,119 +3131,122 @@ var file_isoline_v1_topology_proto_goTypes = []any{
 	(*GetMapResponse)(nil),        // 25: isoline.v1.GetMapResponse
 	(*ClusterMap)(nil),            // 26: isoline.v1.ClusterMap
 	(*MapNode)(nil),               // 27: isoline.v1.MapNode
-	(*GetDiffRequest)(nil),        // 28: isoline.v1.GetDiffRequest
-	(*GetDiffResponse)(nil),       // 29: isoline.v1.GetDiffResponse
-	(*Diff)(nil),                  // 30: isoline.v1.Diff
-	(*PendingWrite)(nil),          // 31: isoline.v1.PendingWrite
-	(*WatchRequest)(nil),          // 32: isoline.v1.WatchRequest
-	(*WatchResponse)(nil),         // 33: isoline.v1.WatchResponse
-	(*Change)(nil),                // 34: isoline.v1.Change
-	(*FieldChange)(nil),           // 35: isoline.v1.FieldChange
-	nil,                           // 36: isoline.v1.ClusterStatus.LabelsEntry
-	nil,                           // 37: isoline.v1.NodeSummary.LabelsEntry
-	nil,                           // 38: isoline.v1.NodeDevice.AttributesEntry
-	nil,                           // 39: isoline.v1.NodeDevice.CapacityEntry
-	nil,                           // 40: isoline.v1.DeviceClaim.ConsumedCapacityEntry
-	(*Basis)(nil),                 // 41: isoline.v1.Basis
-	(*Levels)(nil),                // 42: isoline.v1.Levels
-	(*Problem)(nil),               // 43: isoline.v1.Problem
-	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
-	(Feature)(0),                  // 45: isoline.v1.Feature
-	(Kind)(0),                     // 46: isoline.v1.Kind
-	(FreshnessState)(0),           // 47: isoline.v1.FreshnessState
-	(*Failure)(nil),               // 48: isoline.v1.Failure
-	(*SlurmBlocks)(nil),           // 49: isoline.v1.SlurmBlocks
-	(*Taint)(nil),                 // 50: isoline.v1.Taint
-	(*NodeCondition)(nil),         // 51: isoline.v1.NodeCondition
-	(PodPhase)(0),                 // 52: isoline.v1.PodPhase
-	(*Key)(nil),                   // 53: isoline.v1.Key
-	(*Write)(nil),                 // 54: isoline.v1.Write
+	(*NodeStateCause)(nil),        // 28: isoline.v1.NodeStateCause
+	(*GetDiffRequest)(nil),        // 29: isoline.v1.GetDiffRequest
+	(*GetDiffResponse)(nil),       // 30: isoline.v1.GetDiffResponse
+	(*Diff)(nil),                  // 31: isoline.v1.Diff
+	(*PendingWrite)(nil),          // 32: isoline.v1.PendingWrite
+	(*WatchRequest)(nil),          // 33: isoline.v1.WatchRequest
+	(*WatchResponse)(nil),         // 34: isoline.v1.WatchResponse
+	(*Change)(nil),                // 35: isoline.v1.Change
+	(*FieldChange)(nil),           // 36: isoline.v1.FieldChange
+	nil,                           // 37: isoline.v1.ClusterStatus.LabelsEntry
+	nil,                           // 38: isoline.v1.NodeSummary.LabelsEntry
+	nil,                           // 39: isoline.v1.NodeDevice.AttributesEntry
+	nil,                           // 40: isoline.v1.NodeDevice.CapacityEntry
+	nil,                           // 41: isoline.v1.DeviceClaim.ConsumedCapacityEntry
+	(*Basis)(nil),                 // 42: isoline.v1.Basis
+	(*Levels)(nil),                // 43: isoline.v1.Levels
+	(*Problem)(nil),               // 44: isoline.v1.Problem
+	(*timestamppb.Timestamp)(nil), // 45: google.protobuf.Timestamp
+	(Feature)(0),                  // 46: isoline.v1.Feature
+	(Kind)(0),                     // 47: isoline.v1.Kind
+	(FreshnessState)(0),           // 48: isoline.v1.FreshnessState
+	(*Failure)(nil),               // 49: isoline.v1.Failure
+	(*SlurmBlocks)(nil),           // 50: isoline.v1.SlurmBlocks
+	(*Taint)(nil),                 // 51: isoline.v1.Taint
+	(*NodeCondition)(nil),         // 52: isoline.v1.NodeCondition
+	(PodPhase)(0),                 // 53: isoline.v1.PodPhase
+	(*Key)(nil),                   // 54: isoline.v1.Key
+	(*Write)(nil),                 // 55: isoline.v1.Write
 }
 var file_isoline_v1_topology_proto_depIdxs = []int32{
 	5,  // 0: isoline.v1.GetStatusResponse.clusters:type_name -> isoline.v1.ClusterStatus
-	41, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
-	36, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
+	42, // 1: isoline.v1.ClusterStatus.basis:type_name -> isoline.v1.Basis
+	37, // 2: isoline.v1.ClusterStatus.labels:type_name -> isoline.v1.ClusterStatus.LabelsEntry
 	6,  // 3: isoline.v1.ClusterStatus.watcher:type_name -> isoline.v1.Agent
 	6,  // 4: isoline.v1.ClusterStatus.writer:type_name -> isoline.v1.Agent
-	42, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
+	43, // 5: isoline.v1.ClusterStatus.levels:type_name -> isoline.v1.Levels
 	7,  // 6: isoline.v1.ClusterStatus.kinds:type_name -> isoline.v1.KindStatus
-	43, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
+	44, // 7: isoline.v1.ClusterStatus.problems:type_name -> isoline.v1.Problem
 	8,  // 8: isoline.v1.ClusterStatus.failing_writes:type_name -> isoline.v1.FailingWrite
-	44, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
-	45, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
-	46, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
-	47, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
-	48, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
-	44, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
-	44, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
+	45, // 9: isoline.v1.ClusterStatus.earliest_time:type_name -> google.protobuf.Timestamp
+	46, // 10: isoline.v1.Agent.features:type_name -> isoline.v1.Feature
+	47, // 11: isoline.v1.KindStatus.kind:type_name -> isoline.v1.Kind
+	48, // 12: isoline.v1.KindStatus.state:type_name -> isoline.v1.FreshnessState
+	49, // 13: isoline.v1.FailingWrite.failure:type_name -> isoline.v1.Failure
+	45, // 14: isoline.v1.FailingWrite.since:type_name -> google.protobuf.Timestamp
+	45, // 15: isoline.v1.GetTreeRequest.at:type_name -> google.protobuf.Timestamp
 	11, // 16: isoline.v1.GetTreeResponse.clusters:type_name -> isoline.v1.Tree
-	41, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
-	42, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
+	42, // 17: isoline.v1.Tree.basis:type_name -> isoline.v1.Basis
+	43, // 18: isoline.v1.Tree.levels:type_name -> isoline.v1.Levels
 	12, // 19: isoline.v1.Tree.domains:type_name -> isoline.v1.Domain
 	13, // 20: isoline.v1.Tree.total:type_name -> isoline.v1.Usage
 	13, // 21: isoline.v1.Tree.unplaced:type_name -> isoline.v1.Usage
-	49, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
+	50, // 22: isoline.v1.Tree.slurm_blocks:type_name -> isoline.v1.SlurmBlocks
 	12, // 23: isoline.v1.Tree.overlays:type_name -> isoline.v1.Domain
 	13, // 24: isoline.v1.Domain.usage:type_name -> isoline.v1.Usage
-	44, // 25: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
-	41, // 26: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
+	45, // 25: isoline.v1.ListNodesRequest.at:type_name -> google.protobuf.Timestamp
+	42, // 26: isoline.v1.ListNodesResponse.bases:type_name -> isoline.v1.Basis
 	16, // 27: isoline.v1.ListNodesResponse.nodes:type_name -> isoline.v1.NodeSummary
-	37, // 28: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
-	50, // 29: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
+	38, // 28: isoline.v1.NodeSummary.labels:type_name -> isoline.v1.NodeSummary.LabelsEntry
+	51, // 29: isoline.v1.NodeSummary.taints:type_name -> isoline.v1.Taint
 	19, // 30: isoline.v1.NodeSummary.domains:type_name -> isoline.v1.DomainReference
 	13, // 31: isoline.v1.NodeSummary.usage:type_name -> isoline.v1.Usage
 	19, // 32: isoline.v1.NodeSummary.overlays:type_name -> isoline.v1.DomainReference
 	17, // 33: isoline.v1.NodeSummary.devices:type_name -> isoline.v1.NodeDevice
-	38, // 34: isoline.v1.NodeDevice.attributes:type_name -> isoline.v1.NodeDevice.AttributesEntry
-	39, // 35: isoline.v1.NodeDevice.capacity:type_name -> isoline.v1.NodeDevice.CapacityEntry
-	50, // 36: isoline.v1.NodeDevice.taints:type_name -> isoline.v1.Taint
+	39, // 34: isoline.v1.NodeDevice.attributes:type_name -> isoline.v1.NodeDevice.AttributesEntry
+	40, // 35: isoline.v1.NodeDevice.capacity:type_name -> isoline.v1.NodeDevice.CapacityEntry
+	51, // 36: isoline.v1.NodeDevice.taints:type_name -> isoline.v1.Taint
 	0,  // 37: isoline.v1.NodeDevice.state:type_name -> isoline.v1.DeviceState
 	18, // 38: isoline.v1.NodeDevice.claims:type_name -> isoline.v1.DeviceClaim
-	40, // 39: isoline.v1.DeviceClaim.consumed_capacity:type_name -> isoline.v1.DeviceClaim.ConsumedCapacityEntry
-	44, // 40: isoline.v1.GetNodeRequest.at:type_name -> google.protobuf.Timestamp
-	41, // 41: isoline.v1.GetNodeResponse.basis:type_name -> isoline.v1.Basis
+	41, // 39: isoline.v1.DeviceClaim.consumed_capacity:type_name -> isoline.v1.DeviceClaim.ConsumedCapacityEntry
+	45, // 40: isoline.v1.GetNodeRequest.at:type_name -> google.protobuf.Timestamp
+	42, // 41: isoline.v1.GetNodeResponse.basis:type_name -> isoline.v1.Basis
 	16, // 42: isoline.v1.GetNodeResponse.node:type_name -> isoline.v1.NodeSummary
-	51, // 43: isoline.v1.GetNodeResponse.conditions:type_name -> isoline.v1.NodeCondition
+	52, // 43: isoline.v1.GetNodeResponse.conditions:type_name -> isoline.v1.NodeCondition
 	22, // 44: isoline.v1.GetNodeResponse.pods:type_name -> isoline.v1.NodePod
 	23, // 45: isoline.v1.GetNodeResponse.volumes:type_name -> isoline.v1.NodeVolume
-	52, // 46: isoline.v1.NodePod.phase:type_name -> isoline.v1.PodPhase
-	44, // 47: isoline.v1.GetMapRequest.at:type_name -> google.protobuf.Timestamp
+	53, // 46: isoline.v1.NodePod.phase:type_name -> isoline.v1.PodPhase
+	45, // 47: isoline.v1.GetMapRequest.at:type_name -> google.protobuf.Timestamp
 	26, // 48: isoline.v1.GetMapResponse.clusters:type_name -> isoline.v1.ClusterMap
 	11, // 49: isoline.v1.ClusterMap.tree:type_name -> isoline.v1.Tree
 	27, // 50: isoline.v1.ClusterMap.nodes:type_name -> isoline.v1.MapNode
 	1,  // 51: isoline.v1.MapNode.state:type_name -> isoline.v1.NodeState
-	45, // 52: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
-	30, // 53: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
-	41, // 54: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
-	31, // 55: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
-	45, // 56: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
-	53, // 57: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
-	46, // 58: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
-	44, // 59: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
-	34, // 60: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
-	54, // 61: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
-	53, // 62: isoline.v1.Change.key:type_name -> isoline.v1.Key
-	2,  // 63: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
-	35, // 64: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
-	3,  // 65: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
-	9,  // 66: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
-	14, // 67: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
-	20, // 68: isoline.v1.TopologyService.GetNode:input_type -> isoline.v1.GetNodeRequest
-	24, // 69: isoline.v1.TopologyService.GetMap:input_type -> isoline.v1.GetMapRequest
-	28, // 70: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
-	32, // 71: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
-	4,  // 72: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
-	10, // 73: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
-	15, // 74: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
-	21, // 75: isoline.v1.TopologyService.GetNode:output_type -> isoline.v1.GetNodeResponse
-	25, // 76: isoline.v1.TopologyService.GetMap:output_type -> isoline.v1.GetMapResponse
-	29, // 77: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
-	33, // 78: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
-	72, // [72:79] is the sub-list for method output_type
-	65, // [65:72] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	28, // 52: isoline.v1.MapNode.causes:type_name -> isoline.v1.NodeStateCause
+	1,  // 53: isoline.v1.NodeStateCause.state:type_name -> isoline.v1.NodeState
+	46, // 54: isoline.v1.GetDiffRequest.features:type_name -> isoline.v1.Feature
+	31, // 55: isoline.v1.GetDiffResponse.clusters:type_name -> isoline.v1.Diff
+	42, // 56: isoline.v1.Diff.basis:type_name -> isoline.v1.Basis
+	32, // 57: isoline.v1.Diff.writes:type_name -> isoline.v1.PendingWrite
+	46, // 58: isoline.v1.PendingWrite.feature:type_name -> isoline.v1.Feature
+	54, // 59: isoline.v1.PendingWrite.target:type_name -> isoline.v1.Key
+	47, // 60: isoline.v1.WatchRequest.kinds:type_name -> isoline.v1.Kind
+	45, // 61: isoline.v1.WatchResponse.time:type_name -> google.protobuf.Timestamp
+	35, // 62: isoline.v1.WatchResponse.changes:type_name -> isoline.v1.Change
+	55, // 63: isoline.v1.WatchResponse.writes:type_name -> isoline.v1.Write
+	54, // 64: isoline.v1.Change.key:type_name -> isoline.v1.Key
+	2,  // 65: isoline.v1.Change.type:type_name -> isoline.v1.ChangeType
+	36, // 66: isoline.v1.Change.fields:type_name -> isoline.v1.FieldChange
+	3,  // 67: isoline.v1.TopologyService.GetStatus:input_type -> isoline.v1.GetStatusRequest
+	9,  // 68: isoline.v1.TopologyService.GetTree:input_type -> isoline.v1.GetTreeRequest
+	14, // 69: isoline.v1.TopologyService.ListNodes:input_type -> isoline.v1.ListNodesRequest
+	20, // 70: isoline.v1.TopologyService.GetNode:input_type -> isoline.v1.GetNodeRequest
+	24, // 71: isoline.v1.TopologyService.GetMap:input_type -> isoline.v1.GetMapRequest
+	29, // 72: isoline.v1.TopologyService.GetDiff:input_type -> isoline.v1.GetDiffRequest
+	33, // 73: isoline.v1.TopologyService.Watch:input_type -> isoline.v1.WatchRequest
+	4,  // 74: isoline.v1.TopologyService.GetStatus:output_type -> isoline.v1.GetStatusResponse
+	10, // 75: isoline.v1.TopologyService.GetTree:output_type -> isoline.v1.GetTreeResponse
+	15, // 76: isoline.v1.TopologyService.ListNodes:output_type -> isoline.v1.ListNodesResponse
+	21, // 77: isoline.v1.TopologyService.GetNode:output_type -> isoline.v1.GetNodeResponse
+	25, // 78: isoline.v1.TopologyService.GetMap:output_type -> isoline.v1.GetMapResponse
+	30, // 79: isoline.v1.TopologyService.GetDiff:output_type -> isoline.v1.GetDiffResponse
+	34, // 80: isoline.v1.TopologyService.Watch:output_type -> isoline.v1.WatchResponse
+	74, // [74:81] is the sub-list for method output_type
+	67, // [67:74] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_topology_proto_init() }
@@ -3182,15 +3262,15 @@ func file_isoline_v1_topology_proto_init() {
 	file_isoline_v1_node_proto_init()
 	file_isoline_v1_pod_proto_init()
 	file_isoline_v1_record_proto_init()
-	file_isoline_v1_topology_proto_msgTypes[29].OneofWrappers = []any{}
-	file_isoline_v1_topology_proto_msgTypes[32].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[30].OneofWrappers = []any{}
+	file_isoline_v1_topology_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_topology_proto_rawDesc), len(file_isoline_v1_topology_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -83,16 +83,19 @@ func TestGetNodeListsItsPodsAndVolumes(t *testing.T) {
 	}
 }
 
-func TestGetMapGivesEachNodeItsGravestState(t *testing.T) {
+func TestGetMapGivesEachNodeItsGravestStateAndEveryCause(t *testing.T) {
 	const held = "unschedulable: true, taints: [{key: readiness.k8s.io/gpu, effect: NoSchedule}]"
 	s := topologyServer{Server: NewDetached([]*view.View{view.Of("test", fleettest.Facts(t,
 		nodeYAML("a", "True", ""), nodeYAML("b", "True", "unschedulable: true"), nodeYAML("c", "True", held), nodeYAML("d", "Unknown", held),
 		podYAML("p", "a", "Running", "")), time.Now())})}
+	causes := []*pb.NodeStateCause{
+		{State: pb.NodeState_NODE_STATE_NOT_READY}, {State: pb.NodeState_NODE_STATE_HELD, Taint: "readiness.k8s.io/gpu"}, {State: pb.NodeState_NODE_STATE_CORDONED},
+	}
 	all := []*pb.MapNode{
 		{Name: "a", State: pb.NodeState_NODE_STATE_READY, Gpus: 8, FreeGpus: 5},
-		{Name: "b", State: pb.NodeState_NODE_STATE_CORDONED, Gpus: 8, FreeGpus: 8},
-		{Name: "c", State: pb.NodeState_NODE_STATE_HELD, Gpus: 8, FreeGpus: 8},
-		{Name: "d", State: pb.NodeState_NODE_STATE_NOT_READY, Gpus: 8, FreeGpus: 8},
+		{Name: "b", State: pb.NodeState_NODE_STATE_CORDONED, Gpus: 8, FreeGpus: 8, Causes: causes[2:]},
+		{Name: "c", State: pb.NodeState_NODE_STATE_HELD, Gpus: 8, FreeGpus: 8, Causes: causes[1:]},
+		{Name: "d", State: pb.NodeState_NODE_STATE_NOT_READY, Gpus: 8, FreeGpus: 8, Causes: causes},
 	}
 	for selector, want := range map[string][]*pb.MapNode{"": all, "kubernetes.io/hostname=host-b": all[1:2]} {
 		got, err := s.GetMap(t.Context(), &pb.GetMapRequest{Selector: selector})
