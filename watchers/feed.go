@@ -57,7 +57,7 @@ func (f *feed) replace(ctx context.Context, facts ...*pb.Fact) {
 func (f *feed) put(ctx context.Context, next *pb.Fact) bool {
 	wire, digest, err := fact.Encode(next)
 	if err == nil && len(wire) > maxFactBytes {
-		err = fmt.Errorf("its fact has %d bytes, more than the limit of %d", len(wire), maxFactBytes)
+		err = fmt.Errorf("the fields that Isoline reads take %d bytes, more than the limit of %d", len(wire), maxFactBytes)
 	}
 	if err != nil {
 		return f.put(ctx, &pb.Fact{Key: next.Key, Uid: next.Uid, Malformed: err.Error()})

@@ -80,7 +80,7 @@ func (lw *listWatch) run(ctx context.Context) error {
 			lw.awaitServed(ctx)
 		default:
 			if lw.feed.interrupt(ctx, err, false) {
-				lw.log.Warn("lost track of the kind; listing it again", "error", err)
+				lw.log.Warn("the watch cannot be resumed; listing the kind again", "error", err)
 			}
 			restarts.wait(ctx, err)
 		}

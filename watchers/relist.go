@@ -119,7 +119,7 @@ func (lw *listWatch) endRelist(ctx context.Context) {
 	r := &lw.relist
 	defer r.stop()
 	if r.err != nil {
-		lw.log.Warn("cannot list the kind beside its watch; trying again later", "error", r.err)
+		lw.log.Warn("the periodic list failed; trying again later", "error", r.err)
 		r.due.Reset(min(relistRetry, lw.relistInterval()))
 		return
 	}

@@ -64,7 +64,7 @@ func New(config Config, tel telemetry.Telemetry) (*Watcher, error) {
 	w := &Watcher{
 		config: config, tel: tel, client: client,
 		events: tel.Factory().NewCounterVec(prometheus.CounterOpts{
-			Name: "isoline_watcher_events_total", Help: "Watch events, by whether they were sent or changed no fact.",
+			Name: "isoline_watcher_events_total", Help: "Watch events, by whether they were sent or changed nothing that Isoline uses.",
 		}, []string{"kind", "fate"}),
 		snapshots: tel.Factory().NewCounterVec(prometheus.CounterOpts{
 			Name: "isoline_watcher_snapshots_total", Help: "Complete listings of a kind.",

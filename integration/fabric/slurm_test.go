@@ -44,7 +44,7 @@ func TestSlurm(t *testing.T) {
 	write("SwitchName=tor1 Nodes=n1\nSwitchName=tor2 Nodes=n[3-")
 	c.settled("line 2: Nodes")
 	c.restart()
-	c.settled("a [ is not closed; the last good tree stays in force")
+	c.settled("a [ is not closed; the last good tree is still in use")
 	c.noWritesSince(n)
 	harness.Must(t, c.Sandbox.CreateNodes(t.Context(), sandbox.Node("login", "block", "rack")))
 	c.expect("slurm-tier1-tor1 t1 [n1 n2] 2", "slurm-tier1-tor2 t1 [login n3 n4] 3", "slurm-tier2-top t2 [slurm-tier1-tor1 slurm-tier1-tor2] 2")

@@ -65,7 +65,7 @@ func TestTheBrakeBlocksOnlyDeletionsAndApprovesOnlyWhatWasRead(t *testing.T) {
 
 	emptyRacks(3)
 	current := readDiff(3)
-	if result := s.Query(outdated...); result.ExitCode != 2 || !strings.Contains(result.Stderr, "has changed since that diff") {
+	if result := s.Query(outdated...); result.ExitCode != 2 || !strings.Contains(result.Stderr, "have changed since that diff") {
 		t.Fatalf("approving an outdated diff gave %+v", result)
 	}
 	expect(6, 5)

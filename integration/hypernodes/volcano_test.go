@@ -87,7 +87,7 @@ func TestTakingOverFromVolcano(t *testing.T) {
 		}
 		c.label("b", rack, "r2")
 		c.expect("w1 t2 [r1 r2] 2", "r1 t1 [a] 1", "r2 t1 [b c] 2")
-		shows(t, s, "status", "the last good levels stay in force")
+		shows(t, s, "status", "the last good levels are still in use")
 		if got := c.name("r1"); got != "hypernode-hall-b-tier1-x7k2q" {
 			t.Errorf("the rack is now %s", got)
 		}

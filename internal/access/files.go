@@ -57,7 +57,7 @@ func (r *reloading[T]) get() (value T) {
 			r.value, r.failure = value, ""
 		} else if err.Error() != r.failure {
 			r.failure = err.Error()
-			r.log.Warn("keeping the credentials loaded before", "error", err)
+			r.log.Warn("cannot reload the credentials; keeping the previous ones", "error", err)
 		}
 	}
 	return r.value

@@ -36,7 +36,7 @@ type Authority struct {
 // CreateAuthority makes an authority in a new folder.
 func CreateAuthority(dir string, validFor time.Duration) (*Authority, error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return nil, fmt.Errorf("%s is not empty; an authority is never overwritten", dir)
+		return nil, fmt.Errorf("%s is not empty; an existing CA is never overwritten", dir)
 	}
 	err := (&Authority{}).issue(dir, validFor, &x509.Certificate{
 		Subject: pkix.Name{CommonName: "Isoline CA " + rand.Text()[:8]}, KeyUsage: x509.KeyUsageCertSign,
@@ -55,7 +55,7 @@ func OpenAuthority(dir string) (*Authority, error) {
 		return nil, err
 	}
 	if !pair.Leaf.IsCA {
-		return nil, fmt.Errorf("%s holds a certificate that is not an authority's", dir)
+		return nil, fmt.Errorf("%s holds a certificate that is not a CA certificate", dir)
 	}
 	trust, err := readFile(filepath.Join(dir, CAFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -101,7 +101,7 @@ func (a *Authority) IssueServer(dir string, hosts []string, validFor time.Durati
 // issue makes a self-signed certificate if the authority is empty.
 func (a *Authority) issue(dir string, validFor time.Duration, template *x509.Certificate) error {
 	if validFor <= 0 {
-		return errors.New("a certificate must be valid for some time")
+		return errors.New("a certificate's lifetime must be greater than zero")
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -111,7 +111,7 @@ func (a *Authority) issue(dir string, validFor time.Duration, template *x509.Cer
 	signer := &tls.Certificate{Leaf: template, PrivateKey: key}
 	if a.pair != nil {
 		if signer = a.pair; template.NotAfter.After(signer.Leaf.NotAfter) {
-			return fmt.Errorf("the certificate would outlast its authority, which ends on %s", signer.Leaf.NotAfter.Format(time.DateOnly))
+			return fmt.Errorf("the certificate would outlast its CA, which expires on %s", signer.Leaf.NotAfter.Format(time.DateOnly))
 		}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)

@@ -93,7 +93,7 @@ func followTokens(path string, log *slog.Logger) (*reloading[map[[sha256.Size]by
 			reported = ""
 		} else if err.Error() != reported {
 			reported = err.Error()
-			log.Warn("some reader tokens are left out", "error", err)
+			log.Warn("some reader tokens are ignored", "error", err)
 		}
 		digests := map[[sha256.Size]byte]bool{}
 		for _, token := range tokens {

@@ -101,7 +101,7 @@ func (k *Kind) Decode(data []byte) (*pb.Fact, error) {
 func (k *Kind) CheckSpec(object runtime.Object) error {
 	raw, ok := object.(*Raw)
 	if !ok {
-		return fmt.Errorf("it came as a %T", object)
+		return fmt.Errorf("unexpected object type %T", object)
 	}
 	return k.CheckSpecJSON(raw.whole)
 }
@@ -167,7 +167,7 @@ func read[T any, P interface {
 			case *Raw:
 				return fromJSON(object.whole)
 			}
-			return nil, fmt.Errorf("it came as a %T", object)
+			return nil, fmt.Errorf("unexpected object type %T", object)
 		},
 	}
 }

@@ -49,7 +49,7 @@ func Poll(ctx context.Context, config Config, secret *corev1.Secret, timeout tim
 
 	fabric, err := fetch(&http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}, request)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("no whole reply within %s", timeout)
+		err = fmt.Errorf("the reply did not finish within %s", timeout)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", config.Endpoint, err)

@@ -137,7 +137,7 @@ func TestFaultsAreNamedWithoutTheLogin(t *testing.T) {
 		"not HTTP":       {reply: raw(password + "\r\n\r\n"), want: "not HTTP"},
 		"an error":       {reply: raw("HTTP/1.1 503 " + password + "\r\n\r\n" + good), want: "status 503 Service Unavailable"},
 		"a redirect":     {reply: http.RedirectHandler("/elsewhere", http.StatusFound).ServeHTTP, want: "status 302"},
-		"a stall":        {reply: stall, timeout: 100 * time.Millisecond, want: "no whole reply within 100ms"},
+		"a stall":        {reply: stall, timeout: 100 * time.Millisecond, want: "the reply did not finish within 100ms"},
 		"a wrong login":  {edit: func(_ *ufm.Config, s map[string][]byte) { s["password"] = []byte(password + "2") }, want: "status 401"},
 		"no password":    {edit: func(_ *ufm.Config, s map[string][]byte) { delete(s, "password") }, want: "the Secret netops/login needs the keys"},
 		"an unknown CA":  {edit: func(_ *ufm.Config, s map[string][]byte) { delete(s, "ca.crt") }, want: "put its CA in the Secret as ca.crt"},
@@ -146,7 +146,7 @@ func TestFaultsAreNamedWithoutTheLogin(t *testing.T) {
 			c.InsecureSkipVerify = true
 			delete(s, "ca.crt")
 		}},
-		"a stall in the body": {timeout: 300 * time.Millisecond, want: "no whole reply within", reply: func(w http.ResponseWriter, r *http.Request) {
+		"a stall in the body": {timeout: 300 * time.Millisecond, want: "the reply did not finish within", reply: func(w http.ResponseWriter, r *http.Request) {
 			text(good[:len(good)-1])(w, r)
 			_ = http.NewResponseController(w).Flush()
 			stall(w, r)

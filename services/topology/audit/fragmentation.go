@@ -36,8 +36,8 @@ const (
 var causes = [causeCount]struct{ name, message string }{
 	notReady: {"NotReady", "the node is not Ready"},
 	cordoned: {"Cordoned", "the node is cordoned"},
-	tainted:  {"Tainted", "the node is tainted for its condition, or by a readiness rule"},
-	held:     {"Held", "they are held for pods that are yet to bind"},
+	tainted:  {"Tainted", "the node has a readiness taint, or a taint for a node condition"},
+	held:     {"Held", "the GPUs are held for pods that have not bound yet"},
 	reserved: {"Reserved", "the node is reserved for a waiting gang"},
 	podLimit: {"PodLimit", "the node is at its limit of pods"},
 	noCPU:    {"NoCPU", "the node has too little CPU left"},

@@ -85,7 +85,7 @@ func fabricFaults(state *model.State, source fact.FabricSource) (out Findings) {
 	report := func(cause string) {
 		effect := "existing HyperNodes are left as they are"
 		if hasTree {
-			effect = "the last good tree stays in force"
+			effect = "the last good tree is still in use"
 		}
 		out.report("FabricUnreadable", source.Key().Proto(), "%s; %s", cause, effect)
 	}
@@ -214,7 +214,7 @@ func (s *fabricSource) definitionOf(d *fabricDomain, out *Findings) *Definition 
 			continue
 		}
 		if parent := s.catalog.foreignParent(below.name); parent != "" {
-			out.report("TwoParents", keyOf(below.name).Proto(), "it is kept out of %s, because %s names it too", d.name, parent)
+			out.report("TwoParents", keyOf(below.name).Proto(), "it is not added to %s, because the HyperNode %s already has it as a member", d.name, parent)
 			continue
 		}
 		children = append(children, below.name)
@@ -248,16 +248,16 @@ func (s *fabricSource) report(out *Findings) {
 		out.report("DoubtfulFabric", key, "%s", warning)
 	}
 	if len(s.unusable) > 0 {
-		out.report("UnmatchedHosts", key, "these cannot be the names of nodes: %s", fact.List(s.unusable))
+		out.report("UnmatchedHosts", key, "these hosts are skipped, because they are not valid node names: %s", fact.List(s.unusable))
 	}
 	if len(s.hosts.ambiguous) > 0 {
-		out.report("UnmatchedHosts", key, "these short names stand for several hosts or nodes, so only whole names match: %s", fact.List(sets.List(s.hosts.ambiguous)))
+		out.report("UnmatchedHosts", key, "these short names are ambiguous, so only full names are matched: %s", fact.List(sets.List(s.hosts.ambiguous)))
 	}
 	if len(s.byHost) > 0 && len(s.hosts.nodeOf) == 0 {
 		effect := ""
 		if !s.runs() {
 			effect = "; existing HyperNodes are left as they are"
 		}
-		out.report("UnmatchedHosts", key, "none of its hosts is a node: %s%s", fact.List(sets.List(sets.KeySet(s.byHost))), effect)
+		out.report("UnmatchedHosts", key, "none of its hosts matches a node in the cluster: %s%s", fact.List(sets.List(sets.KeySet(s.byHost))), effect)
 	}
 }

@@ -309,7 +309,7 @@ func (s *labelSource) rebuild(l label) (out Findings) {
 		if len(d.groups)+len(d.children) == 0 {
 			s.removeDomain(d)
 		} else if parent := s.catalog.foreignParent(d.name); parent != "" && d.parent != nil {
-			out.report("TwoParents", keyOf(d.name).Proto(), "%s is kept out of %s, because %s names it too", l, d.parent.label, parent)
+			out.report("TwoParents", keyOf(d.name).Proto(), "%s is not added to %s, because the HyperNode %s already has it as a member", l, d.parent.label, parent)
 		}
 	}
 	s.repeated.Delete(l)

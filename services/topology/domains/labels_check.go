@@ -13,14 +13,14 @@ import (
 // checkNodeLabels reports the labels that give no clear tree, or look mistaken.
 func (s *labelSource) checkNodeLabels() (out Findings) {
 	for _, rival := range slices.Sorted(maps.Keys(s.rivals)) {
-		out.report("TwoParents", nil, "%s on the same nodes; its domains go under the first", rival)
+		out.report("TwoParents", nil, "%s on the same nodes; the first is used as its parent level", rival)
 	}
 	if len(s.ambiguous) > 0 {
-		out.report("AmbiguousLabels", nil, "these nodes lack a wider label, and the labels that they have fit several domains, so they are in none: %s",
+		out.report("AmbiguousLabels", nil, "these nodes are in no domain, because they lack the label of an upper level and their other labels match several domains: %s",
 			fact.List(nodesOf(s.ambiguous)))
 	}
 	if nodes := s.likelyMislabelled(); len(nodes) > 0 {
-		out.report("DoubtfulLabels", nil, "each of these nodes is alone in its domain, while a domain of the same name elsewhere has several; check its wider labels: %s",
+		out.report("DoubtfulLabels", nil, "these nodes may have a wrong label at an upper level; each is alone in its domain, while a domain of the same name elsewhere has several nodes: %s",
 			fact.List(nodes))
 	}
 	return out

@@ -45,7 +45,7 @@ func chooseLevels(state *model.State, published madeCounts) (*pb.Levels, Finding
 	switch {
 	case fault != "" && lastGood != nil:
 		chosen = lastGood
-		reportConfig(&out, "BadLevels", config, fault+"; the last good levels stay in force")
+		reportConfig(&out, "BadLevels", config, fault+"; the last good levels are still in use")
 	case fault != "":
 		chosen = &pb.Levels{}
 		reportConfig(&out, "BadLevels", config, fault+"; existing HyperNodes are left as they are")
@@ -105,7 +105,7 @@ func reportConfig(out *Findings, reason string, configMap *pb.Fact, message stri
 // key that no node has, in a place where it cuts off a key that is in use.
 func levelsFault(levels, lastGood *pb.Levels, state *model.State, published madeCounts) string {
 	if _, ok := rankLevels(levels); !ok {
-		return "the types put the same label keys in opposite orders"
+		return "the topology types list the same label keys in opposite orders"
 	}
 	inUse := keysOf(lastGood)
 	for made := range published {

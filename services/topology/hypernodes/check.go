@@ -52,7 +52,7 @@ func (p *Publisher) check(name string) (out plan.Output) {
 		out.Warn("InvalidMember", object, "%s", plan.List(invalid))
 	}
 	if len(unknown) > 0 { // no Event: machines come and go
-		out.Report("UnknownMember", object.Key, "names what does not exist: %s", plan.List(unknown))
+		out.Report("UnknownMember", object.Key, "has members that do not exist: %s", plan.List(unknown))
 	}
 	if len(misplaced) > 0 {
 		out.Warn("TierOrder", object, "is at tier %d, so its children must be lower: %s", spec.Tier, plan.List(misplaced))
@@ -134,7 +134,7 @@ func (t tierCounts) check() (out plan.Output) {
 			numbers = append(numbers, strconv.FormatInt(tier, 10))
 		}
 		if len(numbers) > 1 {
-			out.Report("TierNameConflict", nil, "tierName %s falls on tiers %s, so Volcano cannot resolve it in highestTierName", name, plan.List(numbers))
+			out.Report("TierNameConflict", nil, "tierName %s is used on tiers %s, so Volcano cannot resolve it in highestTierName", name, plan.List(numbers))
 		}
 	}
 	return out

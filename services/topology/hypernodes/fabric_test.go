@@ -85,7 +85,7 @@ func TestHostsMatchNodes(t *testing.T) {
 	w := worldOfNodes("a.dc", "b", "c.east", "c.west", "d.east", "e", "e.dc")
 	w.put(ufmGroups("a b.ib c d.west e no_name"))
 	w.reaches(t, "leaf-hn-0 t1 [a.dc b c d.west e]", "spine-hn t2 [leaf-hn-0]")
-	w.complains(t, "cannot be the names of nodes: no_name", "only whole names match: c")
+	w.complains(t, "they are not valid node names: no_name", "only full names are matched: c")
 
 	w.apply(fact.Remove(fact.KeyOf(node("c.west"))))
 	w.reaches(t, "leaf-hn-0 t1 [a.dc b c.east d.west e]", "spine-hn t2 [leaf-hn-0]")
@@ -95,7 +95,7 @@ func TestFabricsLeaveHandWrittenObjectsAlone(t *testing.T) {
 	w := worldOfNodes("a", "b", "c")
 	w.put(ufmGroups("a", "b"), hyperNode("leaf-hn-0", nil, 1, "", nodeNamed("c")), hyperNode("mine", nil, 2, "", childNamed("leaf-hn-2")))
 	w.reaches(t, "leaf-hn-0 t1 [c]", "leaf-hn-1 t1 [a]", "leaf-hn-2 t1 [b]", "mine t2 [leaf-hn-2]", "spine-hn t2 [leaf-hn-1]")
-	w.complains(t, "kept out of spine-hn, because mine names it too")
+	w.complains(t, "not added to spine-hn, because the HyperNode mine already has it as a member")
 }
 
 func TestAFaultKeepsTheLastGoodTree(t *testing.T) {
@@ -105,7 +105,7 @@ func TestAFaultKeepsTheLastGoodTree(t *testing.T) {
 
 	w.put(slurmFile("SwitchName=s Nodes=a,b"), node("b"))
 	w.reaches(t, "slurm-tier1-s t1 [a b]")
-	w.complains(t, "no such file; the last good tree stays in force")
+	w.complains(t, "no such file; the last good tree is still in use")
 }
 
 func TestSlurmFollowsNodes(t *testing.T) {
@@ -117,7 +117,7 @@ func TestSlurmFollowsNodes(t *testing.T) {
 
 	w.put(slurmFile("SwitchName=other Nodes=x[1-2]"))
 	w.reaches(t, "slurm-tier1-s1 t1 [a]", "slurm-tier2-top t2 [slurm-tier1-s1]")
-	w.complains(t, "none of its hosts is a node: x1, x2; existing HyperNodes are left as they are")
+	w.complains(t, "none of its hosts matches a node in the cluster: x1, x2; existing HyperNodes are left as they are")
 }
 
 func TestAnySwitchNameGivesAHyperNodeOfItsOwn(t *testing.T) {

@@ -38,7 +38,7 @@ func TestTrees(t *testing.T) {
 		"a mislabelled node makes its own rack, and is named": {
 			facts:    []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w1"), node("b", "rack=r", "row=w1"), node("c", "rack=r", "row=w2")},
 			want:     []string{"r t1 [a b]", "r t1 [c]", "w1 t2 [r]", "w2 t2 [r]"},
-			problems: []string{"check its wider labels: c (w2/r)"},
+			problems: []string{"a domain of the same name elsewhere has several nodes: c (w2/r)"},
 		},
 		"a rack of one node is not doubted where names repeat anyway": {
 			facts: []*pb.Fact{
@@ -54,7 +54,7 @@ func TestTrees(t *testing.T) {
 		"a node with no row joins neither of two racks of its name": {
 			facts:    []*pb.Fact{levelsFlag("row", "rack"), node("a", "rack=r", "row=w1"), node("b", "rack=r", "row=w2"), node("c", "rack=r")},
 			want:     []string{"r t1 [a]", "r t1 [b]", "w1 t2 [r]", "w2 t2 [r]"},
-			problems: []string{"so they are in none: c"},
+			problems: []string{"their other labels match several domains: c"},
 		},
 		"a node with no row joins no rack of another hall": {
 			facts: []*pb.Fact{
@@ -90,7 +90,7 @@ func TestTrees(t *testing.T) {
 				node("a", "spine=s", "leaf=l1"), node("b", "spine=s", "leaf=l2", "clique=c"),
 			},
 			want:     []string{"c t1 [b]", "l1 t1 [a]", "l2 t2 [c]", "s t3 [l1 l2]"},
-			problems: []string{"TierNameConflict: tierName leaf falls on tiers 1, 2"},
+			problems: []string{"TierNameConflict: tierName leaf is used on tiers 1, 2"},
 		},
 		"types with no key in common each hold the node": {
 			facts: []*pb.Fact{volcanoTypes("ib leaf", "nvl clique"), node("a", "leaf=l", "clique=c")},
@@ -126,7 +126,7 @@ func TestTrees(t *testing.T) {
 				hyperNode("mine", nil, 2, "", childNamed("hypernode-x-tier1-aaaaa")),
 			},
 			want:     []string{"mine t2 [r1]", "r1 t1 [a]", "r2 t1 [b]", "w t2 [r2]"},
-			problems: []string{"rack=r1 is kept out of row=w, because mine names it too"},
+			problems: []string{"rack=r1 is not added to row=w, because the HyperNode mine already has it as a member"},
 		},
 		"wrong hand-written trees are reported and kept": {
 			facts: []*pb.Fact{
@@ -135,7 +135,7 @@ func TestTrees(t *testing.T) {
 			},
 			want: []string{"x t2 [ghost y]", "y t1 [x]", "z t3 [   y]"},
 			problems: []string{
-				"UnknownMember: names what does not exist: node ghost", "y (also in z)", "Cycle",
+				"UnknownMember: has members that do not exist: node ghost", "y (also in z)", "Cycle",
 				"TierOrder: is at tier 1, so its children must be lower: x (tier 2)", "Cycle",
 				"members[1] has an invalid regexMatch: error parsing regexp: missing closing ): `(`, members[2] has an empty labelMatch, which selects nothing, members[3] has no selector",
 				"y (also in x)",

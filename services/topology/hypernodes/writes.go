@@ -31,7 +31,7 @@ func (p *Publisher) publish(name string) (out plan.Output) {
 	case object.GetMalformed() != "":
 		out.Report("Malformed", object.Key, "cannot be read: %s", object.Malformed)
 	case desired != nil && object != nil && object.Labels[domains.SourceLabel] != desired.Source:
-		out.Report("NameTaken", object.Key, "the %s source wants this name for %s, but the object lacks the label %s=%s and is left alone",
+		out.Report("NameTaken", object.Key, "the %s source needs this name for %s, but an existing HyperNode has it; that one lacks the label %s=%s, so it is not changed",
 			desired.Source, desired.Value, domains.SourceLabel, desired.Source)
 		out.Steps = p.countSteps(object)
 	case desired != nil:
@@ -169,7 +169,7 @@ func (p *Publisher) awaitedParent(object *pb.Fact) string {
 		}
 		if desired := p.domains.Defined(parent); desired != nil {
 			if ready, _ := p.admissible(desired); len(ready) > 0 || !inTheWay {
-				return parent + " to stop naming it"
+				return parent + " to drop it as a member"
 			}
 		} else if !inTheWay && specOf(p.object(parent)).GetTier() > specOf(object).GetTier() {
 			return parent + " to be deleted"

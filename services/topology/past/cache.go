@@ -18,7 +18,7 @@ const (
 )
 
 // ErrFull means that every past state that may be in memory is in use.
-var ErrFull = errors.New("no capacity for another past state")
+var ErrFull = errors.New("too many queries about the past are running")
 
 // stateID names a state by its entry's id, which a restored database does not reuse.
 type stateID struct {
@@ -86,7 +86,7 @@ func (s *viewCache) await(ctx context.Context, id stateID) (*cachedView, error) 
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-timeout:
-			return nil, fmt.Errorf("%w: the limit of %d stayed in use for %s; try again, or raise --past-states", ErrFull, s.limit, maxWait)
+			return nil, fmt.Errorf("%w: all %d past states stayed in use for %s; try again, or raise --past-states", ErrFull, s.limit, maxWait)
 		}
 	}
 }

@@ -100,7 +100,7 @@ func (s clusterServer) ApproveCluster(ctx context.Context, req *pb.ApproveCluste
 		now := time.Now()
 		for _, p := range v.Plans {
 			if reason := v.Staleness(now, p.Needs...); reason != "" && p.Braked() {
-				return nil, status.Errorf(codes.FailedPrecondition, "cluster %s is stale, so what would be approved is not certain: %s", v.Cluster, reason)
+				return nil, status.Errorf(codes.FailedPrecondition, "nothing was approved, because cluster %s is stale: %s", v.Cluster, reason)
 			}
 		}
 		records, reply.Approved = v.Approval(now)
@@ -115,7 +115,7 @@ func narrowToDiff(v *view.View, approvalID string) (*view.View, error) {
 	narrow.Plans = slices.DeleteFunc(slices.Clone(v.Plans), func(p view.Plan) bool { return !p.Braked() || !slices.Contains(ids, p.BrakeID()) })
 	if len(narrow.Plans) != len(ids) {
 		return nil, status.Errorf(codes.FailedPrecondition,
-			"nothing was approved: what the brake holds in cluster %s has changed since that diff; read `isoline diff` again", v.Cluster)
+			"nothing was approved: the writes that wait for approval in cluster %s have changed since that diff; read `isoline diff` again", v.Cluster)
 	}
 	return &narrow, nil
 }

@@ -152,7 +152,7 @@ func (s evictionServer) planAgain(ctx context.Context, req *pb.ApplyPlanRequest)
 		remembered, _ := s.questions.Get(req.Id)
 		if question, _ = remembered.(*pb.ApplyPlanRequest); question == nil {
 			return nil, request, status.Errorf(codes.NotFound,
-				"this replica has not lately made a defragmentation or a drain %s; give the nodes or the manifest of the plan too", req.Id)
+				"this replica does not remember the plan %s; repeat the plan's arguments: its nodes or selector, its manifest, or --defrag", req.Id)
 		}
 	}
 	if question.GetDrain().GetAt() != nil || question.GetDefragmentation().GetAt() != nil {
@@ -173,7 +173,7 @@ func (s evictionServer) planAgain(ctx context.Context, req *pb.ApplyPlanRequest)
 	}
 	if err == nil && planned == nil {
 		err = status.Errorf(codes.FailedPrecondition,
-			"plan %s was not applied: the cluster has changed, or the question is another; the answer now is: %s", req.Id, report.Summary)
+			"plan %s was not applied: the cluster has changed or the arguments differ; the plan would now be: %s", req.Id, report.Summary)
 	}
 	return planned, request, err
 }

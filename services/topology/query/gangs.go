@@ -81,7 +81,7 @@ func (s gangServer) oneCluster(name string) (string, error) {
 		return "", err
 	}
 	if len(views) != 1 {
-		return "", status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
+		return "", status.Errorf(codes.InvalidArgument, "there are %d clusters, so the request must name one", len(views))
 	}
 	return views[0].Cluster, nil
 }

@@ -71,7 +71,7 @@ func (s historyServer) GetHistory(ctx context.Context, req *pb.GetHistoryRequest
 	}
 	switch len(knowing) {
 	case 0:
-		return nil, status.Errorf(codes.NotFound, "the log holds nothing about %q", subjectName(req))
+		return nil, status.Errorf(codes.NotFound, "there is no history for %q", subjectName(req))
 	case 1:
 		return reply, nil
 	}

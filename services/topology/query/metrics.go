@@ -15,7 +15,7 @@ func clusterGauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	revisionGauge = clusterGauge("revision", "The revision that this replica has reached.")
-	staleGauge    = clusterGauge("stale", "1 if some facts that results need may be out of date.")
+	staleGauge    = clusterGauge("stale", "1 if Isoline's copy of the cluster may be out of date.")
 	pausedGauge   = clusterGauge("paused", "1 if an operator has stopped writes.")
 	agentGauge    = clusterGauge("agent_connected", "1 if an agent holds the role's lease.", "role")
 	objectsGauge  = clusterGauge("objects", "Facts held.", "kind")

@@ -134,7 +134,7 @@ func reportOf(v *view.View) func(*disruption.Plan, error) (*pb.Plan, error) {
 // planIn returns a cluster's plan with its basis, or else says that the cluster is stale.
 func (q *inquiry) planIn(v *view.View, planner func() (*pb.Plan, error)) (report *pb.Plan, err error) {
 	basis := q.gangBasis(v)
-	report = &pb.Plan{Feasible: new(false), Summary: "a stale cluster gets no plan: " + basis.StaleReason}
+	report = &pb.Plan{Feasible: new(false), Summary: "cannot plan while the cluster is stale: " + basis.StaleReason}
 	if !basis.Stale {
 		if report, err = planner(); err != nil {
 			return nil, err
@@ -146,7 +146,7 @@ func (q *inquiry) planIn(v *view.View, planner func() (*pb.Plan, error)) (report
 }
 
 func noPlan() *pb.Plan {
-	return &pb.Plan{Feasible: new(false), Summary: "the request covers no cluster"}
+	return &pb.Plan{Feasible: new(false), Summary: "no cluster matches the request"}
 }
 
 // forManifest returns the best of the clusters' plans.

@@ -28,13 +28,13 @@ func (v *View) sourceProblems() (problems []*pb.Problem) {
 			report(pb.Feature_FEATURE_UNSPECIFIED, "KindNotServed",
 				"the API server no longer serves %s at a version that Isoline reads; its %d objects are kept as last seen", name, v.Count(f.Kind))
 		case v.Forbidden(f.GetKind()):
-			report(pb.Feature_FEATURE_UNSPECIFIED, "KindForbidden", "the watcher lacks the right to list and watch %s; %s", name, v.waitingFor(f.Kind))
+			report(pb.Feature_FEATURE_UNSPECIFIED, "KindForbidden", "RBAC forbids the watcher to list and watch %s; %s", name, v.waitingFor(f.Kind))
 		}
 	}
 	for i := range v.Plans {
 		if p := &v.Plans[i]; v.lacksNodes(p) && v.Complete(pb.Kind_KIND_NODE) {
 			for range p.Risks() {
-				report(p.Feature, "NoNodes", "the API server lists no node at all, so the deletions of %s wait", fact.FeatureName(p.Feature))
+				report(p.Feature, "NoNodes", "the API server lists no nodes at all, so the feature %s deletes nothing for now", fact.FeatureName(p.Feature))
 				break
 			}
 		}

@@ -38,7 +38,7 @@ func TestAForbiddenKindHoldsUpOnlyTheFeaturesThatNeedIt(t *testing.T) {
 				t.Errorf("%s: %s is halted by %q", want, p.Feature, halted)
 			}
 		}
-		if got := reasons(v); !slices.Equal(got, []string{"KindForbidden: the watcher lacks the right to list and watch csinode; " + want}) {
+		if got := reasons(v); !slices.Equal(got, []string{"KindForbidden: RBAC forbids the watcher to list and watch csinode; " + want}) {
 			t.Errorf("problems: %q", got)
 		}
 	}

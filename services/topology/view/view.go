@@ -141,7 +141,7 @@ func (v *View) WaitsFor(p *Plan, step plan.Step) string {
 		}
 	}
 	if step.WaitsFor == "" && !step.Announces() && !fact.Same(step.Intent.Observed, v.Get(target)) {
-		return "a new intent, as the object has changed"
+		return "the write to be recomputed, since the object has changed"
 	}
 	return step.WaitsFor
 }

@@ -243,7 +243,7 @@ func (g *grower) report(t *trial) *pb.Plan {
 		NotEvaluated: answer.NotEvaluated, Warnings: answer.Warnings,
 	}
 	if !t.answer.Fits() {
-		plan.Summary = "no nodes like the cluster's own would help: " + answer.Summary
+		plan.Summary = "adding nodes of the existing kinds would not help: " + answer.Summary
 		plan.Blockers = []*pb.Blocker{{Type: pb.BlockerType_BLOCKER_TYPE_CAPACITY, Message: plan.Summary}}
 		return plan
 	}
@@ -278,5 +278,5 @@ func outgrown(tree *domains.Tree, grown *domains.Domain) string {
 	if grown.Nodes.GetCardinality() <= largest {
 		return ""
 	}
-	return fmt.Sprintf("%s would have %d nodes, and the largest of its level has %d today", grown.PathName(), grown.Nodes.GetCardinality(), largest)
+	return fmt.Sprintf("%s would have %d nodes, while the largest domain of that level has %d today", grown.PathName(), grown.Nodes.GetCardinality(), largest)
 }

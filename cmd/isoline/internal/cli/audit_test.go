@@ -35,7 +35,7 @@ func TestCapacityWithNoFile(t *testing.T) {
 		run(running{name: "half", gpus: 4}, "b1-r2-n1", "b1-r2-n2").
 		run(running{name: "cpu", cpu: 62}, "b1-r2-n3")
 	fleet.ask("", "capacity").expect(0, "56 of 64 GPUs are free. 26 are usable, 16 of them on wholly free nodes.",
-		"8 1 the node is not Ready 8 1 the node is cordoned 8 1 the node is tainted", "6 1 the node has too little CPU left",
+		"8 1 the node is not Ready 8 1 the node is cordoned 8 1 the node has a readiness taint", "6 1 the node has too little CPU left",
 		"PODS GPUS EACH GANGS THAT FIT IN A BLOCK IN A RACK IF UNFRAGMENTED 1 1 26 26 26 26 1 2 13 13 13 13 1 4 6 6 6 6 1 8 2 2 2 3 2 8 1 1 0 1 4 8 0 0 0 0",
 		"b1-r1 32 32 8 8 b1-r2 32 24 18 8")
 	fleet.ask("", "capacity", "-o", "json").expect(0, `"cause": "NoCPU", "gpus": 6`)

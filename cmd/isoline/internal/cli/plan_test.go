@@ -249,10 +249,10 @@ func TestPlanGrow(t *testing.T) {
 		return newFleet(t, 1, 2, 3).run(running{name: "a", gpus: 8}, "b1-r1-n1", "b1-r1-n2", "b1-r2-n1")
 	}
 	fleet().ask(jobOf(4, inOneRack, ""), "plan", "grow").expect(0, "add 2 nodes, for 4 pods in example.com/rack b1-r2", "No plan is better",
-		"2 b1-r2-n1 h100x8 8 b1/b1-r2", "b1/b1-r2 would have 5 nodes, and the largest of its level has 3 today")
+		"2 b1-r2-n1 h100x8 8 b1/b1-r2", "b1/b1-r2 would have 5 nodes, while the largest domain of that level has 3 today")
 	fleet().ask(jobOf(4, "", ""), "plan", "grow", "-o", "json").expect(0, `"feasible": true`, `"node": "b1-r2-n1-new-1"`).lacks("new-2")
 	fleet().ask(jobOf(2, "", ""), "plan", "grow").expect(0, "Nothing to do")
-	fleet().ask(jobOf(2, "", "nodeSelector: {pool: none}"), "plan", "grow").expect(1, "no nodes like the cluster's own would help")
+	fleet().ask(jobOf(2, "", "nodeSelector: {pool: none}"), "plan", "grow").expect(1, "adding nodes of the existing kinds would not help")
 	fullFleet(t).ask(jobOf(1, "isoline.dev/required-level: kubernetes.io/hostname", ""), "plan", "grow").expect(0, "add 1 node")
 
 	t.Run("a new node runs the DaemonSets", func(t *testing.T) {
