@@ -17,6 +17,9 @@ const (
 	// blockLevel is the level of the blocks. A group of them has its size added.
 	blockLevel = "block"
 
+	// maxDefaultSpan is the most blocks that Slurm groups when it is given no sizes.
+	maxDefaultSpan = 16
+
 	maxWarnings = 20
 )
 
@@ -87,6 +90,20 @@ func (f *file) measure(r *record, heights map[*record]int) error {
 	return nil
 }
 
+// blockSizes returns the file's sizes, or else Slurm's default: that of the first block with nodes,
+// doubled until it spans all the blocks or [maxDefaultSpan] of them.
+func (f *file) blockSizes() []uint32 {
+	first := slices.IndexFunc(f.blocks, func(r *record) bool { return len(r.nodes) > 0 })
+	if len(f.sizes) > 0 || first < 0 {
+		return f.sizes
+	}
+	sizes := []uint32{uint32(len(f.blocks[first].nodes))}
+	for span := 1; span < min(len(f.blocks), maxDefaultSpan); span *= 2 {
+		sizes = append(sizes, 2*sizes[len(sizes)-1])
+	}
+	return sizes
+}
+
 // blockTree makes a domain of each block, and of each run of blocks that a larger
 // block size spans. A block without nodes only keeps its place in the order.
 func (f *file) blockTree() (*pb.Fabric, error) {
@@ -105,10 +122,11 @@ func (f *file) blockTree() (*pb.Fabric, error) {
 	}
 	empty := func(d *pb.FabricDomain) bool { return len(d.Hosts)+len(d.Children) == 0 }
 	fabric.Domains = slices.Clone(row)
-	for i := 1; i < len(f.sizes); i++ {
-		level := fmt.Sprintf("%s-%d", blockLevel, f.sizes[i])
+	sizes := f.blockSizes()
+	for i := 1; i < len(sizes); i++ {
+		level := fmt.Sprintf("%s-%d", blockLevel, sizes[i])
 		var above []*pb.FabricDomain
-		for run := range slices.Chunk(row, int(f.sizes[i]/f.sizes[i-1])) {
+		for run := range slices.Chunk(row, int(sizes[i]/sizes[i-1])) {
 			d := &pb.FabricDomain{Name: fmt.Sprintf("%s-%d", level, len(above)+1), Level: level}
 			for f.byName[d.Name] != nil {
 				d.Name += "_"

@@ -12,6 +12,9 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
+// maxSwitchNameLen is the longest name that Slurm accepts for a switch.
+const maxSwitchNameLen = 64
+
 // Format writes a cluster's domains as a topology.conf that [Parse] reads back with
 // the same nodes under the same nesting. It leaves out domains without nodes. The
 // form is block if all domains came from a file in that form, and otherwise tree.
@@ -78,18 +81,24 @@ func formatSwitches(domains []*pb.Domain, unplaced []string) string {
 func switchNames(domains []*pb.Domain) map[string]string {
 	dashed := func(d *pb.Domain) string { return strings.ReplaceAll(d.Path, "/", "-") }
 	uses, pathUses := map[string]int{noTopology: 2}, map[string]int{}
+	hasChildren := map[string]bool{}
 	for _, d := range domains {
+		hasChildren[d.Parent] = true
 		uses[d.Name]++
 		pathUses[dashed(d)]++
 		if d.Value != d.Name {
 			uses[d.Value]++
 		}
 	}
-	fit := func(name string) bool {
-		return checkName(name) == nil && len(name+ownNodes) <= maxNameLen && !strings.HasSuffix(name, ownNodes)
-	}
 	names := make(map[string]string, len(domains))
 	for _, d := range domains {
+		longest := maxSwitchNameLen
+		if hasChildren[d.Name] && len(d.Nodes) > 0 {
+			longest -= len(ownNodes)
+		}
+		fit := func(name string) bool {
+			return checkName(name) == nil && len(name) <= longest && !strings.HasSuffix(name, ownNodes)
+		}
 		switch path := dashed(d); {
 		case uses[d.Value] == 1 && fit(d.Value):
 			names[d.Name] = d.Value

@@ -1,4 +1,4 @@
-// Package slurm reads and writes Slurm's topology.conf, in its tree and block forms.
+// Package slurm reads and writes Slurm's topology.conf, in its tree and block forms. It reads topology.yaml too.
 package slurm
 
 import (
@@ -45,32 +45,20 @@ type file struct {
 	budget           *budget
 }
 
-// Parse reads a topology.conf in UTF-8 or UTF-16, with any line ending. It returns
-// a fabric with at least one host, or an error that names the line at fault.
+// Parse reads a topology.conf or a topology.yaml, in UTF-8 or UTF-16 and with any line ending.
+// It returns a fabric with at least one host, or an error that names the line at fault.
 func Parse(r io.Reader) (*pb.Fabric, error) {
 	text, err := textfile.Read(r, MaxBytes)
 	if err != nil {
 		return nil, err
 	}
 	f := &file{byName: map[string]*record{}, budget: newBudget()}
-	var pending strings.Builder // a line and those that continue it
-	number, first := 0, 0
-	for line := range strings.SplitSeq(string(text)+"\n", "\n") {
-		if number++; pending.Len() == 0 {
-			first = number
-		}
-		line, _, _ = strings.Cut(line, "#")
-		line, continued := strings.CutSuffix(strings.TrimRightFunc(line, unicode.IsSpace), `\`)
-		if strings.HasSuffix(pending.String(), ",") {
-			line = strings.TrimLeftFunc(line, unicode.IsSpace)
-		}
-		if pending.WriteString(line); continued {
-			continue
-		}
-		if err := f.add(first, pending.String()); err != nil {
-			return nil, fmt.Errorf("line %d: %w", first, err)
-		}
-		pending.Reset()
+	read := f.readConf
+	if yamlStart.Match(text) {
+		read = f.readYAML
+	}
+	if err := read(text); err != nil {
+		return nil, err
 	}
 
 	build := f.tree
@@ -90,6 +78,29 @@ func Parse(r io.Reader) (*pb.Fabric, error) {
 		}
 	}
 	return fabric, nil
+}
+
+func (f *file) readConf(text []byte) error {
+	var pending strings.Builder // a line and those that continue it
+	number, first := 0, 0
+	for line := range strings.SplitSeq(string(text)+"\n", "\n") {
+		if number++; pending.Len() == 0 {
+			first = number
+		}
+		line, _, _ = strings.Cut(line, "#")
+		line, continued := strings.CutSuffix(strings.TrimRightFunc(line, unicode.IsSpace), `\`)
+		if strings.HasSuffix(pending.String(), ",") {
+			line = strings.TrimLeftFunc(line, unicode.IsSpace)
+		}
+		if pending.WriteString(line); continued {
+			continue
+		}
+		if err := f.add(first, pending.String()); err != nil {
+			return fmt.Errorf("line %d: %w", first, err)
+		}
+		pending.Reset()
+	}
+	return nil
 }
 
 func (f *file) hasBlocks() bool { return len(f.blocks)+len(f.sizes) > 0 }
@@ -135,6 +146,8 @@ func (f *file) add(line int, text string) error {
 	case head.is("BlockSizes"):
 		f.sizes, err = parseSizes(head.value)
 		return err
+	case head.is("RingName"):
+		return errors.New("a ring is not read, only switches and blocks")
 	default:
 		return fmt.Errorf("a record begins with SwitchName, BlockName or BlockSizes, not %s", quote(head.key))
 	}

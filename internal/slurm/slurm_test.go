@@ -26,6 +26,22 @@ SwitchName=tor1 Nodes=gpu[001-002,009] LinkSpeed=400
 SwitchName=tor2 Nodes=gpu005,login1
 `
 
+const yamlForm = `# the same
+---
+- topology: other
+  flat: true
+- topology: main
+  cluster_default: true
+  tree:
+    switches:
+      - switch: top
+        children: tor[1-2]
+      - switch: tor1
+        nodes: gpu[001-002,009]
+      - switch: tor2
+        nodes: gpu005,login1
+`
+
 var treeDomains = []string{"tor1 [gpu001 gpu002 gpu009]", "tor2 [gpu005 login1]", "top [tor1 tor2]"}
 
 func describe(f *pb.Fabric) (lines []string) {
@@ -52,7 +68,11 @@ var goodFiles = []struct {
 		[]string{"l1 [x]", "l2 [y]", "s1 [l1 l2]", "core [s1]"}},
 	{"other second parents are named", "SwitchName=s2 Switches=l[1-2]\nSwitchName=s1 Switches=l1\nSwitchName=l1 Nodes=x\nSwitchName=l2 Nodes=y",
 		[]string{"l1 [x]", "l2 [y]", "s1 [l1]", "s2 [l2]", "switch l1 is under both s1 and s2; it stays under s1"}},
-	{"blocks without sizes are flat", "BlockName=b Nodes=x\nBlockName=a Nodes=y", []string{"b [x] block", "a [y] block"}},
+	{"blocks without sizes double the first one's", "BlockName=b Nodes=x[1-2]\nBlockName=a Nodes=y\nBlockName=c Nodes=z",
+		[]string{"b [x1 x2] block", "a [y] block", "c [z] block", "block-4-1 [b a] block-4", "block-4-2 [c] block-4", "block-8-1 [block-4-1 block-4-2] block-8"}},
+	{"one block without sizes stands alone", "BlockName=b Nodes=x", []string{"b [x] block"}},
+	{"a tree in topology.yaml", yamlForm, treeDomains},
+	{"blocks in topology.yaml", "- topology: only\n  block:\n    block_sizes: [1, 2]\n    blocks: [{block: 1, nodes: x}, {block: pad}]", []string{"1 [x] block", "block-2-1 [1] block-2"}},
 	{"blocks group in the file's order, padding included", "BlockName=z Nodes=n[1-2]\nBlockName=pad\nBlockName=b Nodes=n[3-4]\nBlockName=a Nodes=n5\nBlockName=c Nodes=n6\nBlockSizes=2,4,16",
 		[]string{"z [n1 n2] block", "b [n3 n4] block", "a [n5] block", "c [n6] block",
 			"block-4-1 [z] block-4", "block-4-2 [b a] block-4", "block-4-3 [c] block-4", "block-16-1 [block-4-1 block-4-2 block-4-3] block-16"}},
@@ -73,6 +93,20 @@ func TestParse(t *testing.T) {
 	}
 }
 
+func TestDefaultSizesSpanSixteenBlocksAtMost(t *testing.T) {
+	var text strings.Builder
+	for i := range 40 {
+		fmt.Fprintf(&text, "BlockName=b%d Nodes=n%[1]d-[1-18]\n", i)
+	}
+	f, err := Parse(strings.NewReader(text.String()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if last := f.Domains[len(f.Domains)-1].Name; last != "block-288-3" {
+		t.Errorf("the last of the widest domains is %s", last)
+	}
+}
+
 func TestParseUTF16(t *testing.T) {
 	text, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(treeForm)
 	if f, err := Parse(strings.NewReader(text)); err != nil || !slices.Equal(describe(f), treeDomains) {
@@ -81,36 +115,41 @@ func TestParseUTF16(t *testing.T) {
 }
 
 var badFiles = map[string]string{
-	"":                                       "puts no node",
-	"# nothing\nBlockName=a":                 "puts no node",
-	"a\x00b":                                 "not text",
-	"Include /etc/slurm/more.conf":           "line 1: the Include directive",
-	"- topology: default":                    `line 1: "-" is not of the form Key=Value`,
-	"\nNodeName=a":                           `line 2: a record begins with SwitchName, BlockName or BlockSizes, not "NodeName"`,
-	"SwitchName=a Nodes=x, y":                `"y" is not of the form Key=Value; a list may hold no spaces`,
-	"SwitchName=a Node=x":                    `but no "Node"`,
-	"BlockName=a Switches=x":                 `a block has Nodes, but no "Switches"`,
-	"SwitchName=a":                           "neither Nodes nor Switches",
-	"SwitchName= Nodes=x":                    "the name is missing",
-	"SwitchName=a Nodes=x SwitchName=b":      `"SwitchName" is given twice`,
-	"SwitchName=a Nodes=x;y":                 "cannot hold ';'",
-	"SwitchName=a\x1b Nodes=x":               `cannot hold '\x1b'`,
-	"SwitchName=a Nodes=x[1-2":               "not closed",
-	"SwitchName=a Nodes=x1-2]":               "cannot hold ']'",
-	"SwitchName=a Nodes=x[]":                 "is not a number",
-	"SwitchName=a Nodes=x[1–4]":              "is not a number",
-	"SwitchName=a Nodes=x[1-[2]]":            "is not a number",
-	"SwitchName=a Nodes=x[4-1]":              "4-1 runs backward",
-	"SwitchName=a Switches=b":                "line 1: switch a has the child b, which no line defines",
-	"SwitchName=a Switches=a":                "switch a is under itself",
-	"SwitchName=a Nodes=x\nBlockSizes=2":     "line 2: switches and blocks",
-	"BlockName=a Nodes=x\nBlockName=a":       "line 2: a is already defined on line 1",
-	"BlockSizes=2\nBlockSizes=4":             "must be given once",
-	"BlockSizes=0":                           "not a positive whole number",
-	"BlockSizes=18,54":                       "54 is not 18 times 2, 4, 8",
-	"SwitchName=a Nodes=x[0-10000]":          "10001 members, more than the limit of 10000",
-	"SwitchName=a Nodes=x[0-99999999999]":    "limit of 500000 names",
-	"SwitchName=a Nodes=[0-999][0-999][0-9]": "limit of 500000 names",
+	"":                             "puts no node",
+	"# nothing\nBlockName=a":       "puts no node",
+	"a\x00b":                       "not text",
+	"Include /etc/slurm/more.conf": "line 1: the Include directive",
+	"- topology: default":          `topology "default" of this topology.yaml must have either tree.switches or block.blocks`,
+	"- topology: a\n- topology: b": "none of the 2 topologies in this topology.yaml has cluster_default",
+	"---\ntopology: a":             "line 2: not as in Slurm's topology.yaml",
+	"- tree:\n    switches:\n    - {switch: a, node: x}": `line 3: a switch has no key "node"`,
+	"- tree: {switches: [{switch: a, nodes: [x]}]}":      "a host list such as gpu[01-08]",
+	"RingName=a Nodes=x":                                 "a ring is not read",
+	"\nNodeName=a":                                       `line 2: a record begins with SwitchName, BlockName or BlockSizes, not "NodeName"`,
+	"SwitchName=a Nodes=x, y":                            `"y" is not of the form Key=Value; a list may hold no spaces`,
+	"SwitchName=a Node=x":                                `but no "Node"`,
+	"BlockName=a Switches=x":                             `a block has Nodes, but no "Switches"`,
+	"SwitchName=a":                                       "neither Nodes nor Switches",
+	"SwitchName= Nodes=x":                                "the name is missing",
+	"SwitchName=a Nodes=x SwitchName=b":                  `"SwitchName" is given twice`,
+	"SwitchName=a Nodes=x;y":                             "cannot hold ';'",
+	"SwitchName=a\x1b Nodes=x":                           `cannot hold '\x1b'`,
+	"SwitchName=a Nodes=x[1-2":                           "not closed",
+	"SwitchName=a Nodes=x1-2]":                           "cannot hold ']'",
+	"SwitchName=a Nodes=x[]":                             "is not a number",
+	"SwitchName=a Nodes=x[1–4]":                          "is not a number",
+	"SwitchName=a Nodes=x[1-[2]]":                        "is not a number",
+	"SwitchName=a Nodes=x[4-1]":                          "4-1 runs backward",
+	"SwitchName=a Switches=b":                            "line 1: switch a has the child b, which no line defines",
+	"SwitchName=a Switches=a":                            "switch a is under itself",
+	"SwitchName=a Nodes=x\nBlockSizes=2":                 "line 2: switches and blocks",
+	"BlockName=a Nodes=x\nBlockName=a":                   "line 2: a is already defined on line 1",
+	"BlockSizes=2\nBlockSizes=4":                         "must be given once",
+	"BlockSizes=0":                                       "not a positive whole number",
+	"BlockSizes=18,54":                                   "54 is not 18 times 2, 4, 8",
+	"SwitchName=a Nodes=x[0-10000]":                      "10001 members, more than the limit of 10000",
+	"SwitchName=a Nodes=x[0-99999999999]":                "limit of 500000 names",
+	"SwitchName=a Nodes=[0-999][0-999][0-9]":             "limit of 500000 names",
 
 	"SwitchName=a Nodes=x\nSwitchName=a Nodes=y":       "line 2: a is already defined on line 1",
 	"SwitchName=a Switches=b\nSwitchName=b Switches=a": "under itself",
@@ -222,7 +261,7 @@ func FuzzParse(f *testing.F) {
 }
 
 func TestAnyTreeReadsBackEqual(t *testing.T) {
-	values := rapid.SampledFrom([]string{"r1", "r2", "R1", "", "a b", "x[1]", noTopology, "r1" + ownNodes, "hypernode-0", "é"})
+	values := rapid.SampledFrom([]string{"r1", "r2", "R1", "", "a b", "x[1]", noTopology, "r1" + ownNodes, "hypernode-0", "é", strings.Repeat("x", 60), strings.Repeat("y", 65)})
 	rapid.Check(t, func(t *rapid.T) {
 		want := &pb.Fabric{}
 		var orphans []string
@@ -248,10 +287,13 @@ func TestAnyTreeReadsBackEqual(t *testing.T) {
 		if err != nil || !slices.Equal(shape(t, want), shape(t, got)) {
 			t.Fatalf("%v reads back as %v, %v from:\n%s", want, got, err, written)
 		}
-		// Slurm itself wants one line for each switch.
+		// Slurm itself wants one line for each switch, and names of at most 64 characters.
 		var names []string
 		for line := range strings.Lines(written) {
-			names = append(names, strings.Fields(line)[0])
+			name := strings.TrimPrefix(strings.Fields(line)[0], "SwitchName=")
+			if names = append(names, name); len(name) > 64 {
+				t.Fatalf("Slurm would refuse a name in:\n%s", written)
+			}
 		}
 		if n := len(names); len(set(names)) != n {
 			t.Fatalf("a switch is defined twice in:\n%s", written)
