@@ -39,6 +39,9 @@ func TestEveryWayOfSavingReadsAlike(t *testing.T) {
 		"typed list":                            `{"apiVersion":"v1","kind":"NodeList","items":[{"metadata":{"name":"a","labels":{"rack":"r1"}}},` + jsonB + "]}",
 		"aliases":                               "- {apiVersion: &v v1, kind: &k Node, metadata: {name: a, labels: &l {rack: r1}}}\n- {apiVersion: *v, kind: *k, metadata: {name: b, labels: {rack: r2}, annotations: *l}}",
 		"labels that look like huge quantities": strings.ReplaceAll(clean, "{rack:", "{commit: '12e45678', id: '"+strings.Repeat("7", 200)+"', rack:"),
+		"logs between lists":                    jsonA + "\n==== START logs for container c of pod a/b ====\n---\n{ no newline==== END logs for container c of pod a/b ====\n" + jsonB,
+		"lists with no items":                   clean + "---\n{apiVersion: v1, kind: PodList, items: null}\n---\n{apiVersion: v1, kind: List, items: []}",
+		"kinds with similar names":              clean + "---\n{apiVersion: kubeflow.org/v1, kind: MXJob, metadata: {name: j}}\n---\n{apiVersion: longhorn.io/v1beta2, kind: Node, metadata: {name: n1}}",
 		"repeated object":                       clean + "---\n" + yamlA,
 		"other kinds":                           clean + "---\n{apiVersion: v1, kind: Secret, metadata: {name: s}}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}",
 	} {
@@ -78,6 +81,11 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		"aliases in many documents":    {strings.Repeat(yamlA+"a: &a "+strings.Repeat("x", 1<<10)+"\nb: ["+strings.Repeat("*a,", 100)+"]\n---\n", 300), "with its aliases expanded"},
 		"aliases of aliases":           {yamlA + "a: &a [" + strings.Repeat("x,", 999) + "]\nb: &b [" + strings.Repeat("*a,", 999) + "]\nc: [" + strings.Repeat("*b,", 999) + "]", "with its aliases expanded"},
 		"an alias of itself":           {yamlA + "a: &a [*a]", "inside its own anchor"},
+		"a list in lower case":         {"{apiVersion: v1, kind: list, items: [" + jsonA + "]}", `field kind: "list" has items`},
+		"misspelt items":               {"{apiVersion: v1, kind: List, item: [" + jsonA + "]}", "field items of the List is missing"},
+		"a misspelt typed list":        {"{apiVersion: v1, kind: NodesList, items: [{metadata: {name: a}}]}", "is Node meant?"},
+		"a kind in lower case":         {"{apiVersion: v1, kind: pod, metadata: {name: a}}", "is Pod meant?"},
+		"a misspelt kind":              {"{apiVersion: v1, kind: Ndoe, metadata: {name: a}}", "is Node meant?"},
 		"deep lists":                   {strings.Repeat("[", 20) + jsonA + strings.Repeat("]", 20), "nested more than 8 deep"},
 	} {
 		t.Run(name, func(t *testing.T) {

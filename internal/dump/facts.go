@@ -8,12 +8,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
+	"github.com/isoline-project/isoline/internal/textfile"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -27,6 +29,10 @@ type Cluster struct {
 	Visit func(Object) error
 
 	facts map[fact.Key]located
+	// lists has the last page of each list, or its first if the last has not been read.
+	lists map[listID]*page
+	// clusterInfo names a file that came from kubectl cluster-info dump.
+	clusterInfo string
 }
 
 type located struct {
@@ -38,29 +44,55 @@ type located struct {
 // read. An object may be repeated only if it gives the same fact.
 func (c *Cluster) Read(file string, r io.Reader) error {
 	if c.facts == nil {
-		c.facts = map[fact.Key]located{}
+		c.facts, c.lists = map[fact.Key]located{}, map[listID]*page{}
 	}
-	for object, err := range Objects(file, r, MaxBytes) {
-		if err == nil && c.Visit != nil {
-			err = c.Visit(object)
-		}
-		if err != nil {
+	data, err := textfile.Read(r, MaxBytes)
+	if err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	data, hadLogs := withoutLogs(data)
+	if hadLogs {
+		c.clusterInfo = file
+	}
+	return eachIn(file, data, MaxBytes, c.add)
+}
+
+func (c *Cluster) add(object Object) error {
+	if c.Visit != nil {
+		if err := c.Visit(object); err != nil {
 			return err
 		}
-		f, err := Fact(object)
-		if err != nil {
-			return err
-		}
-		if f == nil {
-			continue
-		}
-		key := fact.KeyOf(f)
-		if first, ok := c.facts[key]; ok && !fact.Same(first.fact, f) {
-			return object.Errorf("differs from the object of the same name at %s", first.where)
-		}
-		c.facts[key] = located{f, object.Where}
+	}
+	f, err := Fact(object)
+	if f == nil {
+		return err
+	}
+	key := fact.KeyOf(f)
+	if first, ok := c.facts[key]; ok && !fact.Same(first.fact, f) {
+		return object.Errorf("differs from the object of the same name at %s", first.where)
+	}
+	c.facts[key] = located{f, object.Where}
+	if p := object.page; p != nil && (c.lists[p.listID] == nil || !p.more) {
+		c.lists[p.listID] = p
 	}
 	return nil
+}
+
+// Warnings says what suggests that the dumps hold only a part of the cluster.
+func (c *Cluster) Warnings() (warnings []string) {
+	for _, p := range c.lists {
+		if p.more {
+			warnings = append(warnings, p.where+" has a continue token, so it is only one page of a list and objects are missing; save it with kubectl get, which reads every page")
+		}
+	}
+	slices.Sort(warnings)
+	if c.clusterInfo != "" {
+		warnings = append(warnings, c.clusterInfo+" is from kubectl cluster-info dump, which has no volumes or devices, and the pods of all namespaces only with -A")
+	}
+	if len(c.facts) == 0 {
+		warnings = append(warnings, "the dump has no node, nor any other object that Isoline reads")
+	}
+	return warnings
 }
 
 // Facts returns what has been read, in key order.
@@ -80,7 +112,7 @@ var severalVersions = []pb.Kind{pb.Kind_KIND_DEVICE_TAINT_RULE, pb.Kind_KIND_KUB
 func Fact(object Object) (*pb.Fact, error) {
 	kind := kinds.ByGroupKind(object.GVK.GroupKind())
 	if kind == nil {
-		return nil, nil
+		return nil, checkSpelling(object)
 	}
 	// Volcano's chart puts the release name first.
 	if kind.ID == pb.Kind_KIND_VOLCANO_CONFIG && !strings.HasSuffix(object.Name, "-controller-configmap") {
@@ -118,6 +150,28 @@ func Fact(object Object) (*pb.Fact, error) {
 		}
 	}
 	return f, nil
+}
+
+// checkSpelling refuses a kind that is nearly one of those that Isoline reads. Skipping it would leave out its objects in silence.
+func checkSpelling(object Object) error {
+	const longest = 64
+	name, tolerance := strings.ToLower(object.GVK.Kind), 1
+	if !strings.Contains(object.GVK.Group, ".") { // the few kinds of such a group are far apart
+		tolerance = 2
+	}
+	var meant string
+	for _, kind := range kinds.All {
+		if kind.GVK.Group != object.GVK.Group || len(name) > longest {
+			continue
+		}
+		if distance := levenshtein.ComputeDistance(name, strings.ToLower(kind.GVK.Kind)); distance <= tolerance {
+			meant, tolerance = kind.GVK.Kind, distance-1
+		}
+	}
+	if meant == "" {
+		return nil
+	}
+	return object.Errorf("field kind: there is no such kind; is %s meant?", meant)
 }
 
 // syntheticUID tells hand-written objects apart. An object and a reference to it get the same one.

@@ -32,6 +32,22 @@ type Object struct {
 	JSON      []byte
 	// Where locates it for a message, such as "nodes.yaml: document 1: item 3".
 	Where string
+
+	// page is the list that it is an item of, or nil.
+	page *page
+}
+
+// page is a list as the API server returns it. The pages of one list have the same kind and version.
+type page struct {
+	listID
+	where string
+	// more is true unless it is the last.
+	more bool
+}
+
+type listID struct {
+	kind    schema.GroupKind
+	version string
 }
 
 // Errorf returns an error that says which object it is about.
@@ -62,6 +78,10 @@ func each(file string, r io.Reader, limit int64, visit func(Object) error) error
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
+	return eachIn(file, data, limit, visit)
+}
+
+func eachIn(file string, data []byte, limit int64, visit func(Object) error) error {
 	next, found := documents(data, limit), false
 	for n := 1; ; n++ {
 		where := fmt.Sprintf("%s: document %d", file, n)
@@ -77,7 +97,7 @@ func each(file string, r io.Reader, limit int64, visit func(Object) error) error
 			continue
 		}
 		found = true
-		if err := unwrap(document, where, schema.GroupVersionKind{}, 0, visit); err != nil {
+		if err := unwrap(document, where, schema.GroupVersionKind{}, nil, 0, visit); err != nil {
 			return err
 		}
 	}
@@ -131,13 +151,15 @@ func looksLikeJSON(data []byte) bool {
 
 // unwrap visits a value, or the items of a list. Those of a typed list, such as a
 // NodeList straight from the API server, may leave out their kind.
-func unwrap(value []byte, where string, implied schema.GroupVersionKind, depth int, visit func(Object) error) error {
+func unwrap(value []byte, where string, implied schema.GroupVersionKind, in *page, depth int, visit func(Object) error) error {
 	var head struct {
 		APIVersion string `json:"apiVersion"`
 		Kind       string `json:"kind"`
 		Metadata   struct {
-			Namespace string `json:"namespace"`
-			Name      string `json:"name"`
+			Namespace string          `json:"namespace"`
+			Name      string          `json:"name"`
+			Version   json.RawMessage `json:"resourceVersion"` // which people also write as a number
+			Continue  string          `json:"continue"`
 		} `json:"metadata"`
 		Items []json.RawMessage `json:"items"`
 	}
@@ -166,16 +188,27 @@ func unwrap(value []byte, where string, implied schema.GroupVersionKind, depth i
 		return fmt.Errorf("%s: field apiVersion is missing or malformed", where)
 	}
 	itemKind, list := strings.CutSuffix(gvk.Kind, "List")
-	if !list || head.Metadata.Name != "" {
-		return visit(Object{GVK: gvk, Namespace: head.Metadata.Namespace, Name: head.Metadata.Name, JSON: value, Where: where})
-	}
-	if depth == maxListDepth {
+	switch {
+	case !list && head.Items != nil && head.Metadata.Name == "":
+		return fmt.Errorf("%s: field kind: %.64q has items, so it should be List or end in List", where, gvk.Kind)
+	case !list || head.Metadata.Name != "":
+		return visit(Object{GVK: gvk, Namespace: head.Metadata.Namespace, Name: head.Metadata.Name, JSON: value, Where: where, page: in})
+	case head.Items == nil && !hasItemsField(value):
+		return fmt.Errorf("%s: field items of the %s is missing", where, gvk.Kind)
+	case depth == maxListDepth:
 		return fmt.Errorf("%s: lists are nested more than %d deep", where, maxListDepth)
 	}
+	in = &page{listID{gvk.GroupKind(), string(head.Metadata.Version)}, where, head.Metadata.Continue != ""}
 	for i, item := range head.Items {
-		if err := unwrap(item, fmt.Sprintf("%s: item %d", where, i+1), gvk.GroupVersion().WithKind(itemKind), depth+1, visit); err != nil {
+		if err := unwrap(item, fmt.Sprintf("%s: item %d", where, i+1), gvk.GroupVersion().WithKind(itemKind), in, depth+1, visit); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// hasItemsField tells a list whose items are null from one in which the field is misspelt.
+func hasItemsField(list []byte) bool {
+	var fields map[string]json.RawMessage
+	return json.Unmarshal(list, &fields) == nil && fields["items"] != nil
 }

@@ -26,7 +26,7 @@ func Read(r io.Reader, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("not text: expected UTF-8, or UTF-16 with a byte order mark")
+		return nil, errors.New("not text: expected UTF-8, or UTF-16 with a byte order mark; if it is an archive, unpack it first")
 	}
 	if bytes.IndexByte(data, '\r') >= 0 {
 		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
