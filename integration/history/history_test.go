@@ -55,6 +55,7 @@ func TestWhatChangedUnderAJob(t *testing.T) {
 	t.Run("a gang, a domain and a rule have histories", w.otherHistories)
 	t.Run("bad questions are refused", w.refusals)
 	t.Run("the SQL in the manual works", w.manualSQL)
+	t.Run("a reboot into another kernel shows under the gang", w.reboot)
 	t.Run("the example client works", w.exampleClient)
 	t.Run("a cluster without a watcher was stale", w.staleness)
 	t.Run("a time past the retention names the earliest", w.retention)
@@ -115,6 +116,17 @@ func (w *world) otherHistories(t *testing.T) {
 	matches(t, w.Query("history", "rule/gpu"),
 		`elsewhere: node/`+broken+`  conditions: Driver=True -> Driver=False`, `=> node/`+broken+`  write failed`, `=> node/`+broken+`  write applied`)
 	matches(t, w.Query("history", "node/"+broken, "--since", "3d", "--limit", "0"), `node/`+broken+`  added`)
+}
+
+func (w *world) reboot(t *testing.T) {
+	writes := len(w.Writes())
+	_, err := w.Sandbox.Client.CoreV1().Nodes().PatchStatus(t.Context(), moved, []byte(`{"status":{"nodeInfo":{"bootID":"second","kernelVersion":"6.11.0"}}}`))
+	harness.Must(t, err)
+	w.awaitHistory("node/"+moved, `nodeInfo.bootId: .*second`, `nodeInfo.kernelVersion: 6.8.0 -> 6.11.0`)
+	matches(t, w.Query("history", "gang", "train", "-n", "default"), `(?s)What changed under it:.*6.8.0 -> 6.11.0.*revision`)
+	if w.settle(); len(w.Writes()) != writes {
+		t.Errorf("the reboot caused writes: %v", w.Writes()[writes:])
+	}
 }
 
 func (w *world) refusals(t *testing.T) {

@@ -50,6 +50,13 @@ func PinnedNode(pod *pb.Fact) string {
 	return node
 }
 
+// Released reports whether Isoline has let a pod go to the scheduler. Where the node affinity does
+// not show that, it is enough that the pod is bound to the node that its annotation names.
+func Released(pod *pb.Fact) bool {
+	node := pod.GetPod().GetNodeName()
+	return PinnedNode(pod) != "" || node != "" && node == pod.GetAnnotations()[NodeKey]
+}
+
 // Withdrawals returns a pod's count of withdrawn pins. Text that is no such count reads as 0.
 func Withdrawals(pod *pb.Fact) uint32 {
 	count, err := strconv.ParseUint(pod.GetAnnotations()[WithdrawalsKey], 10, 32)

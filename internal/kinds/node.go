@@ -1,6 +1,8 @@
 package kinds
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/internal/amount"
@@ -15,6 +17,7 @@ func node(n *corev1.Node, f *pb.Fact) {
 		Taints:           convert(n.Spec.Taints, taint),
 		Allocatable:      amounts(n.Status.Allocatable, amount.MaxCapacity),
 		DeclaredFeatures: n.Status.DeclaredFeatures,
+		NodeInfo:         nodeInfo(&n.Status.NodeInfo),
 		Conditions: convert(n.Status.Conditions, func(c corev1.NodeCondition) *pb.NodeCondition {
 			return &pb.NodeCondition{
 				Type:           fact.Text(string(c.Type)),
@@ -23,6 +26,16 @@ func node(n *corev1.Node, f *pb.Fact) {
 			}
 		}),
 	}}
+}
+
+func nodeInfo(info *corev1.NodeSystemInfo) *pb.NodeInfo {
+	if cmp.Or(info.BootID, info.KernelVersion, info.OSImage, info.ContainerRuntimeVersion, info.KubeletVersion) == "" {
+		return nil
+	}
+	return &pb.NodeInfo{
+		BootId: fact.Text(info.BootID), KernelVersion: fact.Text(info.KernelVersion), OsImage: fact.Text(info.OSImage),
+		ContainerRuntimeVersion: fact.Text(info.ContainerRuntimeVersion), KubeletVersion: fact.Text(info.KubeletVersion),
+	}
 }
 
 func taint(t corev1.Taint) *pb.Taint {

@@ -33,6 +33,8 @@ type ListWorkloadsRequest struct {
 	At *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
 	// Give the names of each workload's nodes.
 	WithNodeNames bool `protobuf:"varint,4,opt,name=with_node_names,json=withNodeNames,proto3" json:"with_node_names,omitempty"`
+	// A Kubernetes label selector. Only the workloads with a pod that matches.
+	Selector      string `protobuf:"bytes,5,opt,name=selector,proto3" json:"selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +95,13 @@ func (x *ListWorkloadsRequest) GetWithNodeNames() bool {
 		return x.WithNodeNames
 	}
 	return false
+}
+
+func (x *ListWorkloadsRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
 }
 
 // ListWorkloadsResponse is the output of ListWorkloads.
@@ -990,12 +999,13 @@ var File_isoline_v1_audit_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_audit_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1eisoline/v1/audit_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xb4\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xda\x01\n" +
 	"\x14ListWorkloadsRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12*\n" +
 	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12&\n" +
-	"\x0fwith_node_names\x18\x04 \x01(\bR\rwithNodeNames\"\xe4\x01\n" +
+	"\x0fwith_node_names\x18\x04 \x01(\bR\rwithNodeNames\x12$\n" +
+	"\bselector\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\"\xe4\x01\n" +
 	"\x15ListWorkloadsResponse\x129\n" +
 	"\tworkloads\x18\x01 \x03(\v2\x1b.isoline.v1.RunningWorkloadR\tworkloads\x12:\n" +
 	"\n" +

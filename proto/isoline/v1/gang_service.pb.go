@@ -106,7 +106,9 @@ type ListGangsRequest struct {
 	// The next_page_token of the page before. Pages may rest on different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent.
-	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	// A Kubernetes label selector. Only the gangs with a pod that matches, and no reservations.
+	Selector      string `protobuf:"bytes,7,opt,name=selector,proto3" json:"selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,13 @@ func (x *ListGangsRequest) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *ListGangsRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
 }
 
 // ListGangsResponse is the output of ListGangs.
@@ -921,7 +930,7 @@ var File_isoline_v1_gang_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\n" +
 	"\x1disoline/v1/gang_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\xf6\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x1aisoline/v1/placement.proto\x1a\x19isoline/v1/topology.proto\"\x9c\x02\n" +
 	"\x10ListGangsRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12%\n" +
 	"\tnamespace\x18\x02 \x01(\tB\a\xbaH\x04r\x02(?R\tnamespace\x12\x1c\n" +
@@ -929,7 +938,8 @@ const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xc9\x01\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12$\n" +
+	"\bselector\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\"\xc9\x01\n" +
 	"\x11ListGangsResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12&\n" +
 	"\x05gangs\x18\x02 \x03(\v2\x10.isoline.v1.GangR\x05gangs\x12;\n" +

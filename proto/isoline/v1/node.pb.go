@@ -34,8 +34,10 @@ type Node struct {
 	// In the node's own order.
 	Conditions       []*NodeCondition `protobuf:"bytes,4,rep,name=conditions,proto3" json:"conditions,omitempty"`
 	DeclaredFeatures []string         `protobuf:"bytes,5,rep,name=declared_features,json=declaredFeatures,proto3" json:"declared_features,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Absent if the kubelet has reported none of it, or the watcher is too old to pass it on.
+	NodeInfo      *NodeInfo `protobuf:"bytes,6,opt,name=node_info,json=nodeInfo,proto3" json:"node_info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -103,6 +105,92 @@ func (x *Node) GetDeclaredFeatures() []string {
 	return nil
 }
 
+func (x *Node) GetNodeInfo() *NodeInfo {
+	if x != nil {
+		return x.NodeInfo
+	}
+	return nil
+}
+
+// NodeInfo is what a kubelet reports of its machine. It decides nothing, and is kept
+// so that history shows a reboot or an upgrade.
+type NodeInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Changes with every reboot.
+	BootId                  string `protobuf:"bytes,1,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	KernelVersion           string `protobuf:"bytes,2,opt,name=kernel_version,json=kernelVersion,proto3" json:"kernel_version,omitempty"`
+	OsImage                 string `protobuf:"bytes,3,opt,name=os_image,json=osImage,proto3" json:"os_image,omitempty"`
+	ContainerRuntimeVersion string `protobuf:"bytes,4,opt,name=container_runtime_version,json=containerRuntimeVersion,proto3" json:"container_runtime_version,omitempty"`
+	KubeletVersion          string `protobuf:"bytes,5,opt,name=kubelet_version,json=kubeletVersion,proto3" json:"kubelet_version,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
+}
+
+func (x *NodeInfo) Reset() {
+	*x = NodeInfo{}
+	mi := &file_isoline_v1_node_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeInfo) ProtoMessage() {}
+
+func (x *NodeInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_node_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeInfo.ProtoReflect.Descriptor instead.
+func (*NodeInfo) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_node_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *NodeInfo) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetKernelVersion() string {
+	if x != nil {
+		return x.KernelVersion
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetOsImage() string {
+	if x != nil {
+		return x.OsImage
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetContainerRuntimeVersion() string {
+	if x != nil {
+		return x.ContainerRuntimeVersion
+	}
+	return ""
+}
+
+func (x *NodeInfo) GetKubeletVersion() string {
+	if x != nil {
+		return x.KubeletVersion
+	}
+	return ""
+}
+
 // Taint repels pods that do not tolerate it.
 type Taint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -117,7 +205,7 @@ type Taint struct {
 
 func (x *Taint) Reset() {
 	*x = Taint{}
-	mi := &file_isoline_v1_node_proto_msgTypes[1]
+	mi := &file_isoline_v1_node_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -129,7 +217,7 @@ func (x *Taint) String() string {
 func (*Taint) ProtoMessage() {}
 
 func (x *Taint) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_node_proto_msgTypes[1]
+	mi := &file_isoline_v1_node_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -142,7 +230,7 @@ func (x *Taint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Taint.ProtoReflect.Descriptor instead.
 func (*Taint) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_node_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_node_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Taint) GetKey() string {
@@ -187,7 +275,7 @@ type Toleration struct {
 
 func (x *Toleration) Reset() {
 	*x = Toleration{}
-	mi := &file_isoline_v1_node_proto_msgTypes[2]
+	mi := &file_isoline_v1_node_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -199,7 +287,7 @@ func (x *Toleration) String() string {
 func (*Toleration) ProtoMessage() {}
 
 func (x *Toleration) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_node_proto_msgTypes[2]
+	mi := &file_isoline_v1_node_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +300,7 @@ func (x *Toleration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Toleration.ProtoReflect.Descriptor instead.
 func (*Toleration) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_node_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_node_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Toleration) GetKey() string {
@@ -259,7 +347,7 @@ type NodeCondition struct {
 
 func (x *NodeCondition) Reset() {
 	*x = NodeCondition{}
-	mi := &file_isoline_v1_node_proto_msgTypes[3]
+	mi := &file_isoline_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -271,7 +359,7 @@ func (x *NodeCondition) String() string {
 func (*NodeCondition) ProtoMessage() {}
 
 func (x *NodeCondition) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_node_proto_msgTypes[3]
+	mi := &file_isoline_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -284,7 +372,7 @@ func (x *NodeCondition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeCondition.ProtoReflect.Descriptor instead.
 func (*NodeCondition) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeCondition) GetType() string {
@@ -320,7 +408,7 @@ var File_isoline_v1_node_proto protoreflect.FileDescriptor
 const file_isoline_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/node.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc4\x02\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf7\x02\n" +
 	"\x04Node\x12$\n" +
 	"\runschedulable\x18\x01 \x01(\bR\runschedulable\x12)\n" +
 	"\x06taints\x18\x02 \x03(\v2\x11.isoline.v1.TaintR\x06taints\x12C\n" +
@@ -328,10 +416,17 @@ const file_isoline_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"conditions\x18\x04 \x03(\v2\x19.isoline.v1.NodeConditionR\n" +
 	"conditions\x12+\n" +
-	"\x11declared_features\x18\x05 \x03(\tR\x10declaredFeatures\x1a>\n" +
+	"\x11declared_features\x18\x05 \x03(\tR\x10declaredFeatures\x121\n" +
+	"\tnode_info\x18\x06 \x01(\v2\x14.isoline.v1.NodeInfoR\bnodeInfo\x1a>\n" +
 	"\x10AllocatableEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x82\x01\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xca\x01\n" +
+	"\bNodeInfo\x12\x17\n" +
+	"\aboot_id\x18\x01 \x01(\tR\x06bootId\x12%\n" +
+	"\x0ekernel_version\x18\x02 \x01(\tR\rkernelVersion\x12\x19\n" +
+	"\bos_image\x18\x03 \x01(\tR\aosImage\x12:\n" +
+	"\x19container_runtime_version\x18\x04 \x01(\tR\x17containerRuntimeVersion\x12'\n" +
+	"\x0fkubelet_version\x18\x05 \x01(\tR\x0ekubeletVersion\"\x82\x01\n" +
 	"\x05Taint\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
@@ -362,26 +457,28 @@ func file_isoline_v1_node_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_node_proto_rawDescData
 }
 
-var file_isoline_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_isoline_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_isoline_v1_node_proto_goTypes = []any{
 	(*Node)(nil),                  // 0: isoline.v1.Node
-	(*Taint)(nil),                 // 1: isoline.v1.Taint
-	(*Toleration)(nil),            // 2: isoline.v1.Toleration
-	(*NodeCondition)(nil),         // 3: isoline.v1.NodeCondition
-	nil,                           // 4: isoline.v1.Node.AllocatableEntry
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
+	(*NodeInfo)(nil),              // 1: isoline.v1.NodeInfo
+	(*Taint)(nil),                 // 2: isoline.v1.Taint
+	(*Toleration)(nil),            // 3: isoline.v1.Toleration
+	(*NodeCondition)(nil),         // 4: isoline.v1.NodeCondition
+	nil,                           // 5: isoline.v1.Node.AllocatableEntry
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_isoline_v1_node_proto_depIdxs = []int32{
-	1, // 0: isoline.v1.Node.taints:type_name -> isoline.v1.Taint
-	4, // 1: isoline.v1.Node.allocatable:type_name -> isoline.v1.Node.AllocatableEntry
-	3, // 2: isoline.v1.Node.conditions:type_name -> isoline.v1.NodeCondition
-	5, // 3: isoline.v1.Taint.time_added:type_name -> google.protobuf.Timestamp
-	5, // 4: isoline.v1.NodeCondition.transition_time:type_name -> google.protobuf.Timestamp
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	2, // 0: isoline.v1.Node.taints:type_name -> isoline.v1.Taint
+	5, // 1: isoline.v1.Node.allocatable:type_name -> isoline.v1.Node.AllocatableEntry
+	4, // 2: isoline.v1.Node.conditions:type_name -> isoline.v1.NodeCondition
+	1, // 3: isoline.v1.Node.node_info:type_name -> isoline.v1.NodeInfo
+	6, // 4: isoline.v1.Taint.time_added:type_name -> google.protobuf.Timestamp
+	6, // 5: isoline.v1.NodeCondition.transition_time:type_name -> google.protobuf.Timestamp
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_node_proto_init() }
@@ -395,7 +492,7 @@ func file_isoline_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_node_proto_rawDesc), len(file_isoline_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -96,7 +96,9 @@ type GetReadinessRequest struct {
 	// The next_page_token of the page before. Pages may rest on different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
-	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	// A Kubernetes label selector. Only the nodes that match are listed; rules still count all.
+	Selector      string `protobuf:"bytes,7,opt,name=selector,proto3" json:"selector,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *GetReadinessRequest) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *GetReadinessRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
 }
 
 // GetReadinessResponse is the output of GetReadiness.
@@ -619,7 +628,7 @@ var File_isoline_v1_readiness_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_readiness_service_proto_rawDesc = "" +
 	"\n" +
 	"\"isoline/v1/readiness_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x15isoline/v1/node.proto\x1a\x1aisoline/v1/readiness.proto\"\xef\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x15isoline/v1/node.proto\x1a\x1aisoline/v1/readiness.proto\"\x95\x02\n" +
 	"\x13GetReadinessRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12\x1c\n" +
 	"\x04node\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\xfd\x01R\x04node\x12\x1b\n" +
@@ -627,7 +636,8 @@ const file_isoline_v1_readiness_service_proto_rawDesc = "" +
 	"\tpage_size\x18\x04 \x01(\rB\b\xbaH\x05*\x03\x18\xd0\x0fR\bpageSize\x12'\n" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x10R\tpageToken\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\xd0\x01\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12$\n" +
+	"\bselector\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\"\xd0\x01\n" +
 	"\x14GetReadinessResponse\x12'\n" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x126\n" +
 	"\x05rules\x18\x02 \x03(\v2 .isoline.v1.ReadinessRuleSummaryR\x05rules\x12/\n" +

@@ -988,9 +988,12 @@ type Usage struct {
 	// Nodes that carry a readiness taint.
 	HeldNodes uint32 `protobuf:"varint,8,opt,name=held_nodes,json=heldNodes,proto3" json:"held_nodes,omitempty"`
 	// The GPUs on those nodes.
-	HeldGpus      uint32 `protobuf:"varint,9,opt,name=held_gpus,json=heldGpus,proto3" json:"held_gpus,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HeldGpus uint32 `protobuf:"varint,9,opt,name=held_gpus,json=heldGpus,proto3" json:"held_gpus,omitempty"`
+	// The free GPUs on nodes that take no new pods: those that are cordoned, not Ready,
+	// or tainted for a condition or by a readiness rule.
+	UnavailableGpus uint32 `protobuf:"varint,10,opt,name=unavailable_gpus,json=unavailableGpus,proto3" json:"unavailable_gpus,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1082,6 +1085,13 @@ func (x *Usage) GetHeldNodes() uint32 {
 func (x *Usage) GetHeldGpus() uint32 {
 	if x != nil {
 		return x.HeldGpus
+	}
+	return 0
+}
+
+func (x *Usage) GetUnavailableGpus() uint32 {
+	if x != nil {
+		return x.UnavailableGpus
 	}
 	return 0
 }
@@ -2888,7 +2898,7 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x04path\x18\t \x01(\tR\x04path\x12 \n" +
 	"\vunpublished\x18\n" +
 	" \x01(\bR\vunpublished\x12\x16\n" +
-	"\x06within\x18\v \x01(\tR\x06within\"\xa0\x02\n" +
+	"\x06within\x18\v \x01(\tR\x06within\"\xcb\x02\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\rR\x05nodes\x12\x12\n" +
 	"\x04gpus\x18\x02 \x01(\rR\x04gpus\x12\x1b\n" +
@@ -2900,7 +2910,9 @@ const file_isoline_v1_topology_proto_rawDesc = "" +
 	"\x11free_memory_bytes\x18\a \x01(\x03R\x0ffreeMemoryBytes\x12\x1d\n" +
 	"\n" +
 	"held_nodes\x18\b \x01(\rR\theldNodes\x12\x1b\n" +
-	"\theld_gpus\x18\t \x01(\rR\bheldGpus\"\x9c\x02\n" +
+	"\theld_gpus\x18\t \x01(\rR\bheldGpus\x12)\n" +
+	"\x10unavailable_gpus\x18\n" +
+	" \x01(\rR\x0funavailableGpus\"\x9c\x02\n" +
 	"\x10ListNodesRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12$\n" +
 	"\bselector\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\bselector\x12 \n" +

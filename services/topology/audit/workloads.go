@@ -12,6 +12,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -19,16 +20,17 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Workloads lists those of one namespace, or of all if that is empty. The first are the ones that are in the most
-// needless domains, at the widest level first. It returns an error only if the context ends.
-func Workloads(ctx context.Context, snapshot *placement.Snapshot, namespace string) (list []*pb.RunningWorkload, err error) {
+// Workloads lists those with a pod that the selector matches, in one namespace or in all if that is empty. The first are the
+// ones that are in the most needless domains, at the widest level first. It returns an error only if the context ends.
+func Workloads(ctx context.Context, snapshot *placement.Snapshot, namespace string, selector labels.Selector) (list []*pb.RunningWorkload, err error) {
 	a := &spanner{ctx: ctx, snapshot: snapshot, levels: levelsOf(snapshot.Tree()), fewest: map[shape][]int{}}
 	excess := map[*pb.RunningWorkload][]int{}
 	for _, w := range running.Read(snapshot.State()).Workloads {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if namespace == "" || w.Namespace == namespace {
+		selected := slices.ContainsFunc(w.Pods, func(p running.Pod) bool { return selector.Matches(labels.Set(p.Fact.Labels)) })
+		if selected && (namespace == "" || w.Namespace == namespace) {
 			described := describe(w)
 			described.Cluster = snapshot.State().Cluster
 			for _, node := range snapshot.State().SortedNodes(running.Nodes(w.Pods)) {

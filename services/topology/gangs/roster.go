@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/tidwall/btree"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -87,6 +88,8 @@ func (r Roster) Stranded() (pods int) {
 type Filter struct {
 	// With a name, each gang is described with its pods.
 	Namespace, Name string
+	// Selector, if not nil, must match one of a gang's pods.
+	Selector labels.Selector
 	// After is the key of the last gang to leave out.
 	After fact.Key
 }
@@ -100,6 +103,9 @@ func (r Roster) List(state *model.State, tree func() *domains.Tree, f Filter) it
 		queue := sync.OnceValue(r.queue)
 		r.entries.Ascend(&entry{gang: &gang{key: f.After}}, func(e *entry) bool {
 			if e.key == f.After || !matches(f.Namespace, e.Namespace) || !matches(f.Name, e.Name) {
+				return true
+			}
+			if f.Selector != nil && !e.has(func(m *member) bool { return f.Selector.Matches(labels.Set(m.Labels)) }) {
 				return true
 			}
 			g := e.describe(state, tree)

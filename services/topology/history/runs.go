@@ -72,7 +72,7 @@ func Summarize(ctx context.Context, log *store.Log, subject *Subject, q Query, s
 	bytes := 0
 	for _, entry := range page.Entries {
 		for _, change := range entry.Changes {
-			if change.Type == pb.ChangeType_CHANGE_TYPE_ADDED { // a first list may have the pods before their nodes
+			if !happenedToNode(change) {
 				continue
 			}
 			if bytes += proto.Size(change); len(summary.NodeChanges) == maxNodeChanges || bytes > maxNodeChangeBytes {
@@ -83,6 +83,13 @@ func Summarize(ctx context.Context, log *store.Log, subject *Subject, q Query, s
 		}
 	}
 	return summary, err
+}
+
+// happenedToNode is false for a change in what Isoline knows of a node, and not in the node. A first
+// list may have pods before their nodes, and only watchers of later releases report nodeInfo.
+func happenedToNode(change *pb.Change) bool {
+	onlyNodeInfo := len(change.Fields) == 1 && change.Fields[0].Path == "nodeInfo" // a change inside it has a longer path
+	return change.Type != pb.ChangeType_CHANGE_TYPE_ADDED && !onlyNodeInfo
 }
 
 // runsOf groups stays into the spells during which the gang had a pod on some node, oldest first.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
@@ -33,6 +34,13 @@ func (n *Node) Held() bool {
 // Ready reports whether the node's Ready condition is True.
 func (n *Node) Ready() bool { return fact.Ready(n.Fact.GetNode()) }
 
+// unavailable reports whether the node's present condition keeps new pods off it.
+func (n *Node) unavailable() bool {
+	return n.Cordoned || n.NotReady != "" || slices.ContainsFunc(n.Taints, func(t *pb.Taint) bool {
+		return Transient(t) && t.Effect != string(corev1.TaintEffectPreferNoSchedule)
+	})
+}
+
 // Meter sums the capacity on sets of one state's nodes, and reads each node once however many
 // of the sets hold it. It is for one goroutine.
 type Meter struct {
@@ -41,8 +49,9 @@ type Meter struct {
 }
 
 type usage struct {
-	nodes, gpus, freeGPUs, heldNodes, heldGPUs uint32
-	cpu, freeCPU, memory, freeMemory           int64
+	nodes, gpus, freeGPUs, unavailableGPUs uint32
+	heldNodes, heldGPUs                    uint32
+	cpu, freeCPU, memory, freeMemory       int64
 }
 
 // Meter returns a meter that has read no node yet.
@@ -81,6 +90,9 @@ func (s *State) usage(n *Node) usage {
 		cpu: total["cpu"], freeCPU: max(n.Free["cpu"], 0),
 		memory: total["memory"], freeMemory: max(n.Free["memory"], 0),
 	}
+	if n.unavailable() {
+		u.unavailableGPUs = freeGPUs
+	}
 	if n.Held() {
 		u.heldNodes, u.heldGPUs = 1, u.gpus
 	}
@@ -91,6 +103,7 @@ func (u usage) addTo(sum *pb.Usage) {
 	sum.Nodes += u.nodes
 	sum.Gpus = addGPUs(sum.Gpus, int64(u.gpus))
 	sum.FreeGpus = addGPUs(sum.FreeGpus, int64(u.freeGPUs))
+	sum.UnavailableGpus = addGPUs(sum.UnavailableGpus, int64(u.unavailableGPUs))
 	sum.CpuMillis = amount.Add(sum.CpuMillis, u.cpu)
 	sum.FreeCpuMillis = amount.Add(sum.FreeCpuMillis, u.freeCPU)
 	sum.MemoryBytes = amount.Add(sum.MemoryBytes, u.memory)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/audit"
 	"github.com/isoline-project/isoline/services/topology/domains"
@@ -29,6 +31,10 @@ func auditSnapshot(v *view.View, now time.Time) *placement.Snapshot {
 }
 
 func (s auditServer) ListWorkloads(ctx context.Context, req *pb.ListWorkloadsRequest) (*pb.ListWorkloadsResponse, error) {
+	selector, err := labels.Parse(req.Selector)
+	if err != nil {
+		return nil, invalid("selector: ", err)
+	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
 		return nil, err
@@ -38,7 +44,7 @@ func (s auditServer) ListWorkloads(ctx context.Context, req *pb.ListWorkloadsReq
 		if err != nil {
 			return nil, err
 		}
-		list, err := audit.Workloads(ctx, auditSnapshot(v, now), req.Namespace)
+		list, err := audit.Workloads(ctx, auditSnapshot(v, now), req.Namespace, selector)
 		if err != nil {
 			return nil, err
 		}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -36,6 +37,10 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 	if !ok || !whole && req.PageToken != "" {
 		return nil, badPageToken("ListGangs")
 	}
+	selector, err := labels.Parse(req.Selector)
+	if err != nil {
+		return nil, invalid("selector: ", err)
+	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
 		return nil, err
@@ -47,13 +52,13 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 			return nil, err
 		}
 		reply.Bases = append(reply.Bases, v.Basis(now, v.Plan(pb.Feature_FEATURE_GANGS).Needs...))
-		if req.PageToken == "" {
+		if req.PageToken == "" && selector.Empty() {
 			reply.Reservations = append(reply.Reservations, gangs.Reservations(v.State, req.Namespace, req.Name, now)...)
 		}
 		if v.Cluster < lastCluster || reply.NextPageToken != "" {
 			continue
 		}
-		filter := gangs.Filter{Namespace: req.Namespace, Name: req.Name}
+		filter := gangs.Filter{Namespace: req.Namespace, Name: req.Name, Selector: selector}
 		if v.Cluster == lastCluster {
 			filter.After = fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: lastNamespace, Name: lastName}
 		}

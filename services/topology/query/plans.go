@@ -124,7 +124,7 @@ func reportOf(v *view.View) func(*disruption.Plan, error) (*pb.Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		if v.Detached && v.Revision == 0 && v.Count(pb.Kind_KIND_POD_DISRUPTION_BUDGET) == 0 && len(p.Victims) > 0 {
+		if v.Detached && !v.FromAPIServer && v.Revision == 0 && v.Count(pb.Kind_KIND_POD_DISRUPTION_BUDGET) == 0 && len(p.Victims) > 0 {
 			p.Report.Warnings = append(p.Report.Warnings, "the dump has no PodDisruptionBudgets, so none was checked")
 		}
 		return p.Report, nil

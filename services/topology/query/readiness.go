@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/labels"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/readiness"
@@ -25,6 +26,10 @@ func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessR
 	lastCluster, lastNode, ok := readPageToken(req.PageToken)
 	if !ok {
 		return nil, badPageToken("GetReadiness")
+	}
+	selector, err := labels.Parse(req.Selector)
+	if err != nil {
+		return nil, invalid("selector: ", err)
 	}
 	views, err := s.views(req.Cluster)
 	if err != nil {
@@ -48,7 +53,7 @@ func (s readinessServer) GetReadiness(ctx context.Context, req *pb.GetReadinessR
 			continue
 		}
 		for f := range v.All(pb.Kind_KIND_NODE) {
-			if v.Cluster == lastCluster && f.Key.Name <= lastNode {
+			if v.Cluster == lastCluster && f.Key.Name <= lastNode || !selector.Matches(labels.Set(f.Labels)) {
 				continue
 			}
 			node, settled := report.Node(f)

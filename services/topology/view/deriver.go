@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -150,16 +151,48 @@ var listTimeKinds = sync.OnceValue(func() (kinds []pb.Kind) {
 // Of returns the view of a cluster that consists of exactly these facts. It takes
 // ownership of them, as [model.Builder.Apply] does.
 func Of(cluster string, facts []*pb.Fact, now time.Time) *View {
+	return detached(cluster, facts, DeriveInput{Now: now})
+}
+
+// OfAll is [Of] for several clusters, whose results see each other as those of a live fleet do.
+// The views are in order of name.
+func OfAll(clusters map[string][]*pb.Fact, now time.Time) []*View {
+	names := slices.Sorted(maps.Keys(clusters))
+	views := map[string]*View{} // nil while a view is being derived
+	var of func(string) *View
+	peers := func() (others []plan.Peer) {
+		for _, name := range names {
+			if v := of(name); v != nil {
+				others = append(others, v.Peer(now))
+			}
+		}
+		return others
+	}
+	of = func(name string) *View {
+		if _, begun := views[name]; !begun {
+			views[name] = nil
+			views[name] = detached(name, clusters[name], DeriveInput{Now: now, Peers: peers})
+		}
+		return views[name]
+	}
+	all := make([]*View, len(names))
+	for i, name := range names {
+		all[i] = of(name)
+	}
+	return all
+}
+
+func detached(cluster string, facts []*pb.Fact, in DeriveInput) *View {
 	d := NewDeriver(cluster)
 	for _, kind := range fact.Kinds() {
 		if fact.Watched(kind) && !leftOut(kind, facts) {
-			d.Apply(fact.Put(Listed(kind, now)))
+			d.Apply(fact.Put(Listed(kind, in.Now)))
 		}
 	}
 	for _, f := range facts {
 		d.Apply(fact.Put(f))
 	}
-	v := d.Derive(DeriveInput{Now: now})
+	v := d.Derive(in)
 	v.Detached = true
 	return v
 }

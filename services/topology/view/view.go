@@ -52,6 +52,8 @@ type AgentStatus struct {
 	Fault string
 	// Detached marks facts that no watcher is meant to follow, such as a dump's.
 	Detached bool
+	// FromAPIServer marks detached facts that were listed, and not read from a dump that may leave kinds out.
+	FromAPIServer bool
 	// Earliest is how far back the log reaches, or the zero time.
 	Earliest time.Time
 }

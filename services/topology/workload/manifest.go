@@ -81,11 +81,20 @@ var ErrNeedsCluster = errors.New("its pods are made from an object that is not i
 // API server's defaults. Objects that name no namespace get the given one, or "default".
 // Errors name the file, the document and the field.
 func ReadManifest(file string, r io.Reader, namespace string) (*Manifest, error) {
-	f := &manifestFile{name: file, namespace: cmp.Or(namespace, metav1.NamespaceDefault)}
+	var objects []dump.Object
 	for object, err := range dump.Objects(file, r, MaxManifestBytes) {
 		if err != nil {
 			return nil, err
 		}
+		objects = append(objects, object)
+	}
+	return ManifestOf(file, objects, namespace)
+}
+
+// ManifestOf is [ReadManifest] for objects that have been read, perhaps from several files.
+func ManifestOf(file string, objects []dump.Object, namespace string) (*Manifest, error) {
+	f := &manifestFile{name: file, namespace: cmp.Or(namespace, metav1.NamespaceDefault)}
+	for _, object := range objects {
 		f.texts = append(f.texts, string(object.JSON))
 		if err := f.add(object); err != nil {
 			return nil, object.Errorf("%w", err)

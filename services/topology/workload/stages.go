@@ -56,7 +56,7 @@ func (g *Group) findStage() (s stage) {
 		all.Insert(name)
 		if gate.Closed(pod) {
 			gated.Insert(name)
-		} else if gate.PinnedNode(pod) != "" {
+		} else if gate.Released(pod) {
 			released.Insert(name)
 		}
 	}
