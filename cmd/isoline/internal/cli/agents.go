@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/session"
@@ -33,24 +33,34 @@ type role interface {
 }
 
 func watcherCommand() *cobra.Command {
-	return agentCommand("watcher", "Stream one cluster's facts to the topology service", "127.0.0.1:7602", &watcherFlags{})
+	return agentCommand(&cobra.Command{
+		Use:     "watcher",
+		Short:   "Watch one cluster, and send its changes to the topology service",
+		Example: examples("isoline watcher --cluster east --levels example.com/block,example.com/rack"),
+		Long:    "It only reads. Its flags are also where the cluster's settings are given.",
+	}, "127.0.0.1:7602", &watcherFlags{})
 }
 
 func writerCommand() *cobra.Command {
-	return agentCommand("writer", "Apply the topology service's intents to one cluster", "127.0.0.1:7603", &writerFlags{})
+	return agentCommand(&cobra.Command{
+		Use:     "writer",
+		Short:   "Make the writes that the topology service asks for, in one cluster",
+		Example: examples("isoline writer --cluster east --write hypernodes,gangs"),
+		Long:    `It writes nothing unless --write names a feature. "isoline diff" shows what it would write.`,
+	}, "127.0.0.1:7603", &writerFlags{})
 }
 
-func agentCommand(name, short, defaultHTTP string, r role) *cobra.Command {
+func agentCommand(cmd *cobra.Command, defaultHTTP string, r role) *cobra.Command {
 	var (
-		p      process
-		config session.Config
+		p          process
+		config     session.Config
+		kubeconfig kubeconfigFlags
 	)
-	cmd := &cobra.Command{Use: name, Short: short}
-	flags := cmd.Flags()
-	flags.StringSliceVar(&config.Servers, "server", []string{defaultServer}, "`ADDRESSES` of the topology service, tried in turn")
-	flags.StringVar(&config.Cluster, "cluster", "", "the cluster's `NAME` in Isoline (required)")
-	kubeconfig := flags.String("kubeconfig", "", kubeconfigUsage)
-	kubeContext := flags.String("context", "", "the kubeconfig's context (default: the current one)")
+	cmd.Flags().StringVar(&config.Cluster, "cluster", "", "the cluster's `NAME` in Isoline (required)")
+	inSection(cmd, connectionSection, func(flags *pflag.FlagSet) {
+		flags.StringSliceVar(&config.Servers, "server", []string{defaultServer}, "`ADDRESSES` of the topology service, tried in turn")
+	})
+	kubeconfig.bind(cmd)
 	r.bind(cmd)
 	return p.command(cmd, asAgent, defaultHTTP, func(ctx context.Context) error {
 		if config.Cluster == "" || len(config.Servers) == 0 {
@@ -59,11 +69,11 @@ func agentCommand(name, short, defaultHTTP string, r role) *cobra.Command {
 		if err := checkClusterName(config.Cluster); err != nil {
 			return fmt.Errorf("--cluster: %w", err)
 		}
-		api, _, err := loadKubeconfig(*kubeconfig, *kubeContext)
+		api, err := kubeconfig.load()
 		if err != nil {
 			return err
 		}
-		tel := p.Service(ctx, name)
+		tel := p.Service(ctx, cmd.Name())
 		config.Transport = p.transport
 		agent, err := r.build(config, api, tel)
 		if err != nil {
@@ -73,23 +83,10 @@ func agentCommand(name, short, defaultHTTP string, r role) *cobra.Command {
 	})
 }
 
-const kubeconfigUsage = "kubeconfig `FILE` (default: as kubectl, else the pod's ServiceAccount)"
+const volcanoConfigFlag = "volcano-configmap"
 
-// loadKubeconfig also returns the name of the context that it used, which is empty in a pod.
-func loadKubeconfig(path, kubeContext string) (*rest.Config, string, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = path
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: kubeContext})
-	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, "", errors.New("no cluster is configured: give --kubeconfig, or set KUBECONFIG")
-	} else if err != nil {
-		return nil, "", fmt.Errorf("kubeconfig: %w", err)
-	}
-	if raw, err := loader.RawConfig(); err == nil && kubeContext == "" {
-		kubeContext = raw.CurrentContext
-	}
-	return config, kubeContext, nil
+func bindVolcanoConfig(flags *pflag.FlagSet, name *string) {
+	flags.StringVar(name, volcanoConfigFlag, "volcano-system/volcano-controller-configmap", "`NAMESPACE/NAME` of Volcano's controller ConfigMap, which may name the levels")
 }
 
 type watcherFlags struct {
@@ -99,9 +96,11 @@ type watcherFlags struct {
 }
 
 func (w *watcherFlags) bind(cmd *cobra.Command) {
-	w.settings.bind(cmd.Flags())
-	cmd.Flags().StringVar(&w.configMap, "volcano-configmap", "volcano-system/volcano-controller-configmap", "`NAMESPACE/NAME` of Volcano's controller ConfigMap")
-	cmd.Flags().DurationVar(&w.relist, "relist-interval", watchers.DefaultRelistInterval, "time between the lists that run beside each watch")
+	inSection(cmd, settingsSection, func(flags *pflag.FlagSet) {
+		w.settings.bind(flags)
+		bindVolcanoConfig(flags, &w.configMap)
+		flags.DurationVar(&w.relist, "relist-interval", watchers.DefaultRelistInterval, "how often to list each kind again, in case its watch has missed something")
+	})
 }
 
 func (w *watcherFlags) build(s session.Config, api *rest.Config, tel telemetry.Telemetry) (runner, error) {
@@ -109,7 +108,7 @@ func (w *watcherFlags) build(s session.Config, api *rest.Config, tel telemetry.T
 	if err != nil {
 		return nil, err
 	}
-	configMap, err := namespacedName("volcano-configmap", w.configMap)
+	configMap, err := namespacedName(volcanoConfigFlag, w.configMap)
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +133,7 @@ type writerFlags struct {
 
 func (w *writerFlags) bind(cmd *cobra.Command) {
 	choices := append(mapped(fact.Features(), fact.FeatureName), "all")
-	cmd.Flags().StringSliceVar(&w.write, "write", nil, "the `FEATURES` that may be written: "+strings.Join(choices, ", ")+", which leaves out evictions (default: none, read-only)")
+	cmd.Flags().StringSliceVar(&w.write, "write", nil, "the `FEATURES` that may write to the cluster: "+strings.Join(choices, ", ")+`. "all" does not include evictions (default: none)`)
 	cmd.Flags().Uint32Var(&w.concurrency, "write-concurrency", 32, "how many writes may be under way at once")
 	complete(cmd, "write", choices...)
 }

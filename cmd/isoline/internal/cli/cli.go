@@ -21,7 +21,19 @@ var errNo = errors.New("no")
 
 // Main runs a command and returns its exit status: 0 for yes, 1 for no, 2 for an error.
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	return execute(ctx, rootCommand(), args, stdin, stdout, stderr)
+}
+
+// PluginMain is Main for `kubectl isoline`, whose queries read the kubeconfig's cluster unless they are given another source.
+func PluginMain(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := rootCommand()
+	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl isoline"}
+	return execute(ctx, root, args, stdin, stdout, stderr)
+}
+
+func isPlugin(cmd *cobra.Command) bool { return cmd.Root().DisplayName() != cmd.Root().Name() }
+
+func execute(ctx context.Context, root *cobra.Command, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -44,17 +56,21 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "isoline",
-		Short: "A topology service for fleets of Kubernetes clusters",
-		Long: `Isoline keeps a live model of Kubernetes clusters, answers questions from it,
-and keeps what follows from it true in the clusters.
-
-Every flag has a variable: --data-dir is ISOLINE_DATA_DIR.
-Exit status: 0 for yes, 1 for no, 2 for an error.`,
+		Short: "Isoline knows how the nodes of Kubernetes clusters are wired, and places GPU and batch jobs by it",
+		Example: examples(
+			"isoline tree --direct                  # the racks and free GPUs of your current cluster",
+			"isoline place -f job.yaml --direct     # where would this job go?",
+			"isoline up                             # run Isoline on this machine, read-only",
+			"isoline gangs --help                   # examples and flags of one command"),
+		Long: `Questions go to a running Isoline, or with --direct straight to a cluster, or with --from to saved objects.
+The exit status is 0 for yes, 1 for no and 2 for an error.
+Each flag has an environment variable: --data-dir is ISOLINE_DATA_DIR.`,
 		Version:           version.String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd.Flags()) },
 	}
+	root.SetHelpFunc(printHelp)
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
@@ -65,17 +81,23 @@ Exit status: 0 for yes, 1 for no, 2 for an error.`,
 			root.AddCommand(cmd)
 		}
 	}
-	group("ask", "Ask:", statusCommand(), treeCommand(), nodesCommand(), diffCommand(), watchCommand(), historyCommand(),
-		fitCommand(), placeCommand(), capacityCommand(), planCommand(), workloadsCommand(), readinessCommand(), gangsCommand())
-	group("run", "Run:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), webhookCommand(), clusterCommand(), releaseCommand())
+	group("look", "Look at a cluster:", treeCommand(), nodesCommand(), workloadsCommand(), gangsCommand(), readinessCommand(), historyCommand(), watchCommand())
+	group("place", "Find room for a workload:",
+		fitCommand(), placeCommand(), capacityCommand(), planCommand(), reserveCommand(), unreserveCommand(), reservationsCommand())
+	group("operate", "Operate Isoline:", statusCommand(), diffCommand(), clusterCommand(), uninstallCommand())
+	group("run", "Run Isoline:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), webhookCommand())
 	root.AddCommand(certsCommand(), versionCommand())
 	return root
+}
+
+func variableOf(flag string) string {
+	return "ISOLINE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
 // readEnvironment sets each flag that was not given from its variable, if that is set.
 func readEnvironment(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		name := "ISOLINE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		name := variableOf(f.Name)
 		if value := os.Getenv(name); value != "" && !f.Changed && f.Name != "help" && f.Name != "version" {
 			if setErr := f.Value.Set(value); setErr != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))

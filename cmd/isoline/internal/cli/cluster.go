@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -15,11 +16,13 @@ import (
 
 func clusterCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cluster", Short: "List, pause, resume, approve or forget clusters", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:     "cluster",
+		Aliases: []string{"clusters"},
+		Short:   "List clusters, pause or approve the writes to one, or forget one",
+		Example: examples("isoline cluster list", "isoline cluster pause east"),
 	}
-	cmd.AddCommand(clusterListCommand(),
-		clusterAction("pause", "Stop writing to a cluster; queries go on",
+	return parentCommand(cmd, clusterListCommand(),
+		clusterAction("pause", "Stop writing to a cluster, but go on answering questions about it",
 			func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
 				reply, err := pb.NewClusterServiceClient(conn).PauseCluster(ctx, &pb.PauseClusterRequest{Cluster: name})
 				return reply, "writes are paused", err
@@ -35,12 +38,11 @@ func clusterCommand() *cobra.Command {
 				reply, err := pb.NewClusterServiceClient(conn).ForgetCluster(ctx, &pb.ForgetClusterRequest{Cluster: name})
 				return reply, "forgotten", err
 			}))
-	return cmd
 }
 
 func approveCommand() *cobra.Command {
 	var id string
-	cmd := clusterAction("approve", "Let the writes that the brake holds go ahead",
+	cmd := clusterAction("approve", "Allow the deletions and drains that wait for an operator",
 		func(ctx context.Context, conn *grpc.ClientConn, name string) (proto.Message, string, error) {
 			if id != "" {
 				// A service that knows no ids would ignore this one, and approve everything.
@@ -58,8 +60,9 @@ func approveCommand() *cobra.Command {
 			}
 			return reply, "approved for " + plural(len(reply.Approved), "object"), err
 		})
-	cmd.Long = "Let the writes that the brake holds go ahead.\n" +
-		"`isoline diff` ends with this command and its --diff. Without --diff, all that the brake holds now is approved, read or not."
+	cmd.Example = examples("isoline diff --cluster east    # its last line is the command to run", "isoline cluster approve east --diff 9c2f41d07be3a655")
+	cmd.Long = `When Isoline would delete or drain unusually many objects at once, its brake holds those writes until you approve.
+Without --diff, all that the brake holds now is approved, even what was added since you last looked.`
 	cmd.Flags().StringVar(&id, "diff", "", "approve only the diff that printed this `ID`, and fail if the brake now holds other writes")
 	return cmd
 }
@@ -67,10 +70,10 @@ func approveCommand() *cobra.Command {
 // clusterAction makes a command that acts on one cluster, named by its argument or by --cluster.
 func clusterAction(verb, short string, act func(context.Context, *grpc.ClientConn, string) (reply proto.Message, done string, err error)) *cobra.Command {
 	var c client
-	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeClusters}
+	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Example: examples("isoline cluster " + verb + " east"), Args: arguments(0, 1), ValidArgsFunction: c.completeClusters}
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		if len(args) == 1 {
-			c.cluster = args[0]
+			c.cluster = withoutKind("cluster", args[0])
 		}
 		if c.cluster == "" {
 			return fmt.Errorf("name the cluster to %s; `isoline cluster list` shows them", verb)
@@ -85,22 +88,30 @@ func clusterAction(verb, short string, act func(context.Context, *grpc.ClientCon
 
 func clusterListCommand() *cobra.Command {
 	var c client
-	cmd := &cobra.Command{Use: "list", Short: "List clusters, one line each"}
-	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
+	cmd := &cobra.Command{Use: "list", Short: "List clusters, one line each", Example: examples("isoline cluster list", "isoline cluster list -l region=eu -o name")}
+	selectorFlag := bindSelector(cmd, "the clusters that match")
+	return c.query(cmd, c.list(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) (answer, error) {
+		selector, err := labels.Parse(*selectorFlag)
+		if err != nil {
+			return answer{}, fmt.Errorf("selector: %w", err)
+		}
 		reply, err := pb.NewTopologyServiceClient(conn).GetStatus(ctx, &pb.GetStatusRequest{Cluster: c.cluster})
 		if err != nil {
-			return err
+			return answer{}, err
 		}
-		return c.print(cmd, reply, func(p *page) {
-			p.row("CLUSTER", "STATE", "REVISION", "WRITES", "PENDING", "PROBLEMS", "LABELS")
-			for _, s := range reply.Clusters {
-				state := "fresh"
-				if s.Basis.Stale {
-					state = "stale"
-				}
-				p.row(s.Basis.Cluster, state, count(s.Basis.Revision), writeMode(s), count(s.PendingWrites),
-					count(s.ProblemCount+s.FailingWriteCount), orDash(labels.Set(s.Labels).String()))
-			}
-		})
-	})
+		reply.Clusters = slices.DeleteFunc(reply.Clusters, func(s *pb.ClusterStatus) bool { return !selector.Matches(labels.Set(s.Labels)) })
+		return answer{reply: reply, render: func(p *page) { printClusters(p, reply.Clusters) }}, nil
+	}))
+}
+
+func printClusters(p *page, all []*pb.ClusterStatus) {
+	p.row("CLUSTER", "STATE", "REVISION", "WRITES", "PENDING", "PROBLEMS", "LABELS")
+	for _, s := range all {
+		state := "fresh"
+		if s.Basis.Stale {
+			state = "stale"
+		}
+		p.item("cluster/"+s.Basis.Cluster, s.Basis.Cluster, state, count(s.Basis.Revision), writeMode(s), count(s.PendingWrites),
+			count(s.ProblemCount+s.FailingWriteCount), orDash(labels.Set(s.Labels).String()))
+	}
 }

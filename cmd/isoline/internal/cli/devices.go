@@ -15,8 +15,8 @@ import (
 
 func deviceSettings(flags *pflag.FlagSet) setting {
 	accelerators := flags.StringSlice("accelerators", nil,
-		`the extended resources and DRA drivers that count as GPUs, by `+"`NAME`"+`; "default" stands for those of NVIDIA, AMD, Intel, Google and AWS`)
-	publishCliques := flags.Bool("publish-cliques", false, "keep a HyperNode for each NVLink clique too")
+		"the `NAMES` of the extended resources and DRA drivers that count as GPUs; \"default\" is those of NVIDIA, AMD, Intel, Google and AWS")
+	publishCliques := flags.Bool("publish-cliques", false, "publish a HyperNode for each NVLink clique too")
 	return func(s *pb.Settings) error {
 		s.Accelerators, s.PublishCliques = mapped(*accelerators, strings.TrimSpace), *publishCliques
 		for _, name := range s.Accelerators {
@@ -30,24 +30,17 @@ func deviceSettings(flags *pflag.FlagSet) setting {
 	}
 }
 
-func printDevices(p *page, reply *pb.ListNodesResponse) {
-	if len(reply.Bases) == 0 {
-		p.line(noClusters)
+func printDevices(p *page, nodes []*pb.NodeSummary) {
+	if !slices.ContainsFunc(nodes, func(n *pb.NodeSummary) bool { return len(n.Devices) > 0 }) {
+		p.line("No DRA driver publishes a device for these nodes.")
+		return
 	}
-	for i, basis := range reply.Bases {
-		p.heading(i, basis)
-		nodes := slices.DeleteFunc(slices.Clone(reply.Nodes), func(n *pb.NodeSummary) bool { return n.Cluster != basis.Cluster || len(n.Devices) == 0 })
-		if len(nodes) == 0 {
-			p.line("No DRA driver publishes a device for these nodes.")
-			continue
-		}
-		p.row()
-		p.row("NODE", "DRIVER", "DEVICE", "KIND", "STATE", "USED BY", "TAINTS")
-		for _, n := range nodes {
-			for _, d := range n.Devices {
-				p.row(n.Name, d.Driver, d.Name, deviceKind(d), deviceStates[d.State],
-					orDash(strings.Join(mapped(d.Claims, claimUsers), ",")), orDash(strings.Join(mapped(d.Taints, fact.Taint), ",")))
-			}
+	p.row()
+	p.row("NODE", "DRIVER", "DEVICE", "KIND", "STATE", "USED BY", "TAINTS")
+	for _, n := range nodes {
+		for _, d := range n.Devices {
+			p.item("node/"+n.Name, n.Name, d.Driver, d.Name, deviceKind(d), deviceStates[d.State],
+				orDash(strings.Join(mapped(d.Claims, claimUsers), ",")), orDash(strings.Join(mapped(d.Taints, fact.Taint), ",")))
 		}
 	}
 }

@@ -27,10 +27,10 @@ const (
 )
 
 func fabricSettings(flags *pflag.FlagSet) setting {
-	file := flags.String(slurmFileFlag, "", "take domains from this Slurm topology.conf `FILE`")
-	configMap := flags.String("slurm-configmap", "", "take domains from the key topology.conf of the ConfigMap `NAMESPACE/NAME`")
-	interval := flags.Duration("slurm-interval", 10*time.Second, "how often topology.conf is read")
-	timeout := flags.Duration("ufm-timeout", 30*time.Second, "how long UFM may take over one reply")
+	file := flags.String(slurmFileFlag, "", "take the network's domains from this `FILE`, a Slurm topology.conf or topology.yaml")
+	configMap := flags.String("slurm-configmap", "", "take the network's domains from the key topology.conf or topology.yaml of the ConfigMap `NAMESPACE/NAME`")
+	interval := flags.Duration("slurm-interval", 10*time.Second, "how often to read Slurm's topology again")
+	timeout := flags.Duration("ufm-timeout", 30*time.Second, "how long to wait for each reply from NVIDIA UFM")
 	return func(s *pb.Settings) (err error) {
 		s.Fabric = &pb.FabricSettings{SlurmInterval: durationpb.New(*interval), UfmTimeout: durationpb.New(*timeout)}
 		switch {
@@ -50,45 +50,54 @@ func fabricSettings(flags *pflag.FlagSet) setting {
 	}
 }
 
-// dumpFabrics reads Slurm's topology.conf for the clusters of --from, in place of their watchers.
-type dumpFabrics struct {
+// slurmSource reads Slurm's topology for clusters that have no watcher to do it.
+type slurmSource struct {
 	settings  *pb.FabricSettings
 	file      *pb.Fabric
 	byCluster map[string]*pb.Fabric
 }
 
-func newDumpFabrics(settings *pb.FabricSettings) *dumpFabrics {
-	return &dumpFabrics{settings: settings, byCluster: map[string]*pb.Fabric{}}
+func newSlurmSource(settings *pb.FabricSettings) *slurmSource {
+	return &slurmSource{settings: settings, byCluster: map[string]*pb.Fabric{}}
 }
 
-// visitor looks for --slurm-configmap among a cluster's objects.
-func (d *dumpFabrics) visitor(cluster string) func(dump.Object) error {
+// visitor looks for --slurm-configmap in a cluster's dumps.
+func (d *slurmSource) visitor(cluster string) func(dump.Object) error {
 	return func(o dump.Object) error {
 		if o.GVK != corev1.SchemeGroupVersion.WithKind("ConfigMap") || cmp.Or(o.Namespace, corev1.NamespaceDefault)+"/"+o.Name != d.settings.GetSlurmConfigMap() {
 			return nil
 		}
 		var configMap corev1.ConfigMap
-		if err := json.Unmarshal(o.JSON, &configMap); err != nil {
-			return o.Errorf("%w", err)
+		err := json.Unmarshal(o.JSON, &configMap)
+		if err == nil {
+			err = d.add(cluster, &configMap)
 		}
-		text, err := slurm.FromConfigMap(&configMap)
 		if err != nil {
 			return o.Errorf("%w", err)
 		}
-		tree, err := slurm.Parse(bytes.NewReader(text))
-		if err != nil {
-			return o.Errorf("%w", err)
-		}
-		if first := d.byCluster[cluster]; first != nil && !proto.Equal(first, tree) {
-			return o.Errorf("differs from an earlier object of the same name")
-		}
-		d.byCluster[cluster] = tree
 		return nil
 	}
 }
 
-// facts returns a cluster's fabrics, once its dumps have been read.
-func (d *dumpFabrics) facts(cmd *cobra.Command, cluster string) ([]*pb.Fact, error) {
+// add takes a cluster's --slurm-configmap.
+func (d *slurmSource) add(cluster string, configMap *corev1.ConfigMap) error {
+	text, err := slurm.FromConfigMap(configMap)
+	if err != nil {
+		return err
+	}
+	tree, err := slurm.Parse(bytes.NewReader(text))
+	if err != nil {
+		return err
+	}
+	if first := d.byCluster[cluster]; first != nil && !proto.Equal(first, tree) {
+		return errors.New("differs from an earlier object of the same name")
+	}
+	d.byCluster[cluster] = tree
+	return nil
+}
+
+// facts returns a cluster's fabrics, once its objects have been read.
+func (d *slurmSource) facts(cmd *cobra.Command, cluster string) ([]*pb.Fact, error) {
 	if d.settings.GetSlurm() == nil {
 		return nil, nil
 	}

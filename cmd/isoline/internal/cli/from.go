@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/test/bufconn"
@@ -28,18 +26,14 @@ import (
 	"github.com/isoline-project/isoline/services/topology/view"
 )
 
-// serveDumps answers from the files of --from, through the service's own handlers.
-func (c *client) serveDumps(cmd *cobra.Command) (*grpc.ClientConn, func(), error) {
-	views, err := c.readDumps(cmd)
-	if err != nil {
-		return nil, nil, err
-	}
+// serveViews answers from fixed views, through the service's own handlers.
+func serveViews(views []*view.View) (conn *grpc.ClientConn, hangUp func(), err error) {
 	server := rpc.Transport{}.NewServer(telemetry.Discard(), query.Status)
 	query.NewDetached(views).Register(server)
 	listener := bufconn.Listen(1 << 20)
 	go func() { _ = server.Serve(listener) }() // a failure shows in the call
 
-	conn, err := grpc.NewClient("passthrough:///dump",
+	conn, err = grpc.NewClient("passthrough:///dump",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(rpc.MaxResponseBytes)))
@@ -52,12 +46,13 @@ func (c *client) serveDumps(cmd *cobra.Command) (*grpc.ClientConn, func(), error
 	}, nil
 }
 
-func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
+// readDumps returns the clusters of --from, in order of name.
+func (c *client) readDumps(cmd *cobra.Command) ([]*view.View, error) {
 	settings, err := c.settings.settings("")
 	if err != nil {
 		return nil, err
 	}
-	clusters, fabrics := map[string]*dump.Cluster{}, newDumpFabrics(settings.Fabric)
+	dumps, fabrics := map[string]*dump.Cluster{}, newSlurmSource(settings.Fabric)
 	for _, argument := range c.from {
 		name, path, named := strings.Cut(argument, "=")
 		if _, err := os.Stat(argument); !named || err == nil {
@@ -66,14 +61,29 @@ func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
 		if err := checkClusterName(name); err != nil {
 			return nil, fmt.Errorf("--from %s: %w", argument, err)
 		}
-		if clusters[name] == nil {
-			clusters[name] = &dump.Cluster{Visit: fabrics.visitor(name)}
+		if dumps[name] == nil {
+			dumps[name] = &dump.Cluster{Visit: fabrics.visitor(name)}
 		}
-		if err := readFile(cmd, path, clusters[name].Read); err != nil {
+		if err := c.readPath(cmd, path, dumps[name].Read); err != nil {
 			return nil, err
 		}
 	}
+	clusters := map[string][]*pb.Fact{}
+	for _, name := range slices.Sorted(maps.Keys(dumps)) {
+		clusters[name] = dumps[name].Facts()
+		for _, warning := range dumps[name].Warnings() {
+			warn(cmd, "Warning: "+warning)
+		}
+	}
+	return c.derive(cmd, clusters, settings, fabrics)
+}
+
+// derive gives each cluster what its watcher would add to its objects, and returns the views in order of name.
+func (c *client) derive(cmd *cobra.Command, clusters map[string][]*pb.Fact, settings *pb.Settings, fabrics *slurmSource) ([]*view.View, error) {
 	names := slices.Sorted(maps.Keys(clusters))
+	if err := c.settings.labels.check(names); err != nil {
+		return nil, err
+	}
 	for _, name := range names {
 		facts, err := fabrics.facts(cmd, name)
 		if err != nil {
@@ -81,53 +91,7 @@ func (c *client) readDumps(cmd *cobra.Command) (views []*view.View, err error) {
 		}
 		own := proto.CloneOf(settings)
 		own.ClusterLabels = c.settings.labels.of(name)
-		facts = append(append(facts, clusters[name].Facts()...), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: own}})
-		views = append(views, view.Of(name, facts, time.Now()))
+		clusters[name] = append(append(facts, clusters[name]...), &pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: own}})
 	}
-	return views, c.settings.labels.check(names)
-}
-
-// readFile passes a file, or standard input for "-", to read, and shows progress if that takes long.
-func readFile(cmd *cobra.Command, path string, read func(name string, r io.Reader) error) error {
-	name, r := "standard input", cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		name, r = path, file
-	}
-	defer progress(cmd.ErrOrStderr(), "Reading "+name)()
-	done := make(chan error, 1)
-	go func() { done <- read(name, r) }()
-	select {
-	case err := <-done:
-		return err
-	case <-cmd.Context().Done(): // a read cannot be interrupted, and the process is about to end
-		return fmt.Errorf("%s: interrupted", name)
-	}
-}
-
-// progress keeps a line on a terminal from the first second until stop is called.
-func progress(w io.Writer, what string) (stop func()) {
-	if file, ok := w.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
-		return func() {}
-	}
-	const eraseLine = "\r\x1b[K"
-	stopped := make(chan struct{})
-	go func() {
-		for seconds := 1; ; seconds++ {
-			select {
-			case stopped <- struct{}{}:
-				return
-			case <-time.After(time.Second):
-				_, _ = fmt.Fprintf(w, "%s%s... %ds", eraseLine, printable(what), seconds)
-			}
-		}
-	}()
-	return func() {
-		<-stopped
-		_, _ = io.WriteString(w, eraseLine)
-	}
+	return view.OfAll(clusters, time.Now()), nil
 }

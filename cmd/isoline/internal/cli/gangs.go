@@ -13,17 +13,17 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/isoline-project/isoline/cmd/isoline/internal/listing"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 )
 
 func gangSettings(flags *pflag.FlagSet) setting {
-	patience := flags.Duration("gang-patience", gangs.DefaultPatience, "how long a gang lets later ones pass before nodes are reserved for it")
-	strandedAfter := flags.Duration("gang-stranded-after", gangs.DefaultStrandedAfter, "how long the scheduler may refuse a pinned pod before it counts as stranded")
+	patience := flags.Duration("gang-patience", gangs.DefaultPatience, "how long a waiting gang lets later ones overtake it, before nodes are reserved for it")
+	strandedAfter := flags.Duration("gang-stranded-after", gangs.DefaultStrandedAfter, "how long kube-scheduler may refuse the node that Isoline chose for a pod, before the pod counts as stranded")
 	stageTimeout := flags.Duration("gang-stage-timeout", gangs.DefaultStageTimeout, "how long capacity is held for a gang's pods that its controller has yet to create")
-	deleteStranded := flags.Bool("gang-delete-stranded", false, "delete stranded pods for their owners to recreate")
+	deleteStranded := flags.Bool("gang-delete-stranded", false, "delete stranded pods, so that their controllers create them again")
 	return func(s *pb.Settings) error {
 		if *patience < 0 {
 			return errors.New("--gang-patience: it cannot be negative")
@@ -43,47 +43,53 @@ func gangSettings(flags *pflag.FlagSet) setting {
 }
 
 func gangsCommand() *cobra.Command {
-	var c client
-	req := &pb.ListGangsRequest{}
+	c := client{needs: func() []listing.Need { return placementNeeds(nil, false) }}
 	cmd := &cobra.Command{
 		Use:     "gangs [NAME]",
+		Aliases: []string{"gang"},
 		Short:   "List the gangs that Isoline places, and why each waits",
-		Long:    "List gangs and reservations, waiting gangs first and in their turn. With a name, show each pod.",
-		Example: "  isoline gangs\n  isoline gangs train -n ml",
-		Args:    cobra.MaximumNArgs(1),
+		Example: examples("isoline gangs", "isoline gangs -n ml -w", "isoline gangs job/train -n ml    # with each pod, and the racks that come nearest"),
+		Long: `A gang is pods that are placed all together or not at all, such as those of a Job. Isoline places the pods that
+have its scheduling gate. Waiting gangs are listed first, in the order of the queue, and reservations last.`,
+		Args: arguments(0, 1),
 	}
-	cmd.Flags().StringVarP(&req.Namespace, "namespace", "n", "", "only this namespace")
-	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
-		if req.Cluster = c.cluster; len(args) > 0 {
-			req.Name = args[0]
+	var namespaces namespaceFlags
+	namespaces.bind(cmd)
+	selector := bindSelector(cmd, "the gangs with a pod that matches")
+	return c.timed(cmd, c.list(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) (a answer, err error) {
+		req := &pb.ListGangsRequest{Cluster: c.cluster, Namespace: namespaces.chosen(), Selector: *selector, At: c.at.Timestamp}
+		ref := workloadArgument(args)
+		reply, err := listGangs(ctx, conn, req, ref)
+		found := func() bool { return len(reply.Gangs)+len(reply.Reservations) > 0 }
+		if err == nil && !found() && len(ref.qualifiers) > 0 { // pods may give their gang a name with a slash
+			reply, err = listGangs(ctx, conn, req, workloadRef{name: args[0]})
 		}
-		var all *pb.ListGangsResponse
-		for more := true; more; more = req.PageToken != "" {
-			reply, err := pb.NewGangServiceClient(conn).ListGangs(ctx, req)
-			if err != nil {
-				return err
-			}
-			if req.PageToken, reply.NextPageToken = reply.NextPageToken, ""; all == nil {
-				all = reply
-			} else {
-				all.Gangs = append(all.Gangs, reply.Gangs...)
-			}
+		if err == nil && !found() && ref.name != "" {
+			a.notFound = fmt.Errorf("there is no gang or reservation %q; `isoline gangs` lists them", args[0])
 		}
-		if req.Name != "" && len(all.Gangs)+len(all.Reservations) == 0 {
-			return fmt.Errorf("there is no gang or reservation %q; `isoline gangs` lists them", req.Name)
-		}
-		return c.print(cmd, all, func(p *page) { printGangs(p, all) })
-	})
+		a.reply, a.render = reply, func(p *page) { printGangs(p, reply) }
+		return a, err
+	}))
+}
+
+func listGangs(ctx context.Context, conn *grpc.ClientConn, req *pb.ListGangsRequest, ref workloadRef) (*pb.ListGangsResponse, error) {
+	reply, err := allPages(func(token string) (*pb.ListGangsResponse, error) {
+		req.Name, req.PageToken = ref.name, token
+		return pb.NewGangServiceClient(conn).ListGangs(ctx, req)
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	reply.Bases = distinctBases(reply.Bases)
+	reply.Gangs = slices.DeleteFunc(reply.Gangs, func(g *pb.Gang) bool { return !ref.matches(g.Kind, g.Namespace, g.Name) })
+	reply.Reservations = slices.DeleteFunc(reply.Reservations, func(r *pb.Reservation) bool { return !ref.matches("reservation", r.Namespace, r.Name) })
+	return reply, nil
 }
 
 func printGangs(p *page, reply *pb.ListGangsResponse) {
-	if len(reply.Bases) == 0 {
-		p.line(noClusters)
-	}
-	for i, basis := range reply.Bases {
-		p.heading(i, basis)
+	p.eachCluster(reply.Bases, func(cluster string) {
 		p.row()
-		own := slices.DeleteFunc(slices.Clone(reply.Gangs), func(g *pb.Gang) bool { return g.Cluster != basis.Cluster })
+		own := inCluster(reply.Gangs, cluster)
 		slices.SortStableFunc(own, func(a, b *pb.Gang) int {
 			return cmp.Compare(a.Position-1, b.Position-1) // 0, for no position, wraps round to the end
 		})
@@ -91,8 +97,8 @@ func printGangs(p *page, reply *pb.ListGangsResponse) {
 		for _, g := range own {
 			printGangDetail(p, g)
 		}
-		printReservations(p, slices.DeleteFunc(slices.Clone(reply.Reservations), func(r *pb.Reservation) bool { return r.Cluster != basis.Cluster }))
-	}
+		printReservations(p, inCluster(reply.Reservations, cluster), p.detail)
+	})
 }
 
 func printGangTable(p *page, all []*pb.Gang) {
@@ -100,14 +106,17 @@ func printGangTable(p *page, all []*pb.Gang) {
 		p.line("No gangs.")
 		return
 	}
-	p.row("NAMESPACE", "GANG", "STATE", "PRIORITY", "BOUND", "DOMAIN", "AGE", "WHY")
+	p.row(slices.Concat([]string{"NAMESPACE", "GANG", "STATE", "PRIORITY", "BOUND", "DOMAIN", "AGE"}, p.ifWide("GATED", "STRANDED", "NODES"), []string{"WHY"})...)
 	for _, g := range all {
-		state, why := strings.ToLower(strings.TrimPrefix(g.State.String(), "GANG_STATE_")), g.Message
+		why := g.Message
 		if g.State == pb.GangState_GANG_STATE_PLACED {
 			why = ""
 		}
-		p.row(g.Namespace, strings.ToLower(g.Kind)+"/"+g.Name, state, count(g.Priority), fmt.Sprintf("%d/%d", g.Bound, g.Size),
-			orDash(cmp.Or(g.Domain.GetPath(), g.Domain.GetValue())), age(g.CreateTime), why)
+		cells := []string{
+			g.Namespace, strings.ToLower(g.Kind) + "/" + g.Name, enumWord(g.State, "GANG_STATE_"), count(g.Priority), fmt.Sprintf("%d/%d", g.Bound, g.Size),
+			orDash(cmp.Or(g.Domain.GetPath(), g.Domain.GetValue())), p.age(g.CreateTime),
+		}
+		p.item(workloadName(g.Kind, g.Namespace, g.Name), slices.Concat(cells, p.ifWide(count(g.Gated), count(g.Stranded), orDash(some(g.Nodes))), []string{why})...)
 	}
 }
 
@@ -135,26 +144,6 @@ func printGangDetail(p *page, g *pb.Gang) {
 		case pod.Gated:
 			state = "gated"
 		}
-		p.row(pod.Name, orDash(pod.Role), count(pod.GetRank()), orDash(pod.Node), state)
-	}
-}
-
-func printReservations(p *page, all []*pb.Reservation) {
-	if len(all) == 0 {
-		return
-	}
-	p.row()
-	p.row("NAMESPACE", "RESERVATION", "HOLDER", "PODS", "EXPIRES IN")
-	for _, r := range all {
-		p.row(r.Namespace, r.Name, r.Holder, count(r.Size), duration.HumanDuration(max(time.Until(r.ExpireTime.AsTime()), 0)))
-	}
-	for _, r := range all {
-		if len(r.Pods) > 0 {
-			p.row()
-			p.row("ROLE", "RANK", "NODE")
-		}
-		for _, pod := range r.Pods {
-			p.row(pod.Role, count(pod.GetRank()), pod.Node)
-		}
+		p.detail(workloadName("pod", g.Namespace, pod.Name), pod.Name, orDash(pod.Role), count(pod.GetRank()), orDash(pod.Node), state)
 	}
 }

@@ -5,19 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-const (
-	entriesPerPage = 500
-	subjectForms   = "node/NAME, domain/NAME, rule/NAME, gang/NAMESPACE/NAME, binding/[NAMESPACE/]NAME, or any other KIND/[NAMESPACE/]NAME"
-)
+const entriesPerPage = 500
+
+var subjectForms = []string{"node/NAME", "domain/PATH", "rule/NAME", "gang/[NAMESPACE/]NAME", "binding/[NAMESPACE/]NAME", "KIND/[NAMESPACE/]NAME"}
 
 func historyCommand() *cobra.Command {
 	var (
@@ -26,66 +28,63 @@ func historyCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "history SUBJECT",
-		Short: "List what changed about a node, domain, rule, gang or binding, and what Isoline wrote",
-		Long:  "List what changed about a subject, newest first, and what Isoline wrote because of it.\nA subject is " + subjectForms + ".",
-		Example: `  isoline history node/gpu-017
-  isoline history domain/rack-7 --since 2h
-  isoline history domain/block-1/rack-7
-  isoline history gang/default/train --since 03:00 --at 03:15`,
+		Short: "List what changed about a node, rack, gang or other object, and what Isoline wrote because of it",
+		Example: examples(
+			"isoline history node/gpu-017",
+			"isoline history domain/block-1/rack-7 --since 2h",
+			"isoline history gang/train -n ml --since 03:00 --at 03:15    # why was this job slow?"),
+		Long: "The newest change comes first. A subject is one of these:\n  " + strings.Join(subjectForms, "\n  "),
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("give one subject: " + subjectForms)
+			if len(args) == 0 || len(args) > 2 || len(args) == 2 && strings.Contains(args[0], "/") {
+				return errors.New("give one subject: " + strings.Join(subjectForms, ", "))
 			}
 			return nil
 		},
 	}
 	cmd.Flags().Var(&since, "since", "leave out what came before this `TIME`: "+momentForms)
 	cmd.Flags().Var(&c.at, "at", "leave out what came after this `TIME`")
-	limit := cmd.Flags().Uint32("limit", 50, "the most revisions to list; 0 for all")
+	limit := cmd.Flags().Uint32("limit", 50, "list at most this many entries; 0 for all")
+	namespace := cmd.Flags().StringP("namespace", "n", "", "the `NAMESPACE` of a subject that names none (default: \"default\")")
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
-		req, err := historyRequest(args[0])
+		subject := strings.Join(args, "/") // as in kubectl, "node a" is node/a
+		req, err := historyRequest(subject, *namespace)
 		if err != nil {
 			return err
 		}
 		req.Cluster, req.Since, req.At = c.cluster, since.Timestamp, c.at.Timestamp
-		all := &pb.GetHistoryResponse{}
-		for more := true; more; more = req.PageToken != "" && (*limit == 0 || len(all.Entries) < int(*limit)) {
-			if req.PageSize = entriesPerPage; *limit > 0 {
-				req.PageSize = min(entriesPerPage, *limit-uint32(len(all.Entries)))
-			}
+		left := cmp.Or(*limit, math.MaxUint32)
+		reply, err := allPages(func(token string) (*pb.GetHistoryResponse, error) {
+			req.PageSize, req.PageToken = min(entriesPerPage, left), token
 			reply, err := pb.NewHistoryServiceClient(conn).GetHistory(ctx, req)
-			if err != nil {
-				return err
-			}
-			reply.Entries, reply.GangSummary = append(all.Entries, reply.Entries...), cmp.Or(all.GangSummary, reply.GangSummary)
-			all, req.PageToken = reply, reply.NextPageToken
+			left -= uint32(len(reply.GetEntries()))
+			return reply, err
+		}, func(*pb.GetHistoryResponse) bool { return left == 0 })
+		if err != nil {
+			return err
 		}
-		return c.print(cmd, all, func(p *page) { printHistory(p, args[0], all) })
+		return c.print(cmd, reply, func(p *page) { printHistory(p, subject, reply) })
 	})
 }
 
-// historyRequest returns a request for the subject that text names.
-func historyRequest(text string) (*pb.GetHistoryRequest, error) {
+// historyRequest returns a request for the subject that text names. The namespace is that of -n, or "".
+func historyRequest(text, namespace string) (*pb.GetHistoryRequest, error) {
 	word, rest, _ := strings.Cut(text, "/")
 	key := &pb.Key{Name: rest}
 	if namespace, name, ok := strings.Cut(rest, "/"); ok {
 		key.Namespace, key.Name = namespace, name
 	}
 	if key.Name == "" {
-		return nil, fmt.Errorf("%q is not a subject: give %s", text, subjectForms)
+		return nil, fmt.Errorf("%q is not a subject: give %s", text, strings.Join(subjectForms, ", "))
 	}
 	switch strings.TrimSuffix(strings.ToLower(word), "s") {
 	case "domain":
 		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Domain{Domain: rest}}, nil
-	case "gang":
-		if key.Namespace == "" {
-			rest = "default/" + key.Name
-		}
-		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Gang{Gang: rest}}, nil
+	case "gang", "reservation":
+		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Gang{Gang: gangSubject(rest, namespace)}}, nil
 	case "rule":
 		key.Kind = pb.Kind_KIND_NODE_READINESS_RULE
 	case "binding":
-		if key.Kind = pb.Kind_KIND_RESOURCE_BINDING; key.Namespace == "" {
+		if key.Kind = pb.Kind_KIND_RESOURCE_BINDING; cmp.Or(key.Namespace, namespace) == "" {
 			key.Kind = pb.Kind_KIND_CLUSTER_RESOURCE_BINDING
 		}
 	default:
@@ -94,7 +93,23 @@ func historyRequest(text string) (*pb.GetHistoryRequest, error) {
 			return nil, fmt.Errorf("%w, domain, rule, gang, binding", err)
 		}
 	}
+	if kind := kinds.ByID(key.Kind); kind != nil && kind.Namespaced {
+		key.Namespace = cmp.Or(key.Namespace, namespace, corev1.NamespaceDefault)
+	}
 	return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Object{Object: key}}, nil
+}
+
+// gangSubject returns NAMESPACE/NAME for a gang as `isoline gangs` prints it, in its table or with -o name.
+func gangSubject(text, namespace string) string {
+	word, rest, _ := strings.Cut(text, "/")
+	_, err := fact.ParseKind(word)
+	if isKind := err == nil || word == "gang"; isKind && rest != "" && (namespace != "" || strings.Contains(rest, "/")) {
+		text = rest
+	}
+	if strings.Contains(text, "/") {
+		return text
+	}
+	return cmp.Or(namespace, corev1.NamespaceDefault) + "/" + text
 }
 
 func printHistory(p *page, subject string, reply *pb.GetHistoryResponse) {

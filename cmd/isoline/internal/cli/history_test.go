@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -49,19 +50,27 @@ func TestHistorySubjects(t *testing.T) {
 		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Object{Object: &pb.Key{Kind: kind, Namespace: namespace, Name: name}}}
 	}
 	for text, want := range map[string]*pb.GetHistoryRequest{
-		"Nodes/a":       object(pb.Kind_KIND_NODE, "", "a"),
-		"pod/ml/a":      object(pb.Kind_KIND_POD, "ml", "a"),
-		"rule/gpu":      object(pb.Kind_KIND_NODE_READINESS_RULE, "", "gpu"),
-		"binding/ml/a":  object(pb.Kind_KIND_RESOURCE_BINDING, "ml", "a"),
-		"binding/a":     object(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING, "", "a"),
-		"domain/rack-7": {Subject: &pb.GetHistoryRequest_Domain{Domain: "rack-7"}},
-		"gang/ml/train": {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
-		"gang/train":    {Subject: &pb.GetHistoryRequest_Gang{Gang: "default/train"}},
-		"a":             nil,
-		"pod/ml/":       nil,
-		"nod/a":         nil,
+		"Nodes/a":              object(pb.Kind_KIND_NODE, "", "a"),
+		"pod/ml/a":             object(pb.Kind_KIND_POD, "ml", "a"),
+		"rule/gpu":             object(pb.Kind_KIND_NODE_READINESS_RULE, "", "gpu"),
+		"binding/ml/a":         object(pb.Kind_KIND_RESOURCE_BINDING, "ml", "a"),
+		"binding/a":            object(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING, "", "a"),
+		"domain/rack-7":        {Subject: &pb.GetHistoryRequest_Domain{Domain: "rack-7"}},
+		"gang/ml/train":        {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
+		"gang/train":           {Subject: &pb.GetHistoryRequest_Gang{Gang: "default/train"}},
+		"pod/a":                object(pb.Kind_KIND_POD, "default", "a"),
+		"pod/a -n ml":          object(pb.Kind_KIND_POD, "ml", "a"),
+		"node/a -n ml":         object(pb.Kind_KIND_NODE, "", "a"),
+		"gang/train -n ml":     {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
+		"gang/job/train -n ml": {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
+		"gang/job/ml/train":    {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
+		"gang/jobs/train":      {Subject: &pb.GetHistoryRequest_Gang{Gang: "jobs/train"}},
+		"a":                    nil,
+		"pod/ml/":              nil,
+		"nod/a":                nil,
 	} {
-		if got, err := historyRequest(text); (err != nil) != (want == nil) || !proto.Equal(got, want) {
+		subject, namespace, _ := strings.Cut(text, " -n ")
+		if got, err := historyRequest(subject, namespace); (err != nil) != (want == nil) || !proto.Equal(got, want) {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}

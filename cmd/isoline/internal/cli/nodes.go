@@ -2,11 +2,14 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -15,60 +18,67 @@ import (
 const nodesPerPage = 2000
 
 func nodesCommand() *cobra.Command {
-	var c client
-	req := &pb.ListNodesRequest{PageSize: nodesPerPage}
+	c := client{needs: treeNeeds}
 	cmd := &cobra.Command{
-		Use:     "nodes",
-		Short:   "List nodes with their domains and free capacity",
-		Example: "  isoline nodes --domain rack-7 -l pool=gpu\n  isoline nodes --devices -l kubernetes.io/hostname=gpu-017",
+		Use:     "nodes [NAME...]",
+		Aliases: []string{"node"},
+		Short:   "List nodes with their place in the network, and what is free on each",
+		Example: examples("isoline nodes -l pool=gpu", "isoline nodes --domain block-1/rack-7 -o name", "isoline nodes gpu-017 --devices"),
+		Args:    cobra.ArbitraryArgs,
 	}
-	cmd.Flags().StringVarP(&req.Selector, "selector", "l", "", "only nodes whose labels match, as in kubectl")
-	cmd.Flags().StringVar(&req.Domain, "domain", "", "only nodes under the domains with this path (block-1/rack-7), label value or HyperNode name")
-	cmd.Flags().BoolVar(&req.WithDevices, "devices", false, "list the nodes' DRA devices, and who uses each")
-	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
-		req.Cluster, req.At = c.cluster, c.at.Timestamp
-		all := &pb.ListNodesResponse{}
-		for more := true; more; more = req.PageToken != "" {
-			reply, err := pb.NewTopologyServiceClient(conn).ListNodes(ctx, req)
-			if err != nil {
-				return err
+	selector := bindSelector(cmd, "the nodes that match")
+	domain := cmd.Flags().String("domain", "", "only the nodes in this `DOMAIN`: a path such as block-1/rack-7, a label's value, or a HyperNode's name")
+	withDevices := cmd.Flags().Bool("devices", false, "list the nodes' DRA devices instead, and the pods that use each")
+	return c.timed(cmd, c.list(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) (a answer, err error) {
+		reply, err := allPages(func(token string) (*pb.ListNodesResponse, error) {
+			return pb.NewTopologyServiceClient(conn).ListNodes(ctx, &pb.ListNodesRequest{
+				Cluster: c.cluster, Selector: *selector, Domain: strings.TrimPrefix(*domain, "domain/"), WithDevices: *withDevices,
+				At: c.at.Timestamp, PageSize: nodesPerPage, PageToken: token,
+			})
+		}, nil)
+		if err != nil {
+			return a, err
+		}
+		if reply.Bases = distinctBases(reply.Bases); len(args) > 0 {
+			wanted := sets.New(nodeNames(args)...)
+			reply.Nodes = slices.DeleteFunc(reply.Nodes, func(n *pb.NodeSummary) bool { return !wanted.Has(n.Name) })
+			if missing := wanted.Delete(mapped(reply.Nodes, (*pb.NodeSummary).GetName)...); len(missing) > 0 {
+				a.notFound = fmt.Errorf("found no node %q; `isoline nodes` lists them", sets.List(missing)[0])
 			}
-			all.Bases, all.Nodes = append(all.Bases, reply.Bases...), append(all.Nodes, reply.Nodes...)
-			req.PageToken = reply.NextPageToken
 		}
-		all.Bases = slices.CompactFunc(all.Bases, func(a, b *pb.Basis) bool { return a.Cluster == b.Cluster })
-		if req.WithDevices {
-			return c.print(cmd, all, func(p *page) { printDevices(p, all) })
+		table := printNodes
+		if *withDevices {
+			table = printDevices
 		}
-		return c.print(cmd, all, func(p *page) { printNodes(p, all) })
-	})
+		a.reply, a.render = reply, func(p *page) {
+			p.eachCluster(reply.Bases, func(cluster string) { table(p, inCluster(reply.Nodes, cluster)) })
+		}
+		return a, nil
+	}))
 }
 
-func printNodes(p *page, reply *pb.ListNodesResponse) {
-	if len(reply.Bases) == 0 {
-		p.line(noClusters)
-	}
-	for i, basis := range reply.Bases {
-		p.heading(i, basis)
-		p.row()
-		p.row("NODE", "STATUS", "DOMAINS", "FREE GPUS", "FREE CPUS", "PODS", "TAINTS")
-		total := &pb.Usage{}
-		for _, n := range reply.Nodes {
-			if n.Cluster != basis.Cluster {
-				continue
-			}
-			path := strings.Join(mapped(n.Domains, (*pb.DomainReference).GetValue), "/")
-			p.row(n.Name, nodeStatus(n), orDash(path), gpus(n.Usage), cpus(n.Usage), count(n.Pods), orDash(strings.Join(mapped(n.Taints, fact.Taint), ",")))
-			total.Nodes++
-			total.HeldNodes += n.Usage.GetHeldNodes()
-			total.HeldGpus += n.Usage.GetHeldGpus()
+func printNodes(p *page, nodes []*pb.NodeSummary) {
+	p.row()
+	p.row(append([]string{"NODE", "STATUS", "DOMAINS", "FREE GPUS", "FREE CPUS", "PODS", "TAINTS"}, p.ifWide("FREE MEMORY", "INSTANCE TYPE", "ZONE", "CLIQUE")...)...)
+	total := &pb.Usage{}
+	for _, n := range nodes {
+		cells := []string{
+			n.Name, nodeStatus(n), domainValues(n.Domains, "/"), gpus(n.Usage), cpus(n.Usage), count(n.Pods), orDash(strings.Join(mapped(n.Taints, fact.Taint), ",")),
 		}
-		if total.HeldNodes > 0 {
-			p.line("%s; held back by readiness rules: %s", plural(total.Nodes, "node"), held(total))
-		} else {
-			p.line("%s", plural(total.Nodes, "node"))
-		}
+		wide := p.ifWide(memory(n.Usage), orDash(n.Labels[corev1.LabelInstanceTypeStable]), orDash(n.Labels[corev1.LabelTopologyZone]), domainValues(n.Overlays, ","))
+		p.item("node/"+n.Name, append(cells, wide...)...)
+		total.HeldNodes += n.Usage.GetHeldNodes()
+		total.HeldGpus += n.Usage.GetHeldGpus()
 	}
+	if total.HeldNodes > 0 {
+		p.line("%s; held back by readiness rules: %s", plural(len(nodes), "node"), held(total))
+	} else {
+		p.line("%s", plural(len(nodes), "node"))
+	}
+}
+
+func domainValues(domains []*pb.DomainReference, separator string) string {
+	return orDash(strings.Join(mapped(domains, (*pb.DomainReference).GetValue), separator))
 }
 
 func nodeStatus(n *pb.NodeSummary) string {

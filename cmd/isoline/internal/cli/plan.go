@@ -4,133 +4,132 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
 
+	"github.com/isoline-project/isoline/cmd/isoline/internal/listing"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-const planStatus = "\nNothing is changed. The exit status is 0 if there is such a plan, and 1 if there is none."
+const planStatus = "Nothing is changed. The exit status is 0 if there is such a plan, and 1 if there is none."
 
 func planCommand() *cobra.Command {
-	cmd := &cobra.Command{
+	return parentCommand(&cobra.Command{
 		Use:   "plan",
-		Short: "Say how to make capacity: preempt, defragment, drain or grow; and carry that out",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(preemptCommand(), defragCommand(), drainCommand(), growCommand(), applyCommand(), planStatusCommand(), stopCommand())
-	return cmd
+		Short: "Work out what to evict, move or add to make room, and carry that out",
+		Example: examples(
+			"isoline plan preempt -f urgent.yaml          # what must stop for this job to run?",
+			"isoline plan drain -l example.com/rack=r7    # what happens if this rack goes down?",
+			"isoline plan apply 5d1c0e7a9b3f2c44          # carry out the plan that was just printed"),
+	}, preemptCommand(), defragCommand(), drainCommand(), growCommand(), applyCommand(), planStatusCommand(), stopCommand())
 }
 
-// plan makes cmd send its manifest through ask, and print the plan.
-func (c *manifestClient) plan(cmd *cobra.Command, ask func(context.Context, pb.PlanServiceClient, string) (*pb.Plan, error)) *cobra.Command {
-	return c.withManifest(cmd, func(ctx context.Context, conn *grpc.ClientConn, m *workload.Manifest) error {
-		var text string
-		if m != nil {
-			text = m.Text()
-		}
-		plan, err := ask(ctx, pb.NewPlanServiceClient(conn), text)
+// planner asks for one kind of plan.
+type planner func(ctx context.Context, service pb.PlanServiceClient, args []string) (*pb.Plan, error)
+
+// showPlan returns the body of a command that prints a plan.
+func (c *manifestClient) showPlan(cmd *cobra.Command, ask planner) call {
+	if c.needs == nil {
+		c.needs = func() []listing.Need { return evictionNeeds(c.manifest) }
+	}
+	return func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+		plan, err := ask(ctx, pb.NewPlanServiceClient(conn), args)
 		if err != nil {
 			return err
 		}
-		return c.showPlan(cmd, plan)
-	})
-}
-
-func (c *manifestClient) showPlan(cmd *cobra.Command, plan *pb.Plan) error {
-	clusters := 0
-	if plan.Basis != nil {
-		clusters = 1
+		clusters := 0
+		if plan.Basis != nil {
+			clusters = 1
+		}
+		return c.answer(cmd, plan, clusters, plan.GetFeasible(), func(p *page) { printPlan(p, plan) })
 	}
-	return c.answer(cmd, plan, clusters, plan.GetFeasible(), func(p *page) { printPlan(p, plan) })
 }
 
 func preemptCommand() *cobra.Command {
 	var c manifestClient
-	return c.plan(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "preempt -f FILE",
 		Short:   "Choose workloads of a lower priority to evict, so that this one fits",
-		Long:    "Choose the cheapest workloads of a lower priority to evict, so that this one fits." + planStatus,
-		Example: "  isoline plan preempt -f urgent.yaml",
-	}, func(ctx context.Context, service pb.PlanServiceClient, manifest string) (*pb.Plan, error) {
-		return service.PlanPreemption(ctx, &pb.PlanPreemptionRequest{Manifest: manifest, Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp})
-	})
+		Example: examples("isoline plan preempt -f urgent.yaml"),
+		Long:    "It disturbs the lowest priorities that it can, then the fewest GPUs, then the least run time.\n" + planStatus,
+	}
+	return c.question(cmd, c.showPlan(cmd, func(ctx context.Context, service pb.PlanServiceClient, _ []string) (*pb.Plan, error) {
+		return service.PlanPreemption(ctx, &pb.PlanPreemptionRequest{Manifest: c.text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp})
+	}))
 }
 
 func defragCommand() *cobra.Command {
 	c := manifestClient{optional: true}
-	return c.plan(&cobra.Command{
-		Use:   "defrag [-f FILE]",
-		Short: "Choose workloads to move, so that this one fits or the most nodes are free",
-		Long: "Choose the cheapest workloads to move, all of which run again, so that this one fits.\n" +
-			"With no file, free the most nodes, and then the most racks." + planStatus,
-		Example: "  isoline plan defrag -f job.yaml\n  isoline plan defrag --cluster east",
-	}, func(ctx context.Context, service pb.PlanServiceClient, manifest string) (*pb.Plan, error) {
-		return service.PlanDefragmentation(ctx, &pb.PlanDefragmentationRequest{Manifest: manifest, Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp})
-	})
+	cmd := &cobra.Command{
+		Use:     "defrag [-f FILE]",
+		Short:   "Choose workloads to move, so that this one fits or the most nodes are empty",
+		Example: examples("isoline plan defrag -f job.yaml", "isoline plan defrag --cluster east"),
+		Long: "A workload is moved only if it can run again elsewhere. With no manifest, the plan empties the most nodes,\n" +
+			"and then the most racks.\n" + planStatus,
+	}
+	return c.question(cmd, c.showPlan(cmd, func(ctx context.Context, service pb.PlanServiceClient, _ []string) (*pb.Plan, error) {
+		return service.PlanDefragmentation(ctx, c.defragRequest())
+	}))
+}
+
+func (c *manifestClient) defragRequest() *pb.PlanDefragmentationRequest {
+	return &pb.PlanDefragmentationRequest{Manifest: c.text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp}
 }
 
 func growCommand() *cobra.Command {
 	var c manifestClient
-	return c.plan(&cobra.Command{
+	c.needs = func() []listing.Need { return placementNeeds(c.manifest, false) }
+	cmd := &cobra.Command{
 		Use:     "grow -f FILE",
 		Short:   "Say how many nodes of which kind to add, and where, so that this workload fits",
-		Long:    "Say how many nodes of which kind to add, and where, so that this workload fits." + planStatus,
-		Example: "  isoline plan grow -f job.yaml",
-	}, func(ctx context.Context, service pb.PlanServiceClient, manifest string) (*pb.Plan, error) {
-		return service.PlanGrowth(ctx, &pb.PlanGrowthRequest{Manifest: manifest, Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp})
-	})
+		Example: examples("isoline plan grow -f job.yaml"),
+		Long:    planStatus,
+	}
+	return c.question(cmd, c.showPlan(cmd, func(ctx context.Context, service pb.PlanServiceClient, _ []string) (*pb.Plan, error) {
+		return service.PlanGrowth(ctx, &pb.PlanGrowthRequest{Manifest: c.text(), Namespace: c.namespace, Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp})
+	}))
 }
 
 func drainCommand() *cobra.Command {
 	var c manifestClient
 	cmd := &cobra.Command{
-		Use:   "drain [-l SELECTOR] [NODE...]",
-		Short: "Say which workloads lose pods with some nodes, and where each would go",
-		Long: "Say which workloads lose pods with some nodes, and where each would go.\n" +
-			"Nothing is changed. The exit status is 0 if all may be evicted and would run again, and 1 if not.",
-		Example: "  isoline plan drain -l example.com/rack=r7\n  isoline plan drain node-1 node-2",
+		Use:     "drain [-l SELECTOR] [NODE...]",
+		Short:   "Say which workloads a drain of some nodes would evict, and where each would go",
+		Example: examples("isoline plan drain -l example.com/rack=r7", "isoline plan drain node-1 node-2"),
+		Long:    "Nothing is changed. The exit status is 0 if all may be evicted and would run again, and 1 if not.",
 		Args:    cobra.ArbitraryArgs,
 	}
-	selector := cmd.Flags().StringP("selector", "l", "", "the nodes whose labels match, as in kubectl")
+	selector := cmd.Flags().StringP("selector", "l", "", "drain the nodes that match this label `SELECTOR`, as in kubectl")
 	cmd.PreRunE = func(_ *cobra.Command, nodes []string) error {
 		if *selector == "" && len(nodes) == 0 {
 			return errors.New("give the nodes with -l SELECTOR, or by name")
 		}
 		return nil
 	}
-	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, nodes []string) error {
-		plan, err := pb.NewPlanServiceClient(conn).PlanDrain(ctx, &pb.PlanDrainRequest{Selector: *selector, Nodes: nodes, Cluster: c.cluster, At: c.at.Timestamp})
-		if err != nil {
-			return err
-		}
-		return c.showPlan(cmd, plan)
-	})
+	return c.timed(cmd, c.showPlan(cmd, func(ctx context.Context, service pb.PlanServiceClient, nodes []string) (*pb.Plan, error) {
+		return service.PlanDrain(ctx, c.drainRequest(*selector, nodes))
+	}))
+}
+
+func (c *client) drainRequest(selector string, nodes []string) *pb.PlanDrainRequest {
+	return &pb.PlanDrainRequest{Selector: selector, Nodes: nodeNames(nodes), Cluster: c.cluster, At: c.at.Timestamp}
 }
 
 func printPlan(p *page, plan *pb.Plan) {
 	p.heading(0, plan.Basis)
-	caveat := ""
-	if len(plan.NotEvaluated) > 0 {
-		caveat = " (not evaluated: " + strings.Join(plan.NotEvaluated, "; ") + ")"
-	}
 	switch {
 	case plan.GetFeasible() && plan.Id == "":
-		p.line("Nothing to do%s: %s.", caveat, plan.Summary)
+		p.line("Nothing to do: %s.", plan.Summary)
 	case plan.GetFeasible():
-		p.line("Plan %s%s: %s.", plan.Id, caveat, plan.Summary)
+		p.line("Plan %s: %s.", plan.Id, plan.Summary)
 	case len(plan.Blockers) > 1:
-		p.line("Not feasible%s:", caveat)
+		p.line("Not feasible:")
 		for _, b := range plan.Blockers {
 			p.line("  %s", b.Message)
 		}
 	default:
-		p.line("Not feasible%s: %s.", caveat, plan.Summary)
+		p.line("Not feasible: %s.", plan.Summary)
 	}
 	if cost := plan.Cost; cost.GetPods() > 0 {
 		p.line("It disturbs priority %d at most and %s, and loses %s.", cost.GetPriority(), plural(cost.Gpus, "GPU"), gpuHours(cost.LostGpuSeconds))
@@ -190,10 +189,6 @@ func printSteps(p *page, plan *pb.Plan) {
 	}
 }
 
-func workloadName(kind, namespace, name string) string {
-	return strings.ToLower(kind) + "/" + namespace + "/" + name
-}
-
 func printNewNodes(p *page, all []*pb.NewNodes) {
 	if len(all) > 0 {
 		p.row()
@@ -202,23 +197,4 @@ func printNewNodes(p *page, all []*pb.NewNodes) {
 	for _, n := range all {
 		p.row(count(len(n.Names)), n.Like, orDash(n.InstanceType), count(n.Gpus), orDash(n.Domain.GetPath()))
 	}
-}
-
-// some lists the first few distinct names; -o json has all.
-func some(names []string) string {
-	seen := map[string]bool{}
-	names = slices.DeleteFunc(slices.Clone(names), func(name string) (repeated bool) {
-		repeated, seen[name] = seen[name], true
-		return repeated
-	})
-	return someOf(names, len(names))
-}
-
-// someOf is some for the first of a total number of distinct names.
-func someOf(names []string, total int) string {
-	const shown = 4
-	if len(names) <= shown {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown-1], ", "), total-shown+1)
 }

@@ -126,7 +126,7 @@ func TestPriorityClasses(t *testing.T) {
 	preempt(fullFleet(t), "priorityClassName: typo").expect(1, `the cluster has no PriorityClass "typo"`)
 
 	noClasses := func() *fleetDump { return fullFleet(t).edit("kind: PriorityClass", "kind: Other") }
-	preempt(noClasses(), urgent).expect(1, "not evaluated: PriorityClasses", "put that object in the manifest")
+	preempt(noClasses(), urgent).expect(1, "Not evaluated: PriorityClasses", "put that object in the manifest")
 	preempt(noClasses().run(running{name: "peer", priority: 1000, spec: urgent}, "b1-r1-n1"), urgent).expect(0)
 	noClasses().ask("---\n"+jobOf(2, "", urgent)+"\n---\n{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: urgent}, value: 11}", "plan", "preempt").expect(0).lacks("skipped")
 }

@@ -20,7 +20,7 @@ func podGroupSettings(flags *pflag.FlagSet) setting {
 	schedulers := flags.StringSlice("podgroup-scheduler-name", []string{"volcano"}, "`NAMES` of the schedulers whose pods get PodGroups")
 	inherit := flags.Bool("podgroup-inherit-owner-annotations", true, "take a PodGroup's minMember and annotations from the pod's owners")
 	flags.BoolVar(&groups.CreateOnly, "podgroup-create-only", false, "never update or delete a PodGroup")
-	chosen := flags.StringSlice("podgroup-opt-in", nil, "read annotations that Volcano ignores; `LIST` of "+choices)
+	chosen := flags.StringSlice("podgroup-opt-in", nil, "also read annotations that Volcano ignores: a `LIST` of "+choices)
 
 	return func(s *pb.Settings) error {
 		groups.SchedulerNames = mapped(*schedulers, strings.TrimSpace)

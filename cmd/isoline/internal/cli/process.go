@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"go.opentelemetry.io/otel"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
@@ -27,16 +28,17 @@ type process struct {
 
 // command makes cmd set up telemetry, and end cleanly when it is told to stop.
 func (p *process) command(cmd *cobra.Command, role side, defaultHTTP string, run func(context.Context) error) *cobra.Command {
-	flags := cmd.Flags()
-	flags.StringVar(&p.http, "http", defaultHTTP, "address for /healthz, /readyz and /metrics")
-	flags.StringVar(&p.logFormat, "log-format", "text", "text or json")
-	flags.TextVar(&p.logLevel, "log-level", slog.LevelInfo, "debug, info, warn or error")
-	flags.BoolVar(&p.pprof, "pprof", false, "serve Go's profiles under /debug/pprof/ on --http")
+	inSection(cmd, processSection, func(flags *pflag.FlagSet) {
+		flags.StringVar(&p.http, "http", defaultHTTP, "the `ADDRESS` for /healthz, /readyz and /metrics, and for the topology service's web map")
+		flags.StringVar(&p.logFormat, "log-format", "text", "the log's `FORMAT`: text or json")
+		flags.TextVar(&p.logLevel, "log-level", slog.LevelInfo, "the lowest `LEVEL` to log: debug, info, warn or error")
+		flags.BoolVar(&p.pprof, "pprof", false, "serve Go's profiles under /debug/pprof/ on --http")
+	})
 	complete(cmd, "log-format", "text", "json")
 	complete(cmd, "log-level", "debug", "info", "warn", "error")
-	bindTransport(flags, &p.transport, role)
+	inSection(cmd, connectionSection, func(flags *pflag.FlagSet) { bindTransport(flags, &p.transport, role) })
 
-	cmd.Args = cobra.NoArgs
+	cmd.Args = arguments(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if p.Process, err = telemetry.NewProcess(cmd.ErrOrStderr(), p.logFormat, p.logLevel); err != nil {
 			return err

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,7 +20,7 @@ import (
 
 func readinessSettings(flags *pflag.FlagSet) setting {
 	limits := flags.StringSlice("heartbeat-limit", nil,
-		"readiness rules take a node condition as Unknown once its heartbeat is this old, as `TYPE=AGE,...` (default: never)")
+		"readiness rules treat a node condition as Unknown once its heartbeat is too old; give `TYPE=AGE,...` such as DriverReady=15m")
 	return func(s *pb.Settings) error {
 		if len(*limits) > 0 {
 			s.Readiness = &pb.ReadinessSettings{HeartbeatLimits: map[string]*durationpb.Duration{}}
@@ -37,54 +38,47 @@ func readinessSettings(flags *pflag.FlagSet) setting {
 }
 
 func readinessCommand() *cobra.Command {
-	var c client
-	req := &pb.GetReadinessRequest{PageSize: nodesPerPage}
+	c := client{needs: readinessNeeds}
 	cmd := &cobra.Command{
 		Use:     "readiness [NODE]",
-		Short:   "Show which nodes the readiness rules hold back, and why",
-		Example: "  isoline readiness\n  isoline readiness gpu-017",
-		Args:    cobra.MaximumNArgs(1),
+		Short:   "Show which nodes the NodeReadinessRules keep tainted, and why",
+		Example: examples("isoline readiness", "isoline readiness -l pool=gpu -w", "isoline readiness gpu-017    # each rule and condition of one node"),
+		Args:    arguments(0, 1),
 	}
-	cmd.Flags().BoolVar(&req.AllNodes, "all", false, "list every node, not only those that are held, waiting or due a write")
-	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
-		req.Cluster, req.At = c.cluster, c.at.Timestamp
-		if len(args) > 0 {
-			req.Node = args[0]
+	all := cmd.Flags().Bool("all", false, "list every node, not only those that are tainted, unready or about to change")
+	selector := bindSelector(cmd, "the nodes that match")
+	return c.timed(cmd, c.list(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) (answer, error) {
+		node := strings.Join(nodeNames(args), "")
+		if node != "" && *selector != "" {
+			return answer{}, errors.New("give a node or -l, not both")
 		}
-		var all *pb.GetReadinessResponse
-		for more := true; more; more = req.PageToken != "" {
-			reply, err := pb.NewReadinessServiceClient(conn).GetReadiness(ctx, req)
-			if err != nil {
-				return err
-			}
-			if req.PageToken, reply.NextPageToken = reply.NextPageToken, ""; all == nil {
-				all = reply
-			} else {
-				all.Nodes = append(all.Nodes, reply.Nodes...)
-			}
+		reply, err := allPages(func(token string) (*pb.GetReadinessResponse, error) {
+			return pb.NewReadinessServiceClient(conn).GetReadiness(ctx, &pb.GetReadinessRequest{
+				Cluster: c.cluster, Node: node, Selector: *selector, AllNodes: *all, At: c.at.Timestamp, PageSize: nodesPerPage, PageToken: token,
+			})
+		}, nil)
+		if err != nil {
+			return answer{}, err
 		}
-		return c.print(cmd, all, func(p *page) { printReadiness(p, all, req.Node != "") })
-	})
+		reply.Bases = distinctBases(reply.Bases)
+		return answer{reply: reply, render: func(p *page) { printReadiness(p, reply, node != "") }}, nil
+	}))
 }
 
 func printReadiness(p *page, reply *pb.GetReadinessResponse, oneNode bool) {
-	if len(reply.Bases) == 0 {
-		p.line(noClusters)
-	}
-	for i, basis := range reply.Bases {
-		p.heading(i, basis)
+	p.eachCluster(reply.Bases, func(cluster string) {
 		p.row()
-		nodes := slices.DeleteFunc(slices.Clone(reply.Nodes), func(n *pb.NodeReadiness) bool { return n.Cluster != basis.Cluster })
+		nodes := inCluster(reply.Nodes, cluster)
 		if oneNode {
 			for _, node := range nodes {
 				printNodeReadiness(p, node)
 			}
-			continue
+			return
 		}
-		printRules(p, slices.DeleteFunc(slices.Clone(reply.Rules), func(r *pb.ReadinessRuleSummary) bool { return r.Cluster != basis.Cluster }))
+		printRules(p, inCluster(reply.Rules, cluster))
 		p.row()
 		printVerdicts(p, nodes)
-	}
+	})
 }
 
 func printRules(p *page, rules []*pb.ReadinessRuleSummary) {
@@ -125,23 +119,23 @@ func printVerdicts(p *page, nodes []*pb.NodeReadiness) {
 	p.row("NODE", "RULE", "STATE", "FOR", "TAINTED", "DETAIL")
 	for _, node := range nodes {
 		for _, v := range node.Rules {
-			p.row(node.Name, v.Rule, verdictState(v), p.age(v.Since), yesOrNo(v.Tainted), verdictDetail(v))
+			p.item("node/"+node.Name, node.Name, v.Rule, verdictState(v), p.age(v.Since), yesOrNo(v.Tainted), verdictDetail(v))
 		}
 		strays := strayTaints(node)
 		for _, taint := range strays {
-			p.row(node.Name, "-", "-", "-", "yes", "no rule manages "+taint)
+			p.item("node/"+node.Name, node.Name, "-", "-", "-", "yes", "no rule manages "+taint)
 		}
 		if len(node.Rules)+len(strays) == 0 {
-			p.row(node.Name, "-", "-", "-", "no")
+			p.item("node/"+node.Name, node.Name, "-", "-", "-", "no")
 		}
 	}
 }
 
 func printNodeReadiness(p *page, node *pb.NodeReadiness) {
 	if len(node.Taints) == 0 {
-		p.line("Node %s carries no readiness taint.", node.Name)
+		p.item("node/"+node.Name, fmt.Sprintf("Node %s carries no readiness taint.", node.Name))
 	} else {
-		p.line("Node %s is held by %s.", node.Name, strings.Join(mapped(node.Taints, fact.Taint), ", "))
+		p.item("node/"+node.Name, fmt.Sprintf("Node %s is held by %s.", node.Name, strings.Join(mapped(node.Taints, fact.Taint), ", ")))
 	}
 	for _, taint := range strayTaints(node) {
 		p.line("No rule manages %s.", taint)
@@ -160,7 +154,7 @@ func printNodeReadiness(p *page, node *pb.NodeReadiness) {
 			p.row("  CONDITION", "NEEDS", "IS", "FOR", "MET")
 		}
 		for _, c := range v.Conditions {
-			p.row("  "+c.Condition.Type, c.Condition.RequiredStatus, conditionStatus(c), p.age(c.Current.GetTransitionTime()), yesOrNo(c.Met))
+			p.detail("rule/"+v.Rule, "  "+c.Condition.Type, c.Condition.RequiredStatus, conditionStatus(c), p.age(c.Current.GetTransitionTime()), yesOrNo(c.Met))
 		}
 		if v.Failure != nil {
 			p.line("  Failing for %s: %s", p.age(v.Failure.Time), v.Failure.Message)
@@ -181,7 +175,7 @@ func strayTaints(node *pb.NodeReadiness) (strays []string) {
 }
 
 func verdictState(v *pb.ReadinessVerdict) string {
-	state := strings.ToLower(strings.TrimPrefix(v.State.String(), "READINESS_STATE_"))
+	state := enumWord(v.State, "READINESS_STATE_")
 	if v.DryRun {
 		state += " (dry run)"
 	}
@@ -214,11 +208,4 @@ func conditionStatus(c *pb.ReadinessConditionResult) string {
 	default:
 		return "missing"
 	}
-}
-
-func yesOrNo(b bool) string {
-	if b {
-		return "yes"
-	}
-	return "no"
 }

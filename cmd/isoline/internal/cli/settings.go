@@ -34,7 +34,7 @@ func (s *settingsFlags) bind(flags *pflag.FlagSet) {
 	} {
 		s.parts = append(s.parts, bind(flags))
 	}
-	flags.Var(&s.labels, "cluster-labels", "the cluster's labels; of several clusters, an entry with a name is for that one alone")
+	flags.Var(&s.labels, "cluster-labels", "labels of the cluster, for --cluster-selector; with several clusters, east:region=us labels only east")
 }
 
 func (s *settingsFlags) settings(cluster string) (*pb.Settings, error) {
@@ -48,7 +48,7 @@ func (s *settingsFlags) settings(cluster string) (*pb.Settings, error) {
 }
 
 func levelsSettings(flags *pflag.FlagSet) setting {
-	levels := flags.StringSlice("levels", nil, "node label `KEYS` of the network's levels, widest first, without the hostname (default: Volcano's ConfigMap, else well-known keys)")
+	levels := flags.StringSlice("levels", nil, "the node label `KEYS` that describe the network, widest first, such as a block's and then a rack's (default: those in Volcano's ConfigMap, else well-known ones)")
 	return func(s *pb.Settings) error {
 		s.Levels = mapped(*levels, strings.TrimSpace)
 		if slices.Contains(s.Levels, corev1.LabelHostname) {
@@ -63,7 +63,7 @@ func levelsSettings(flags *pflag.FlagSet) setting {
 
 func brakeSettings(flags *pflag.FlagSet) setting {
 	brake := fact.DefaultBrake()
-	flags.Uint32Var(&brake.Objects, "brake-objects", brake.Objects, "deleting or draining more objects than this, and more than --brake-percent, needs approval")
+	flags.Uint32Var(&brake.Objects, "brake-objects", brake.Objects, "to delete or drain more objects than this, and more than --brake-percent of them, Isoline waits for \"isoline cluster approve\"")
 	flags.Uint32Var(&brake.Percent, "brake-percent", brake.Percent, "see --brake-objects; 100 turns the brake off")
 	return func(s *pb.Settings) error {
 		if s.Brake = brake; brake.Percent > 100 {

@@ -14,8 +14,13 @@ import (
 )
 
 func statusCommand() *cobra.Command {
-	var c client
-	cmd := &cobra.Command{Use: "status", Short: "Show each cluster's sessions, freshness, problems and failing writes"}
+	c := client{needs: writeNeeds}
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show whether Isoline is up to date with each cluster, and what is wrong there",
+		Example: examples("isoline status", "isoline status --cluster east -o json"),
+		Long:    "For each cluster it shows the watcher and the writer, the state of each watched kind, problems, and writes that fail.",
+	}
 	return c.query(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		reply, err := pb.NewTopologyServiceClient(conn).GetStatus(ctx, &pb.GetStatusRequest{Cluster: c.cluster})
 		if err != nil {
@@ -27,7 +32,7 @@ func statusCommand() *cobra.Command {
 			}
 			for i, s := range reply.Clusters {
 				p.heading(i, s.Basis)
-				printStatus(p, s, len(c.from) == 0)
+				printStatus(p, s, c.source == fromService)
 			}
 		})
 	})
@@ -85,16 +90,9 @@ func printStatus(p *page, s *pb.ClusterStatus, live bool) {
 		}
 		p.row("FAILING WRITE", "FOR", "WRITE", "ERROR")
 		for _, w := range s.FailingWrites {
-			p.row(fact.FromProto(w.Failure.GetTarget()).String(), age(w.Since), w.Failure.GetSummary(), w.Failure.GetError())
+			p.row(fact.FromProto(w.Failure.GetTarget()).String(), p.age(w.Since), w.Failure.GetSummary(), w.Failure.GetError())
 		}
 		p.more(int(s.FailingWriteCount) - len(s.FailingWrites))
-	}
-}
-
-// more says how many rows a table leaves out, if any.
-func (p *page) more(n int) {
-	if n > 0 {
-		p.line("... and %d more", n)
 	}
 }
 

@@ -24,10 +24,10 @@ type topologyFlags struct {
 
 func (t *topologyFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&t.config.DatabaseURL, "database-url", "", "Postgres `URL`; prefer ISOLINE_DATABASE_URL if it holds a password")
-	flags.StringVar(&t.listen, "listen", defaultServer, "address for gRPC")
+	flags.StringVar(&t.listen, "listen", defaultServer, "the `ADDRESS` to serve gRPC on")
 	t.config.Retention = 7 * day
-	flags.Var((*span)(&t.config.Retention), "retention", "how long the log is kept, and so how far back --at and history reach")
-	flags.IntVar(&t.config.PastStates, "past-states", past.DefaultLimit, "how many past states may be in memory at once, each as large as its cluster was")
+	flags.Var((*span)(&t.config.Retention), "retention", "how long changes are kept, and so how far back --at and history reach")
+	flags.IntVar(&t.config.PastStates, "past-states", past.DefaultLimit, "how many past states to keep in memory for --at; each is as large as its cluster was")
 }
 
 // listener checks the flags and opens the gRPC port.
@@ -56,7 +56,12 @@ func topologyCommand() *cobra.Command {
 		p process
 		t topologyFlags
 	)
-	cmd := &cobra.Command{Use: "topology", Short: "Run one replica of the topology service"}
+	cmd := &cobra.Command{
+		Use:     "topology",
+		Short:   "Run one replica of the topology service, which stores the clusters and answers questions",
+		Example: examples("isoline topology --database-url postgres://isoline@db/isoline --listen :7600 --tls-dir certs/server"),
+		Long:    "Each cluster needs a watcher that connects to it, and a writer if Isoline is to change anything there.",
+	}
 	t.bind(cmd.Flags())
 	return p.command(cmd, asServer, defaultTopologyHTTP, func(ctx context.Context) error {
 		if t.config.DatabaseURL == "" {

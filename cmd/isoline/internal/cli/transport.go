@@ -21,7 +21,7 @@ const (
 )
 
 func bindTransport(flags *pflag.FlagSet, t *rpc.Transport, as side) {
-	flags.BoolVar(&t.Insecure, "insecure", false, "allow plaintext beyond loopback")
+	flags.BoolVar(&t.Insecure, "insecure", false, "allow connections without TLS to or from other machines")
 	flags.StringVar(&t.Files.Dir, "tls-dir", "", "use TLS, with ca.crt, tls.crt and tls.key from this `FOLDER`")
 	flags.StringVar(&t.Files.CA, "tls-ca", "", "`FILE` of the certificate authorities to trust")
 	flags.StringVar(&t.Files.Cert, "tls-cert", "", "`FILE` of the certificate to present")
@@ -30,7 +30,7 @@ func bindTransport(flags *pflag.FlagSet, t *rpc.Transport, as side) {
 		return
 	}
 	if as == asServer {
-		flags.StringVar(&t.Files.ReaderTokens, "reader-tokens", "", "`FILE` of the bearer tokens that may read, one a line")
+		flags.StringVar(&t.Files.ReaderTokens, "reader-tokens", "", "`FILE` of the bearer tokens that may ask questions, one on each line")
 		flags.StringVar(&t.Files.KarmadaCA, "karmada-ca", "", "`FILE` of an authority whose clients may call the Karmada estimator, and nothing else")
 		return
 	}
@@ -51,7 +51,7 @@ func (p *process) loadCredentials(as side) error {
 	case cert == nil:
 		return errors.New("TLS needs a certificate: give --tls-dir, or --tls-cert and --tls-key; `isoline certs` makes them")
 	case as == asServer && !keys.HasCA():
-		return errors.New("TLS needs --tls-ca, to verify clients by")
+		return errors.New("TLS needs --tls-ca, so that the certificates of clients can be verified")
 	case (as == asServer || as == asWebhook) && len(cert.DNSNames)+len(cert.IPAddresses) == 0:
 		return errors.New("the certificate names no host, so it is not a server's; make one with `isoline certs server`")
 	}

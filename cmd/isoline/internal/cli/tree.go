@@ -12,15 +12,20 @@ import (
 )
 
 func treeCommand() *cobra.Command {
-	c := client{output: output{extra: []string{formatSlurm}}}
+	c := client{output: output{named: true, extra: []string{formatSlurm}}, needs: treeNeeds}
 	cmd := &cobra.Command{
 		Use:   "tree",
-		Short: "Show the network's domains, with the nodes, GPUs and CPUs of each",
-		Example: `  isoline tree
-  isoline tree -o slurm > topology.conf
-  kubectl get nodes,pods -A -o json | isoline tree --from - --levels example.com/block,example.com/rack`,
+		Short: "Show the network's blocks, racks and other domains, and what is free in each",
+		Example: examples(
+			"isoline tree",
+			"isoline tree --direct --levels example.com/block,example.com/rack",
+			"kubectl get nodes,pods -A -o json | isoline tree --from -",
+			"isoline tree -o slurm > topology.conf"),
+		Long: `A domain is a group of nodes that are close on the network. Tier 1 is the narrowest.
+"16/24 (8 unavailable)" means that 16 of 24 GPUs are free, and that 8 of those are on nodes that take no new pods:
+cordoned, not Ready, or tainted for a condition. HELD BACK counts the nodes that a readiness rule has tainted.`,
 	}
-	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name")
+	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name, as -o wide does")
 	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster, At: c.at.Timestamp})
 		if err != nil {
@@ -31,11 +36,11 @@ func treeCommand() *cobra.Command {
 		}
 		return c.print(cmd, reply, func(p *page) {
 			if len(reply.Clusters) == 0 {
-				p.line(noClusters)
+				p.notice(noClusters)
 			}
 			for i, tree := range reply.Clusters {
 				p.heading(i, tree.Basis)
-				printTree(p, tree, *withNodes)
+				printTree(p, tree, *withNodes || c.wide)
 			}
 		})
 	})
@@ -46,16 +51,16 @@ func printTree(p *page, tree *pb.Tree, withNodes bool) {
 		p.line("Levels: %s", describeLevels(tree.Levels))
 	}
 	p.row()
-	add := func(cells []string, members string) {
+	with := func(cells []string, members string) []string {
 		if withNodes {
-			cells = append(cells, members)
+			return append(cells, members)
 		}
-		p.row(cells...)
+		return cells
 	}
-	domain := func(title, tier string, u *pb.Usage, name string, nodes []string) {
-		add([]string{title, tier, count(u.GetNodes()), gpus(u), cpus(u), held(u), name}, orDash(strings.Join(nodes, ",")))
+	domain := func(title, tier string, u *pb.Usage, name string, nodes []string) []string {
+		return with([]string{title, tier, count(u.GetNodes()), gpus(u), cpus(u), held(u), name}, orDash(strings.Join(nodes, ",")))
 	}
-	add([]string{"DOMAIN", "TIER", "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "HYPERNODE"}, "MEMBERS")
+	p.row(with([]string{"DOMAIN", "TIER", "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "HYPERNODE"}, "MEMBERS")...)
 
 	lastChild := map[string]string{}
 	for _, d := range tree.Domains {
@@ -71,12 +76,12 @@ func printTree(p *page, tree *pb.Tree, withNodes bool) {
 		default:
 			branch, indents[d.Name] = branch+"├─ ", branch+"│  "
 		}
-		domain(branch+cmp.Or(d.Value, `""`), count(d.Tier), d.Usage, hyperNodeOf(d), d.Nodes)
+		p.item("domain/"+d.Path, domain(branch+cmp.Or(d.Value, `""`), count(d.Tier), d.Usage, hyperNodeOf(d), d.Nodes)...)
 	}
 	if tree.Unplaced.GetNodes() > 0 {
-		domain("(no domain)", "-", tree.Unplaced, "-", tree.UnplacedNodes)
+		p.row(domain("(no domain)", "-", tree.Unplaced, "-", tree.UnplacedNodes)...)
 	}
-	domain("(total)", "-", tree.Total, "-", nil)
+	p.row(domain("(total)", "-", tree.Total, "-", nil)...)
 
 	paths := map[string]string{}
 	for _, d := range tree.Domains {
@@ -85,9 +90,10 @@ func printTree(p *page, tree *pb.Tree, withNodes bool) {
 	for i, d := range tree.Overlays {
 		if i == 0 || d.Level != tree.Overlays[i-1].Level {
 			p.line("")
-			add([]string{levelTitle(d.Level), "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "WITHIN"}, "MEMBERS")
+			p.row(with([]string{levelTitle(d.Level), "NODES", "FREE GPUS", "FREE CPUS", "HELD BACK", "WITHIN"}, "MEMBERS")...)
 		}
-		add([]string{cmp.Or(d.Value, `""`), count(d.Usage.GetNodes()), gpus(d.Usage), cpus(d.Usage), held(d.Usage), orDash(paths[d.Within])}, orDash(strings.Join(d.Nodes, ",")))
+		cells := []string{cmp.Or(d.Value, `""`), count(d.Usage.GetNodes()), gpus(d.Usage), cpus(d.Usage), held(d.Usage), orDash(paths[d.Within])}
+		p.row(with(cells, orDash(strings.Join(d.Nodes, ",")))...)
 	}
 }
 

@@ -8,12 +8,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -38,17 +38,18 @@ func upCommand() *cobra.Command {
 	var u up
 	cmd := &cobra.Command{
 		Use:   "up",
-		Short: "Run the service, a watcher and a writer in one process, on a Postgres of its own",
-		Long: `Run the topology service, and a watcher and a writer for each context, in one process.
+		Short: "Run all of Isoline on this machine, with a Postgres of its own",
+		Example: examples(
+			"isoline up",
+			"isoline up --context east --context west --cluster-labels east:region=us,west:region=eu --write hypernodes"),
+		Long: `It runs the topology service, and a watcher and a writer for each kubeconfig context, in one process.
 Nothing is written to a cluster unless --write says so.`,
-		Example: `  isoline up
-  isoline up --context east --context west --cluster-labels east:region=us,west:region=eu --write hypernodes`,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&u.kubeconfig, "kubeconfig", "", kubeconfigUsage)
-	flags.StringSliceVar(&u.contexts, "context", nil, "a kubeconfig context to watch; repeatable (default: the current one)")
+	inSection(cmd, connectionSection, func(flags *pflag.FlagSet) { flags.StringVar(&u.kubeconfig, "kubeconfig", "", kubeconfigUsage) })
+	flags.StringSliceVar(&u.contexts, "context", nil, "the `NAME` of a kubeconfig context to watch; repeatable (default: the current one)")
 	flags.StringSliceVar(&u.clusters, "cluster", nil, "the `NAME` in Isoline of each context's cluster, in order (default: from the context's name)")
-	flags.StringVar(&u.dataDir, "data-dir", defaultDataDir(), "where Postgres keeps its data, unless --database-url is given")
+	flags.StringVar(&u.dataDir, "data-dir", defaultDataDir(), "the `FOLDER` where Postgres keeps its data, unless --database-url is given")
 	u.topology.bind(flags)
 	u.watcher.bind(cmd)
 	u.writer.bind(cmd)
@@ -164,16 +165,4 @@ func (u *up) agents(ctx context.Context, config session.Config) (agents []runner
 		agents = append(agents, watcher, writer)
 	}
 	return agents, u.watcher.settings.labels.check(taken)
-}
-
-var notInClusterName = regexp.MustCompile(`[^a-z0-9]+`)
-
-// clusterNameOf makes a cluster's name from a context's. Those of EKS are ARNs that end in /NAME.
-func clusterNameOf(kubeContext string) string {
-	name := kubeContext[strings.LastIndex(kubeContext, "/")+1:]
-	if checkClusterName(name) == nil {
-		return name
-	}
-	name = notInClusterName.ReplaceAllString(strings.ToLower(name), "-")
-	return cmp.Or(strings.Trim(name[max(len(name)-63, 0):], "-"), defaultCluster)
 }

@@ -11,7 +11,7 @@ import (
 
 func versionCommand() *cobra.Command {
 	var out output
-	cmd := &cobra.Command{Use: "version", Short: "Print this binary's version", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "version", Short: "Print this program's version", Example: examples("isoline version -o json"), Args: arguments(0, 0)}
 	out.bind(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v, platform := version.String(), runtime.GOOS+"/"+runtime.GOARCH

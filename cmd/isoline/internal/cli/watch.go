@@ -17,12 +17,12 @@ func watchCommand() *cobra.Command {
 	c := client{output: output{stream: true}}
 	cmd := &cobra.Command{
 		Use:     "watch",
-		Short:   "Follow changes and writes as they happen",
-		Example: "  isoline watch --kind node,hypernode",
+		Short:   "Print each change in the clusters, and each write by Isoline, as it happens",
+		Example: examples("isoline watch", "isoline watch --kind node,hypernode --cluster east"),
 	}
-	kinds := cmd.Flags().StringSlice("kind", nil, "only these kinds")
+	kinds := cmd.Flags().StringSlice("kind", nil, "only objects of these `KINDS`")
 	complete(cmd, "kind", mapped(fact.Kinds(), fact.KindName)...)
-	after := cmd.Flags().Int64("after-revision", -1, "with --cluster: start after this revision instead of now")
+	after := cmd.Flags().Int64("after-revision", -1, "start after this `REVISION` of the --cluster, instead of now")
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) (err error) {
 		req := &pb.WatchRequest{Cluster: c.cluster}
 		if req.Kinds, err = parseAll("kind", *kinds, fact.ParseKind); err != nil {

@@ -12,15 +12,15 @@ import (
 
 func webhookCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "webhook",
-		Short: "Add Isoline's gate to new pods, as an admission webhook",
-		Long: `Serve a mutating admission webhook at /gate, for clusters that lack
-MutatingAdmissionPolicy. It adds Isoline's scheduling gate to each new pod whose
-gang Isoline can size. It keeps no state, and connects to nothing.
+		Use:     "webhook",
+		Short:   "Run the admission webhook that adds Isoline's scheduling gate to new pods",
+		Example: examples("isoline webhook --listen :7605 --tls-dir /etc/isoline/tls"),
+		Long: `It is for clusters that lack MutatingAdmissionPolicy, and serves at /gate. It gates a pod only if Isoline can tell
+how many pods its gang has. It keeps no state, and connects to nothing.
 
 The Helm chart runs and registers it with admission.method=webhook.`,
 	}
-	listen := cmd.Flags().String("listen", "127.0.0.1:7605", "address for the API server's requests")
+	listen := cmd.Flags().String("listen", "127.0.0.1:7605", "the `ADDRESS` for the API server's requests")
 	schedulers := cmd.Flags().StringSlice("scheduler-names", []string{corev1.DefaultSchedulerName}, "gate only the pods whose spec.schedulerName is one of these `NAMES`")
 	var p process
 	return p.command(cmd, asWebhook, "127.0.0.1:7604", func(ctx context.Context) error {

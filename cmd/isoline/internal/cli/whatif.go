@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/whatif"
@@ -18,9 +19,9 @@ type whatIfFlags struct {
 }
 
 func (f *whatIfFlags) bind(flags *pflag.FlagSet) {
-	flags.StringArrayVar(&f.withoutNodes, "without-nodes", nil, "answer as if a node, given by name or by a label `SELECTOR`, were gone with its pods; repeatable")
-	flags.StringArrayVar(&f.withoutWorkloads, "without-workload", nil, "answer as if the running `[[KIND/]NAMESPACE/]NAME` had ended; repeatable")
-	flags.Var(&f.withNodes, "with-nodes", "answer as if there were COUNT more nodes like NODE, in its domains; repeatable")
+	flags.StringArrayVar(&f.withoutNodes, "without-nodes", nil, "answer as if the nodes with this name or label `SELECTOR` were gone, and their pods too; repeatable")
+	flags.StringArrayVar(&f.withoutWorkloads, "without-workload", nil, "answer as if this running `WORKLOAD`, such as job/train or job/ml/train, had ended; repeatable")
+	flags.Var(&f.withNodes, "with-nodes", "answer as if there were COUNT more nodes like NODE, in the same rack or other domain; repeatable")
 }
 
 // request returns nil if no flag is set.
@@ -28,7 +29,15 @@ func (f *whatIfFlags) request() *pb.WhatIf {
 	if len(f.withoutNodes)+len(f.withoutWorkloads)+len(f.withNodes) == 0 {
 		return nil
 	}
-	return &pb.WhatIf{WithoutNodes: f.withoutNodes, WithoutWorkloads: f.withoutWorkloads, WithNodes: f.withNodes}
+	return &pb.WhatIf{WithoutNodes: mapped(f.withoutNodes, nodeOrSelector), WithoutWorkloads: f.withoutWorkloads, WithNodes: f.withNodes}
+}
+
+// nodeOrSelector takes "node/a" for a name. A selector such as node/pool=gpu stays as it is.
+func nodeOrSelector(text string) string {
+	if name, ok := strings.CutPrefix(text, "node/"); ok && len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return name
+	}
+	return text
 }
 
 type moreNodesFlag []*pb.MoreNodes
@@ -45,6 +54,6 @@ func (f *moreNodesFlag) Set(value string) error {
 	if like == "" || err != nil || n == 0 || n > whatif.MaxNewNodes {
 		return fmt.Errorf("expected NODE=COUNT, with a count from 1 to %d", whatif.MaxNewNodes)
 	}
-	*f = append(*f, &pb.MoreNodes{Like: like, Count: uint32(n)})
+	*f = append(*f, &pb.MoreNodes{Like: withoutKind("node", like), Count: uint32(n)})
 	return nil
 }

@@ -11,27 +11,26 @@ import (
 	"github.com/isoline-project/isoline/services/writer"
 )
 
-func releaseCommand() *cobra.Command {
+func uninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "release",
-		Short: "Remove Isoline's gates and finalizers from a cluster, to uninstall it",
-		Long: `Remove Isoline's scheduling gate from every pod, and its finalizer from every
-readiness rule. The scheduler then places those pods one by one, with no regard
-to their gangs. Pins and taints stay.
+		Use:     "uninstall",
+		Aliases: []string{"release"},
+		Short:   "Remove Isoline's scheduling gates and finalizers from a cluster, so that nothing waits for it",
+		Example: examples("isoline uninstall --dry-run", "isoline uninstall --context prod"),
+		Long: `Stop the writer first, and take the gate out of your pod templates. This command does not remove the Helm release.
 
-First it deletes the chart's admission policy binding or webhook configuration,
-which would go on gating new pods.
+It deletes the admission policy binding or webhook configuration that gates new pods. Then it removes Isoline's gate
+from every pod, and its finalizer from every readiness rule. kube-scheduler then places those pods one by one, with
+no regard to their gangs. Pods that Isoline has already pinned to nodes stay pinned, and taints stay.
 
-It talks to the API server alone, so it works once the topology service is gone.
-Stop the writer first, and take the gate out of your pod templates.`,
-		Example: "  isoline release --dry-run\n  isoline release --context prod",
-		Args:    cobra.NoArgs,
+It talks only to the API server, so it works once the topology service is gone.`,
+		Args: arguments(0, 0),
 	}
-	kubeconfig := cmd.Flags().String("kubeconfig", "", kubeconfigUsage)
-	kubeContext := cmd.Flags().String("context", "", "the kubeconfig's context (default: the current one)")
+	var kubeconfig kubeconfigFlags
+	kubeconfig.bind(cmd)
 	dryRun := cmd.Flags().Bool("dry-run", false, "only list what would be removed, and exit with 1 if there is any")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, _, err := loadKubeconfig(*kubeconfig, *kubeContext)
+		api, err := kubeconfig.load()
 		if err != nil {
 			return err
 		}
