@@ -86,6 +86,11 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		"a misspelt typed list":        {"{apiVersion: v1, kind: NodesList, items: [{metadata: {name: a}}]}", "is Node meant?"},
 		"a kind in lower case":         {"{apiVersion: v1, kind: pod, metadata: {name: a}}", "is Pod meant?"},
 		"a misspelt kind":              {"{apiVersion: v1, kind: Ndoe, metadata: {name: a}}", "is Node meant?"},
+		"a Markdown fence":             {"```yaml\n" + yamlA + "```\n", "line 1 has a Markdown fence"},
+		"tabs":                         {strings.Replace(yamlA, "  name", "\tname", 1), "line 4 has a tab in its indentation"},
+		"a no-break space":             {strings.Replace(yamlA, ": ", ":\u00a0", 1), "line 1 has a no-break space"},
+		"a comment in JSON":            {"// nodes\n{\n\"kind\": \"List\"}", "line 1 has a // comment"},
+		"a time as Python writes it":   {yamlA + "  creationTimestamp: 2026-01-02 03:04:05+00:00", `the time "2026-01-02 03:04:05+00:00" is not in RFC 3339`},
 		"deep lists":                   {strings.Repeat("[", 20) + jsonA + strings.Repeat("]", 20), "nested more than 8 deep"},
 	} {
 		t.Run(name, func(t *testing.T) {

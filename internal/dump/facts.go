@@ -2,11 +2,13 @@ package dump
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agnivade/levenshtein"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -33,6 +35,8 @@ type Cluster struct {
 	lists map[listID]*page
 	// clusterInfo names a file that came from kubectl cluster-info dump.
 	clusterInfo string
+	// oddNode is the warning about the first node whose name is not valid. Its pods probably spell it otherwise.
+	oddNode string
 }
 
 type located struct {
@@ -72,13 +76,16 @@ func (c *Cluster) add(object Object) error {
 		return object.Errorf("differs from the object of the same name at %s", first.where)
 	}
 	c.facts[key] = located{f, object.Where}
+	if key.Kind == pb.Kind_KIND_NODE && c.oddNode == "" {
+		c.oddNode = object.NameWarning()
+	}
 	if p := object.page; p != nil && (c.lists[p.listID] == nil || !p.more) {
 		c.lists[p.listID] = p
 	}
 	return nil
 }
 
-// Warnings says what suggests that the dumps hold only a part of the cluster.
+// Warnings says why the dumps may not show the cluster as it is.
 func (c *Cluster) Warnings() (warnings []string) {
 	for _, p := range c.lists {
 		if p.more {
@@ -88,6 +95,9 @@ func (c *Cluster) Warnings() (warnings []string) {
 	slices.Sort(warnings)
 	if c.clusterInfo != "" {
 		warnings = append(warnings, c.clusterInfo+" is from kubectl cluster-info dump, which has no volumes or devices, and the pods of all namespaces only with -A")
+	}
+	if c.oddNode != "" {
+		warnings = append(warnings, c.oddNode)
 	}
 	if len(c.facts) == 0 {
 		warnings = append(warnings, "the dump has no node, nor any other object that Isoline reads")
@@ -135,7 +145,9 @@ func Fact(object Object) (*pb.Fact, error) {
 		return nil, object.Errorf("field metadata.name is missing")
 	}
 	f, err := kind.Decode(object.JSON)
-	if err != nil {
+	if badTime, ok := errors.AsType[*time.ParseError](err); ok {
+		return nil, object.Errorf("the time %.64q is not in RFC 3339, such as 2026-01-02T03:04:05Z", badTime.Value)
+	} else if err != nil {
 		return nil, object.Errorf("%w", err)
 	}
 	if kind.Namespaced && f.Key.Namespace == "" {

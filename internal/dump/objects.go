@@ -13,8 +13,10 @@ import (
 	"iter"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
 	kyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
@@ -53,6 +55,14 @@ type listID struct {
 // Errorf returns an error that says which object it is about.
 func (o Object) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s (%s %q): %w", o.Where, o.GVK.Kind, o.Name, fmt.Errorf(format, args...))
+}
+
+// NameWarning returns "" unless the API server would refuse the object's name.
+func (o Object) NameWarning() string {
+	if o.Name == "" || o.GVK.Group == rbacv1.GroupName || len(validation.IsDNS1123Subdomain(o.Name)) == 0 {
+		return ""
+	}
+	return o.Errorf("Kubernetes would refuse this name, which may have only lower-case letters, digits, hyphens and dots").Error()
 }
 
 // Objects yields the objects in r, whose name is file. It refuses more than limit

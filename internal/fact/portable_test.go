@@ -22,6 +22,12 @@ func TestPortableDropsTheFieldsOfLaterReleases(t *testing.T) {
 		t.Errorf("a field unknown to this release: got %v from %v", Portable(later), later)
 	}
 
+	later = node()
+	later.GetNode().NodeInfo = &pb.NodeInfo{BootId: "b"}
+	if !Same(Portable(later), node()) {
+		t.Errorf("a node's boot id: got %v", Portable(later))
+	}
+
 	// Stand in for a field that this release knows, and the first did not.
 	defer func() { lastPortableField["Taint"] = 4 }()
 	lastPortableField["Taint"] = 2

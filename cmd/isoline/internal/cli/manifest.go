@@ -80,6 +80,11 @@ func (c *manifestClient) readManifest(cmd *cobra.Command) (err error) {
 			return err
 		}
 	}
+	for _, object := range objects {
+		if warning := object.NameWarning(); warning != "" {
+			warn(cmd, "Warning: "+warning)
+		}
+	}
 	c.manifest, err = workload.ManifestOf(some(names), objects, c.namespace)
 	return err
 }

@@ -12,8 +12,19 @@ import (
 // templateAction matches an action of a Helm chart or another template, such as {{ .Values.n }}.
 var templateAction = regexp.MustCompile(`\{\{.*?\}\}`)
 
+// pasteMistakes are what copying from a chat, a web page or an editor leaves in a document.
+var pasteMistakes = []struct {
+	pattern *regexp.Regexp
+	name    string
+}{
+	{regexp.MustCompile("(?m)^ *```"), "a Markdown fence"},
+	{regexp.MustCompile(`(?m)^ *\t`), "a tab in its indentation"},
+	{regexp.MustCompile(`(?m)(^ *|:)\x{A0}`), "a no-break space"},
+	{regexp.MustCompile(`(?m)^ *//`), "a // comment"},
+}
+
 // explainYAML returns a plainer error than err for a document that could not be converted to JSON, if
-// the cause is an unrendered template or a key that JSON cannot have. Lines count from the file's start.
+// the cause is an unrendered template, a key that JSON cannot have, or a mistake in pasting. Lines count from the file's start.
 func explainYAML(file, document []byte, err error) error {
 	linesBefore := func(text []byte, offset int) int { return bytes.Count(text[:max(offset, 0)], []byte("\n")) }
 	above := linesBefore(file, bytes.Index(file, bytes.TrimSuffix(document, []byte("\n"))))
@@ -45,6 +56,11 @@ func explainYAML(file, document []byte, err error) error {
 	if first < len(actions) {
 		if start, end := actions[first][0], actions[first][1]; readable(bytes.LastIndexByte(document[:start], '\n') + 1) {
 			return unrendered(linesBefore(document, start)+1, document[start:end])
+		}
+	}
+	for _, mistake := range pasteMistakes {
+		if at := mistake.pattern.FindIndex(document); at != nil {
+			return fmt.Errorf("%w; line %d has %s", err, above+linesBefore(document, at[0])+1, mistake.name)
 		}
 	}
 	return err
