@@ -7,7 +7,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/golangci-lint/$(firstword $(shell
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 # What the tests run besides Go. A file in hack/ may add to it.
-TEST_TOOLS := kubernetes postgres pgbouncer libfaketime
+TEST_TOOLS := kubernetes kubectl postgres pgbouncer libfaketime
 # These are compiled, and share most of their packages with Isoline.
 TEST_CONTROLLERS := jobset lws
 PACKAGES := ./... ./integration/...

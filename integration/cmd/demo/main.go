@@ -29,6 +29,9 @@ import (
 // The demo's clusters, by the names of their contexts.
 const east, west, hub = "east", "west", "karmada"
 
+// The demo checks this often whether a step has taken effect, and gives up after this long.
+const pollInterval, patience = 100 * time.Millisecond, 2 * time.Minute
+
 // demo is what scenes work with.
 type demo struct {
 	// Sandbox is east, the current context, where most scenes play.
@@ -45,8 +48,12 @@ type demo struct {
 	isoline *child.Process
 }
 
+func newDemo() *demo {
+	return &demo{fleet: sandbox.Fleet{Blocks: 4, RacksPerBlock: 4, NodesPerRack: 18}}
+}
+
 func main() {
-	d := &demo{fleet: sandbox.Fleet{Blocks: 4, RacksPerBlock: 4, NodesPerRack: 18}}
+	d := newDemo()
 	flag.StringVar(&d.binary, "isoline", "bin/isoline", "`path` of the isoline binary")
 	flag.StringVar(&d.listen, "listen", "127.0.0.1:7600", "`address` of Isoline's gRPC API")
 	flag.StringVar(&d.http, "http", "127.0.0.1:7601", "`address` of Isoline's HTTP pages")
@@ -68,10 +75,30 @@ func main() {
 	}
 }
 
-func (d *demo) run(ctx context.Context) (err error) {
+func (d *demo) run(ctx context.Context) error {
 	if err := d.checkFlags(); err != nil {
 		return err
 	}
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	fmt.Print("\n$ isoline tree\n")
+	tree := exec.CommandContext(ctx, d.binary, "tree", "--server", d.listen)
+	tree.Stdout, tree.Stderr = os.Stdout, os.Stderr
+	if err := tree.Run(); err != nil {
+		return fmt.Errorf("isoline tree: %w", err)
+	}
+	d.printHints()
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-d.isoline.Done():
+		return d.withLog(errors.New("isoline ended"))
+	}
+}
+
+// start returns once every scene is ready. Call cleanUp afterwards, even if it fails.
+func (d *demo) start(ctx context.Context) (err error) {
 	if d.dir, err = os.MkdirTemp("", "isoline-demo-"); err != nil {
 		return err
 	}
@@ -81,7 +108,7 @@ func (d *demo) run(ctx context.Context) (err error) {
 		do    func(context.Context) error
 	}{
 		{"Starting the control planes of two clusters and a Karmada hub", d.startClusters},
-		{fmt.Sprintf("Adding %d GPU nodes and two NVL72 racks to east, a few nodes to west, and workloads", len(d.nodes)), d.populate},
+		{"Adding GPU nodes and workloads", d.populate},
 		{"Starting Isoline and its Postgres", d.startIsoline},
 		{"Waiting for Isoline's first writes", d.settle},
 	}
@@ -94,22 +121,7 @@ func (d *demo) run(ctx context.Context) (err error) {
 		}
 		fmt.Printf("%.1f s\n", time.Since(start).Seconds())
 	}
-
-	fmt.Print("\n$ isoline tree\n")
-	tree := exec.CommandContext(ctx, d.binary, "tree", "--server", d.listen)
-	tree.Stdout, tree.Stderr = os.Stdout, os.Stderr
-	if err := tree.Run(); err != nil {
-		return fmt.Errorf("isoline tree: %w", err)
-	}
-	if err := d.printHints(); err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-		return nil
-	case <-d.isoline.Done():
-		return d.withLog(errors.New("isoline ended"))
-	}
+	return d.writeEnv()
 }
 
 func (d *demo) checkFlags() (err error) {
@@ -133,7 +145,8 @@ func (d *demo) checkFlags() (err error) {
 }
 
 func (d *demo) startClusters(ctx context.Context) error {
-	opts := sandbox.Options{Controllers: []string{"*"}, Scheduler: true}
+	// By default the scheduler scores only some nodes, and may miss those that a scene's pods prefer.
+	opts := sandbox.Options{Controllers: []string{"*"}, SchedulerConfig: "percentageOfNodesToScore: 100"}
 	for _, s := range scenes {
 		opts.CRDs, opts.Operators = append(opts.CRDs, s.crds...), append(opts.Operators, s.operators...)
 	}
@@ -220,9 +233,9 @@ func (d *demo) settle(ctx context.Context) error {
 	return nil
 }
 
-// await polls check until it passes, Isoline ends or two minutes are up.
+// await polls check until it passes, Isoline ends or patience runs out.
 func (d *demo) await(ctx context.Context, check func(context.Context, *demo) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
 		err := check(ctx, d)
@@ -234,7 +247,7 @@ func (d *demo) await(ctx context.Context, check func(context.Context, *demo) err
 			return d.withLog(err)
 		case <-d.isoline.Done():
 			return d.withLog(errors.New("isoline ended"))
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -39,17 +39,28 @@ func addScene(s scene) scene { //nolint:unparam // Only a call with a result can
 	return s
 }
 
-func (d *demo) printHints() error {
-	path := quote(filepath.Dir(d.binary)) + `:"$PATH"`
+// writeEnv writes the script that points a shell's isoline and kubectl at the demo.
+func (d *demo) writeEnv() error {
+	bin := d.path("bin")
+	if err := os.Mkdir(bin, 0o700); err != nil {
+		return err
+	}
+	for _, name := range []string{"isoline", "kubectl-isoline"} {
+		if err := os.Symlink(d.binary, filepath.Join(bin, name)); err != nil {
+			return err
+		}
+	}
+	path := quote(bin) + `:"$PATH"`
 	if root, err := checkout.Root(); err == nil {
 		path += ":" + quote(filepath.Join(root, ".cache", "bin"))
 	}
 	env := fmt.Sprintf("export KUBECONFIG=%s KUBECACHEDIR=%s ISOLINE_SERVER=%s PATH=%s\n",
 		quote(d.path("kubeconfig")), quote(d.path("kubectl")), quote(d.listen), path)
-	if err := os.WriteFile(d.path("env"), []byte(env), 0o600); err != nil {
-		return err
-	}
-	fmt.Printf("\nIn another terminal:\n\n  # Point isoline and kubectl at the demo\n  . %s\n", quote(d.path("env")))
+	return os.WriteFile(d.path("env"), []byte(env), 0o600)
+}
+
+func (d *demo) printHints() {
+	fmt.Print("\nThings to try:\n")
 	for _, s := range scenes {
 		if s.hints != nil {
 			for _, h := range s.hints(d) {
@@ -57,8 +68,9 @@ func (d *demo) printHints() error {
 			}
 		}
 	}
+	fmt.Printf("\nFirst run this in another terminal, to point isoline and kubectl at the demo:\n\n  . %s\n", quote(d.path("env")))
+	fmt.Print("\nThen follow docs/tutorial.md, or try the commands above.")
 	fmt.Printf("\nIsoline logs to %s. Ctrl-C stops the demo and removes everything.\n", d.path("isoline.log"))
-	return nil
 }
 
 // quote makes text one word for a POSIX shell.

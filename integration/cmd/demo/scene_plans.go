@@ -4,20 +4,31 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/isoline-project/isoline/integration/sandbox"
 )
 
-// smallJobs each keep a rack of the last block from being free. kube-scheduler places them.
-var smallJobs = []struct {
-	name       string
-	pods, gpus int
-}{{"evaluate", 2, 8}, {"notebook", 1, 2}, {"tokenize", 1, 4}}
+// An ungatedJob is placed by kube-scheduler, with one pod on each of its nodes.
+type ungatedJob struct {
+	name  string
+	gpus  int
+	nodes []string
+}
 
-// smallJob leaves the choice of a rack to a preference, so that the job is free to move.
-func smallJob(name string, pods, gpus int, rack string) string {
+// The first three each keep a rack of the last block from being free. The last is scattered.
+var ungatedJobs = []ungatedJob{
+	{"evaluate", 8, []string{"b4-r1-n3", "b4-r1-n9"}},
+	{"notebook", 2, []string{"b4-r2-n16"}},
+	{"tokenize", 4, []string{"b4-r3-n16"}},
+	{"embed", 8, []string{"b1-r1-n18", "b1-r2-n18", "b2-r1-n18", "b2-r2-n18"}},
+}
+
+// manifest only prefers the job's nodes, so that a plan is free to move it.
+func (j ungatedJob) manifest() string {
 	return fmt.Sprintf(`
 apiVersion: batch/v1
 kind: Job
@@ -32,39 +43,33 @@ spec:
       affinity:
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-          - {weight: 100, preference: {matchExpressions: [{key: %[4]s, operator: In, values: [%[5]s]}]}}
-      nodeSelector: {%[6]s: block-4}
+          - {weight: 100, preference: {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[4]s]}]}}
       restartPolicy: Never
       containers:
       - {name: main, image: registry.example/trainer:1.0, resources: {limits: {nvidia.com/gpu: %[3]d}}}
-`, name, pods, gpus, sandbox.RackLabel, rack, sandbox.BlockLabel)
+`, j.name, len(j.nodes), j.gpus, strings.Join(j.nodes, ", "))
 }
 
 var _ = addScene(scene{
 	setUp: func(ctx context.Context, d *demo) error {
-		for i, job := range smallJobs {
-			if err := d.Apply(ctx, smallJob(job.name, job.pods, job.gpus, fmt.Sprint("rack-4-", i+1))); err != nil {
+		want := 0
+		for _, job := range ungatedJobs {
+			if err := d.Apply(ctx, job.manifest()); err != nil {
 				return err
 			}
+			want += len(job.nodes)
 		}
-		return nil
-	},
-	ready: func(ctx context.Context, d *demo) error {
-		want := 0
-		for _, job := range smallJobs {
-			want += job.pods
-		}
-		bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "scene=plans", FieldSelector: "spec.nodeName!="})
-		if err == nil && len(bound.Items) < want {
-			return fmt.Errorf("%d of %d pods of the small jobs are bound", len(bound.Items), want)
-		}
-		return err
+		// Isoline must see these pods on their nodes when it starts, so that its own placements are the same in every run.
+		return wait.PollUntilContextTimeout(ctx, pollInterval, patience, true, func(ctx context.Context) (bool, error) {
+			bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "scene=plans", FieldSelector: "spec.nodeName!="})
+			return err == nil && len(bound.Items) == want, err
+		})
 	},
 	hints: func(d *demo) []hint {
 		return []hint{
 			{"Ask what an urgent job would have to preempt", "isoline plan preempt --cluster east -f " + quote(d.path(filepath.Join("examples", "job-urgent.yaml")))},
-			{"See how the free GPUs lie, and which moves would free nodes and racks", "isoline capacity --cluster east\nisoline plan defrag --cluster east"},
-			{"Drain a rack on paper, and see what runs where", "isoline plan drain --cluster east -l " + sandbox.RackLabel + "=rack-4-1\nisoline workloads --cluster east"},
+			{"See how fragmented the free GPUs are, and which moves would free nodes and racks", "isoline capacity --cluster east\nisoline plan defrag --cluster east"},
+			{"Ask what draining a rack would move, and see which jobs are scattered", "isoline plan drain --cluster east -l " + sandbox.RackLabel + "=rack-4-1\nisoline workloads --cluster east"},
 		}
 	},
 })
