@@ -54,6 +54,7 @@ func TestCommandLine(t *testing.T) {
 	t.Run("a forbidden kind is not evaluated", w.forbidden)
 	t.Run("a failed list is never taken for an empty one", w.failures)
 	t.Run("contexts are clusters, and give the namespace", w.contexts)
+	t.Run("devices and Slurm's ConfigMap are read too", w.devicesAndSlurm)
 
 	s := &served{w, harness.NewStack(t, w.sb, harness.StackOptions{Cluster: "sandbox"})}
 	t.Run("the service and the API server give the same answers", s.sameAnswers)

@@ -107,3 +107,23 @@ func (w *world) contexts(t *testing.T) {
 	expect(t, run("capacity", "-f", w.job, "--context", "east", "--context", "west"), 2, `choose one with -n`)
 	expect(t, run("capacity", "-f", w.job, "--context", "east", "--context", "west", "-n", "default"), 0, `^2 gangs in all`)
 }
+
+func (w *world) devicesAndSlurm(t *testing.T) {
+	harness.Must(t, w.sb.Apply(t.Context(), `
+apiVersion: resource.k8s.io/v1
+kind: ResourceSlice
+metadata: {name: nics}
+spec: {driver: nic.example.com, nodeName: b1-r2-n1, pool: {name: b1-r2-n1, generation: 1, resourceSliceCount: 1}, devices: [{name: nic-0}]}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: slurm}
+data: {topology.conf: "SwitchName=leaf Nodes=b1-r1-n[1-2]"}
+`))
+	expect(t, harness.Run(t, "nodes", "--devices", "--kubeconfig", w.sb.Kubeconfig), 0, `^b1-r2-n1 +nic.example.com +nic-0 .* Free `)
+	expect(t, harness.Run(t, "tree", "--slurm-configmap", "default/slurm", "--kubeconfig", w.sb.Kubeconfig), 0, `^leaf +1 +2 +8/16 `)
+
+	user, err := w.sb.Grant(t.Context(), "no-claims", sandbox.Rule([]string{"list"}, "nodes", "pods", "resourceslices"))
+	harness.Must(t, err)
+	expect(t, harness.Run(t, "nodes", "--kubeconfig", user.Kubeconfig), 2, `depends on resourceclaims.resource.k8s.io`)
+}

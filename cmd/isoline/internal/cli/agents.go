@@ -63,8 +63,11 @@ func agentCommand(cmd *cobra.Command, defaultHTTP string, r role) *cobra.Command
 	kubeconfig.bind(cmd)
 	r.bind(cmd)
 	return p.command(cmd, asAgent, defaultHTTP, func(ctx context.Context) error {
-		if config.Cluster == "" || len(config.Servers) == 0 {
-			return errors.New("--cluster and --server are required")
+		if config.Cluster == "" {
+			return errors.New("--cluster is required: it is the name under which Isoline knows this cluster")
+		}
+		if len(config.Servers) == 0 {
+			return errors.New("--server is empty: give the topology service's address")
 		}
 		if err := checkClusterName(config.Cluster); err != nil {
 			return fmt.Errorf("--cluster: %w", err)

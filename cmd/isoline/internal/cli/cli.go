@@ -63,6 +63,7 @@ func rootCommand() *cobra.Command {
 			"isoline up                             # run Isoline on this machine, read-only",
 			"isoline gangs --help                   # examples and flags of one command"),
 		Long: `Questions go to a running Isoline, or with --direct straight to a cluster, or with --from to saved objects.
+For the plugin "kubectl isoline", --direct is the default.
 The exit status is 0 for yes, 1 for no and 2 for an error.
 Each flag has an environment variable: --data-dir is ISOLINE_DATA_DIR.`,
 		Version:           version.String(),

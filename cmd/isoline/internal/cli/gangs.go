@@ -45,10 +45,11 @@ func gangSettings(flags *pflag.FlagSet) setting {
 func gangsCommand() *cobra.Command {
 	c := client{needs: func() []listing.Need { return placementNeeds(nil, false) }}
 	cmd := &cobra.Command{
-		Use:     "gangs [NAME]",
-		Aliases: []string{"gang"},
-		Short:   "List the gangs that Isoline places, and why each waits",
-		Example: examples("isoline gangs", "isoline gangs -n ml -w", "isoline gangs job/train -n ml    # with each pod, and the racks that come nearest"),
+		Use:        "gangs [NAME]",
+		Aliases:    []string{"gang"},
+		SuggestFor: []string{"get", "queue"},
+		Short:      "List the gangs that Isoline places, and why each waits",
+		Example:    examples("isoline gangs", "isoline gangs -n ml -w", "isoline gangs job/train -n ml    # with each pod, and the racks that come nearest"),
 		Long: `A gang is pods that are placed all together or not at all, such as those of a Job. Isoline places the pods that
 have its scheduling gate. Waiting gangs are listed first, in the order of the queue, and reservations last.`,
 		Args: arguments(0, 1),

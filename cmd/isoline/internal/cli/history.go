@@ -90,7 +90,7 @@ func historyRequest(text, namespace string) (*pb.GetHistoryRequest, error) {
 	default:
 		var err error
 		if key.Kind, err = fact.ParseKind(word); err != nil {
-			return nil, fmt.Errorf("%w, domain, rule, gang, binding", err)
+			return nil, fmt.Errorf("unknown kind %q: a rack or block is domain/NAME; other subjects are node, gang, rule, binding, and the kinds in `isoline status`", word)
 		}
 	}
 	if kind := kinds.ByID(key.Kind); kind != nil && kind.Namespaced {

@@ -162,6 +162,12 @@ func (n *namespaceFlags) chosen() string {
 	return n.name
 }
 
+// ignoreNamespace accepts -n and -A for a list of objects that have no namespace, as kubectl does.
+func ignoreNamespace(cmd *cobra.Command) {
+	new(namespaceFlags).bind(cmd)
+	cmd.Flag("namespace").Hidden, cmd.Flag("all-namespaces").Hidden = true, true
+}
+
 func bindSelector(cmd *cobra.Command, what string) *string {
 	return cmd.Flags().StringP("selector", "l", "", fmt.Sprintf("only %s this label `SELECTOR`, as in kubectl", what))
 }

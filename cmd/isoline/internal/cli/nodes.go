@@ -20,12 +20,14 @@ const nodesPerPage = 2000
 func nodesCommand() *cobra.Command {
 	c := client{needs: treeNeeds}
 	cmd := &cobra.Command{
-		Use:     "nodes [NAME...]",
-		Aliases: []string{"node"},
-		Short:   "List nodes with their place in the network, and what is free on each",
-		Example: examples("isoline nodes -l pool=gpu", "isoline nodes --domain block-1/rack-7 -o name", "isoline nodes gpu-017 --devices"),
-		Args:    cobra.ArbitraryArgs,
+		Use:        "nodes [NAME...]",
+		Aliases:    []string{"node"},
+		SuggestFor: []string{"get"},
+		Short:      "List nodes with their place in the network, and what is free on each",
+		Example:    examples("isoline nodes -l pool=gpu", "isoline nodes --domain block-1/rack-7 -o name", "isoline nodes gpu-017 --devices"),
+		Args:       cobra.ArbitraryArgs,
 	}
+	ignoreNamespace(cmd)
 	selector := bindSelector(cmd, "the nodes that match")
 	domain := cmd.Flags().String("domain", "", "only the nodes in this `DOMAIN`: a path such as block-1/rack-7, a label's value, or a HyperNode's name")
 	withDevices := cmd.Flags().Bool("devices", false, "list the nodes' DRA devices instead, and the pods that use each")

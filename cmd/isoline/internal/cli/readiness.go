@@ -46,6 +46,7 @@ func readinessCommand() *cobra.Command {
 		Args:    arguments(0, 1),
 	}
 	all := cmd.Flags().Bool("all", false, "list every node, not only those that are tainted, unready or about to change")
+	ignoreNamespace(cmd)
 	selector := bindSelector(cmd, "the nodes that match")
 	return c.timed(cmd, c.list(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) (answer, error) {
 		node := strings.Join(nodeNames(args), "")

@@ -25,6 +25,7 @@ func treeCommand() *cobra.Command {
 "16/24 (8 unavailable)" means that 16 of 24 GPUs are free, and that 8 of those are on nodes that take no new pods:
 cordoned, not Ready, or tainted for a condition. HELD BACK counts the nodes that a readiness rule has tainted.`,
 	}
+	ignoreNamespace(cmd)
 	withNodes := cmd.Flags().Bool("nodes", false, "list each domain's nodes by name, as -o wide does")
 	return c.timed(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
 		reply, err := pb.NewTopologyServiceClient(conn).GetTree(ctx, &pb.GetTreeRequest{Cluster: c.cluster, At: c.at.Timestamp})

@@ -131,7 +131,7 @@ func (u *up) agents(ctx context.Context, config session.Config) (agents []runner
 		contexts = []string{""}
 	}
 	if len(u.clusters) > 0 && len(u.clusters) != len(contexts) {
-		return nil, fmt.Errorf("--cluster gives %s for %s", plural(len(u.clusters), "name"), plural(len(contexts), "context"))
+		return nil, fmt.Errorf("--cluster gives %s for %s; give one for each --context, in the same order", plural(len(u.clusters), "name"), plural(len(contexts), "context"))
 	}
 	watching := u.Service(ctx, "watcher")
 	writing := u.Service(ctx, "writer")

@@ -15,10 +15,11 @@ import (
 func workloadsCommand() *cobra.Command {
 	c := client{needs: workloadNeeds}
 	cmd := &cobra.Command{
-		Use:     "workloads [NAME]",
-		Aliases: []string{"workload"},
-		Short:   "List the running workloads of any scheduler, the most spread out first",
-		Example: examples("isoline workloads", "isoline workloads -n research -l team=vision", "isoline workloads job/train -o wide"),
+		Use:        "workloads [NAME]",
+		Aliases:    []string{"workload"},
+		SuggestFor: []string{"get", "jobs", "pods"},
+		Short:      "List the running workloads of any scheduler, the most spread out first",
+		Example:    examples("isoline workloads", "isoline workloads -n research -l team=vision", "isoline workloads job/train -o wide"),
 		Long: `There is a column for each level of the network, such as RACK. "3 (best 1)" there means that the workload is
 in three racks, and that one would hold it if the cluster were empty.`,
 		Args: arguments(0, 1),

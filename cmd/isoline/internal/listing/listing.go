@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -164,7 +165,13 @@ func (l *Lister) request(ctx context.Context, send func(context.Context) error) 
 		ctx, cancel = context.WithTimeout(ctx, l.Timeout)
 		defer cancel()
 	}
-	return kube.RetryThrottled(ctx, func() error { return send(ctx) })
+	err := kube.RetryThrottled(ctx, func() error { return send(ctx) })
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errors.New("the API server did not answer in time")
+	} else if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err // without the request's URL
+	}
+	return err
 }
 
 // addPage returns the token of the next page, or "" if no more need be read.
