@@ -81,6 +81,7 @@ func TestMap(t *testing.T) {
 	stack := harness.NewStack(t, sb, harness.StackOptions{Write: "all"})
 	harness.Eventually(t, func() error { return stack.Query("diff").Err() })
 	p := newTab(t, "http://"+stack.Topology.HTTP)
+	s := scene{sb, stack}
 	var healthy time.Time
 
 	p.run("it follows the cluster", func(t *testing.T, p tab) {
@@ -101,7 +102,7 @@ func TestMap(t *testing.T) {
 	p.run("a click opens a node, and its link shows the same", func(_ *testing.T, p tab) {
 		p.clickAt(p.draws(1, "warn")[0])
 		details := []string{
-			"block-1", "rack-1-2", "b1-r2-n3 held",
+			"block-1", "rack-1-2", "b1-r2-n3 tainted by rule gpu-health",
 			"gpu-health GPUHealthy is False, needs True", "scratch 2 TiB", "default/serve 8 GPUs",
 		}
 		p.sees("#panel", details...)
@@ -113,7 +114,7 @@ func TestMap(t *testing.T) {
 		p.sees("#modes [aria-current]", "Readiness")
 		p.click(".crumbs a", "rack-1-2")
 		p.sees("#panel", "24 of 32", "b1-r2-n4 8 of 8 GPUs free, ready", "HISTORY")
-		p.mustEval(`() => history.back()`)
+		p.back()
 		p.sees("#panel h2", "b1-r2-n3")
 	})
 
@@ -147,7 +148,7 @@ func TestMap(t *testing.T) {
 		p.press(input.Tab, input.ArrowRight)
 		p.sees("#spoken", "b1-r1-n1, in rack-1-1: 0 of 8 GPUs free, ready")
 		p.press(input.ArrowDown, input.ArrowRight, input.ArrowRight)
-		p.sees("#spoken", "b1-r2-n3, in rack-1-2: 0 of 8 GPUs free, held")
+		p.sees("#spoken", "b1-r2-n3, in rack-1-2: 0 of 8 GPUs free, tainted by rule gpu-health")
 		p.press(input.Enter)
 		p.sees("#panel h2", "b1-r2-n3")
 		p.press(input.Escape)
@@ -187,7 +188,7 @@ func TestMap(t *testing.T) {
 		p.sees("#panel", "rack-1-2", "b1-r2-n1")
 	})
 
-	p.run("a manifest lands, or says what falls short", func(_ *testing.T, p tab) {
+	p.run("a manifest is placed, or says what falls short", func(_ *testing.T, p tab) {
 		p.load("")
 		p.click("#tabs a", "Place a workload")
 		p.sees("#place", "Paste a manifest")
@@ -201,7 +202,7 @@ func TestMap(t *testing.T) {
 		p.draws(0, "accent")
 		p.load(p.link())
 		p.sees("#panel", "It does not fit")
-		p.await(job(4), `() => document.querySelector("#manifest").value`)
+		p.holds("#manifest", job(4))
 		p.click("#example", "")
 		p.sees("#panel", "of 8 pods fit")
 	})
@@ -222,7 +223,7 @@ func TestMap(t *testing.T) {
 			p.await("0", images)
 		}
 		p.load("#at=" + url.QueryEscape(markup))
-		p.sees("#notice", "That moment cannot be shown", markup)
+		p.sees("#notice", "That moment cannot be shown", markup, "is not a time in RFC 3339")
 		p.await("0", images)
 	})
 
@@ -244,7 +245,7 @@ func TestMap(t *testing.T) {
 		p.sees("#glance", "0 unavailable nodes", "0 waiting gangs")
 		p.draws(0, "warn")
 		p.click("#live", "Back to live")
-		p.sees("#panel", "b1-r2-n3 held")
+		p.sees("#panel", "b1-r2-n3 tainted by rule gpu-health")
 		p.draws(1, "warn")
 
 		p.mustEval(`() => document.querySelector("#slider").focus()`)
@@ -280,8 +281,7 @@ func TestMap(t *testing.T) {
 		response, err := http.DefaultClient.Do(request)
 		harness.Must(t, err)
 		defer response.Body.Close()
-		_, err = sb.Client.CoreV1().Nodes().Patch(ctx, "b1-r1-n1", types.MergePatchType, []byte(`{"spec": {"unschedulable": true}}`), metav1.PatchOptions{})
-		harness.Must(t, err)
+		s.cordon(t, "b1-r1-n1", true)
 		line, err := bufio.NewReader(response.Body).ReadBytes('\n')
 		harness.Must(t, err)
 		var entry pb.WatchResponse
@@ -291,29 +291,33 @@ func TestMap(t *testing.T) {
 		}
 	})
 
-	p.run("failed writes, stale clusters and an outage show", func(t *testing.T, p tab) {
-		p.draws(1, "off")
-		p.sees("#glance", "0 failed writes", "0 stale clusters")
-		_, err := sb.Grant(ctx, harness.WriterUser, sandbox.Rule(sandbox.Read, "*"))
-		harness.Must(t, err)
-		harness.Must(t, sb.CreateNodes(ctx, sandbox.Node("new", "block-1", "rack-1-3")))
-		p.click("#glance a.bad", "failed write")
-		p.sees("#panel", "hypernode/", "forbidden")
-		p.click("#glance a.warn", "pending write")
-		p.sees("#panel", "waits for a retry")
+	p.run("a history entry keeps its writes, and leads to just before", s.historyEntry)
+	p.run("the time field follows Back", s.timeField)
+	p.run("a slow call stops nothing in silence", s.slowCalls)
+	p.run("an unavailable node has every cause", s.causes)
+	p.run("gangs of one name each have a page", s.gangsOfOneName)
+	p.run("what is opened or found stands out", s.highlights)
+	p.run("a narrow window brings lists into view", s.narrowWindow)
+	p.run("a draft and its answer are kept", s.drafts)
+	p.run("a leftover template is named with its line", s.template)
+	p.run("search finds label keys, HyperNodes and what is gone", s.search)
+	p.run("pending and failed writes show", s.writes)
+	p.run("stale clusters and an outage show", s.outage)
+	p.run("a view of the past recovers from an outage", s.outageInThePast)
+	p.run("search tells clusters apart", s.twoClusters)
+}
 
-		stack.Watcher.Stop()
-		p.click("#glance a", "1 stale cluster")
-		p.sees("#panel", "test no watcher is connected")
+// scene is what the steps of TestMap share. When the first of its methods runs, b1-r1-n1 is cordoned,
+// b1-r2-n3 is tainted by the rule gpu-health, the gang small has two nodes, and the gang huge waits.
+type scene struct {
+	sb    *sandbox.Sandbox
+	stack *harness.Stack
+}
 
-		stack.Topology.Stop()
-		p.sees("#banner", "Not updating")
-		p.sees("#live", "Offline")
-		p.draws(1, "warn") // the last map stays
-		stack.Topology.Restart()
-		p.sees("#live", "Live")
-		p.await("", `() => document.querySelector("#banner").textContent`)
-	})
+func (s scene) cordon(t *testing.T, node string, on bool) {
+	t.Helper()
+	_, err := s.sb.Client.CoreV1().Nodes().Patch(t.Context(), node, types.MergePatchType, fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, on), metav1.PatchOptions{})
+	harness.Must(t, err)
 }
 
 func near(a, b proto.Point) bool {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
@@ -71,35 +72,94 @@ func TestDevicesWorkloadsAndPlans(t *testing.T) {
 		p.sees("#legend", "A spread")
 		p.click("#panel a.row", "default/spread")
 		p.load(p.link())
-		p.sees("#panel", "Job · 2 pods · 16 GPUs", "other-scheduler", "tier-0 in 2 domains 1 would do", "b1-r2-n1")
+		p.sees("#panel", "Job · 2 pods · 16 GPUs", "other-scheduler", "tier-0 in 2 domains could fit in 1", "b1-r2-n1")
+		p.draws(2, "accent")
 	})
 
-	p.run("it drains a domain on paper", func(_ *testing.T, p tab) {
+	p.run("it previews the drain of a domain", func(_ *testing.T, p tab) {
 		p.load("#open=domain/" + stack.Cluster + "/block-1/rack-1-1")
-		p.click("#panel a.button", "Drain on paper")
-		p.sees("#panel", "Drain rack-1-1 on paper", "It can be done", "default/spread", "runs again", "default/spread-0 b1-r1-n1 → b1-r2-")
+		p.click("#panel a.button", "Preview a drain")
+		p.sees("#panel", "Drain rack-1-1 preview", "It can be done", "default/spread", "runs again", "default/spread-0 b1-r1-n1 → b1-r2-")
 		p.draws(2, "off")
 		p.draws(1, "bad")
 		p.click(".crumbs a", "Back")
 		p.click(".crumbs a", "block-1")
-		p.click("#panel a.button", "Drain on paper")
+		p.sees("#panel h2", "block-1")
+		p.click("#panel a.button", "Preview a drain")
 		p.sees("#panel", "Drain block-1", "It cannot be done", "waits")
 	})
 
-	p.run("it draws the plans that make room", func(t *testing.T, p tab) {
+	p.run("it draws the plans that free capacity", func(t *testing.T, p tab) {
 		p.load("#panel=place")
 		p.paste("#manifest", strings.Replace(job(3), "spec: {containers", "spec: {priorityClassName: urgent, containers", 1))
 		p.click("#ask", "Find a place")
 		p.sees("#panel", "It does not fit")
-		for _, plan := range []string{"Move others", "Preempt others"} {
+		for _, plan := range []string{"Preview moving others", "Preview preemption"} {
 			p.click("#panel a.button", plan)
 			p.load(p.link())
-			p.sees("#panel", "It can be done", "It evicts 2 pods with 16 GPUs", "default/spread", "WHERE IT LANDS")
+			p.sees("#panel", "It can be done", "It evicts 2 pods with 16 GPUs", "default/spread", "WHERE ITS PODS GO")
 			p.draws(3, "accent")
+			p.click("#panel a.row", "train-0")
+			p.sees("#panel", "READINESS RULES")
+			resume := p.stall("Plan*") // the plan is kept, not made again
+			p.back()
+			p.sees("#panel", "It can be done")
+			resume()
 			p.click(".crumbs a", "Back")
 		}
 		if writes := stack.Writes(); len(writes) > 0 {
 			t.Errorf("wrote %v", writes)
 		}
 	})
+
+	p.run("a node shows its volumes", func(t *testing.T, p tab) {
+		p.load("#open=node/" + stack.Cluster + "/b1-r1-n3")
+		p.sees("#panel", "VOLUMES No persistent volume")
+		harness.Must(t, sb.Apply(ctx, attachedVolume))
+		volumes := sb.Client.CoreV1().PersistentVolumes()
+		_, err := volumes.Patch(ctx, "disk", types.MergePatchType, []byte(`{"status": {"phase": "Bound"}}`), metav1.PatchOptions{}, "status")
+		harness.Must(t, err)
+		p.sees("#panel", "VOLUMES disk 500 GiB · fast · default/data attached in use")
+	})
+
+	p.run("a list of over 200 rows shows the rest when asked", func(t *testing.T, p tab) {
+		var pods []*corev1.Pod
+		for i := range 205 {
+			pods = append(pods, sandbox.Pod(fmt.Sprintf("many-%03d", i), "b1-r2-n3", 0))
+		}
+		harness.Must(t, sb.CreatePods(ctx, pods...))
+		const rows = `() => String(document.querySelector("#panel").innerText.match(/^default\/many-/gm)?.length)`
+		p.load("#open=node/" + stack.Cluster + "/b1-r2-n3")
+		p.sees("#panel .rest", "200 of 205 shown")
+		p.await("200", rows)
+		p.click("#panel button", "Show 5 more")
+		p.await("205", rows)
+		p.counts(0, "#panel .rest")
+	})
 }
+
+// attachedVolume is a network disk that a pod on b1-r1-n3 uses.
+const attachedVolume = `
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: disk}
+spec:
+  capacity: {storage: 500Gi}
+  accessModes: [ReadWriteOnce]
+  storageClassName: fast
+  csi: {driver: disks.example.com, volumeHandle: disk}
+  claimRef: {namespace: default, name: data}
+---
+apiVersion: storage.k8s.io/v1
+kind: VolumeAttachment
+metadata: {name: disk}
+spec: {attacher: disks.example.com, nodeName: b1-r1-n3, source: {persistentVolumeName: disk}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: reader}
+spec:
+  nodeName: b1-r1-n3
+  containers: [{name: c, image: i}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+`

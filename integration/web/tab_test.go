@@ -35,7 +35,6 @@ func newTab(t testing.TB, site string) tab {
 	harness.Must(t, b.IgnoreCertErrors(true)) // a test's own authority
 	page, err := b.Page(proto.TargetCreateTarget{})
 	harness.Must(t, err)
-	harness.Must(t, page.SetViewport(&proto.EmulationSetDeviceMetricsOverride{Width: 1440, Height: 900, DeviceScaleFactor: 1}))
 
 	ctx, stop := context.WithCancel(context.Background())
 	var listening sync.WaitGroup
@@ -59,8 +58,24 @@ func newTab(t testing.TB, site string) tab {
 		listening.Wait()
 	})
 	p := tab{t, page, site}
+	p.resize(wide, tall)
 	p.prefer("light")
 	return p
+}
+
+// The window's size, unless a test changes it.
+const wide, tall = 1440, 900
+
+func (p tab) resize(width, height int) {
+	harness.Must(p.t, p.page.SetViewport(&proto.EmulationSetDeviceMetricsOverride{Width: width, Height: height, DeviceScaleFactor: 1}))
+}
+
+// stall keeps the page's calls of a method from leaving the browser, until resume is called or the test ends.
+func (p tab) stall(method string) (resume func()) {
+	harness.Must(p.t, proto.FetchEnable{Patterns: []*proto.FetchRequestPattern{{URLPattern: "*/" + method}}}.Call(p.page))
+	resume = sync.OnceFunc(func() { harness.Must(p.t, proto.FetchDisable{}.Call(p.page)) })
+	p.t.Cleanup(resume)
+	return resume
 }
 
 // prefer sets the system's theme, and turns off flights of the camera.
@@ -124,6 +139,32 @@ func (p tab) sees(selector string, texts ...string) {
 	})
 }
 
+// counts waits until n elements are visible.
+func (p tab) counts(n int, selector string) {
+	p.t.Helper()
+	p.await(fmt.Sprint(n), `s => String([...document.querySelectorAll(s)].filter((e) => e.checkVisibility()).length)`, selector)
+}
+
+// onScreen waits until an element is in the window, with nothing over its middle.
+func (p tab) onScreen(selector string) {
+	p.t.Helper()
+	p.await("on screen", `s => {
+		const e = document.querySelector(s), r = e.getBoundingClientRect();
+		return e.contains(document.elementFromPoint(r.x + r.width / 2, r.y + r.height / 2)) ? "on screen" : JSON.stringify(r);
+	}`, selector)
+}
+
+// holds waits until a field has a value.
+func (p tab) holds(selector, value string) {
+	p.t.Helper()
+	p.await(value, `s => document.querySelector(s).value`, selector)
+}
+
+func (p tab) back() {
+	p.t.Helper()
+	p.mustEval(`() => history.back()`)
+}
+
 // click clicks the first of some elements that has a text.
 func (p tab) click(selector, text string) {
 	p.t.Helper()
@@ -169,8 +210,11 @@ func (p tab) link() string {
 
 // patches finds what the canvas has drawn in a colour of the theme. It returns the middle
 // of each patch the size of a tile or more, in reading order.
-func (p tab) patches(color string) (found []proto.Point, err error) {
-	result, err := p.page.Timeout(harness.Patience).Eval(`(name) => {
+func (p tab) patches(color string) ([]proto.Point, error) { return p.shapes(color, true) }
+
+// shapes is like patches. Unless solid is set, it finds the rings of that size.
+func (p tab) shapes(color string, solid bool) (found []proto.Point, err error) {
+	result, err := p.page.Timeout(harness.Patience).Eval(`(name, solid) => {
 		const canvas = document.querySelector("canvas"), {width, height} = canvas, {x: left, y: top} = canvas.getBoundingClientRect();
 		const probe = document.querySelector("#keys");
 		probe.style.color = "var(--" + name + ")";
@@ -186,12 +230,12 @@ func (p tab) patches(color string) (found []proto.Point, err error) {
 				if (pixels[i] !== wanted) continue;
 				pixels[i] = 0;
 				n++, x += i % width, y += i / width, least = Math.min(least, i % width), most = Math.max(most, i % width);
-				todo.push(i - 1, i + 1, i - width, i + width);
+				for (const row of [i - width, i, i + width]) todo.push(row - 1, row, row + 1);
 			}
-			if (most - least > 14 && n > (most - least) ** 2 / 3) found.push({x: left + x / n, y: top + y / n}); // no letter or outline
+			if (most - least > 14 && n > (most - least) ** 2 / 3 === solid) found.push({x: left + x / n, y: top + y / n}); // no letter
 		}
 		return found;
-	}`, color)
+	}`, color, solid)
 	if err != nil {
 		return nil, err
 	}
@@ -208,4 +252,13 @@ func (p tab) draws(n int, color string) (tiles []proto.Point) {
 		return err
 	})
 	return tiles
+}
+
+// rings waits until n tiles have the ring that marks what was found.
+func (p tab) rings(n int) {
+	p.t.Helper()
+	harness.EventuallyEqual(p.t, n, func() (int, error) {
+		found, err := p.shapes("accent", false)
+		return len(found), err
+	})
 }

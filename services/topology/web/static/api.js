@@ -36,16 +36,16 @@ async function post(method, request, signal) {
 /**
  * Makes a unary call. It fails only with a CallError.
  * @template {keyof Reply} M
- * @param {M} method @param {object} request
+ * @param {M} method @param {object} request @param {AbortSignal} [cancel]
  * @returns {Promise<Reply[M]>}
  */
-export async function call(method, request) {
-  const signal = AbortSignal.timeout(callTimeout);
+export async function call(method, request, cancel) {
+  const timeout = AbortSignal.timeout(callTimeout);
   try {
-    return await (await post(method, request, signal)).json();
+    return await (await post(method, request, cancel ? AbortSignal.any([timeout, cancel]) : timeout)).json();
   } catch (error) {
     if (error instanceof CallError) throw error;
-    throw new CallError("unavailable", signal.aborted ? `No answer came within ${callTimeout / 1000} s` : "The service cannot be reached");
+    throw new CallError("unavailable", timeout.aborted ? `No answer came within ${callTimeout / 1000} s` : "The service cannot be reached");
   }
 }
 

@@ -24,6 +24,16 @@ export function confine(c, whole, screen) {
   return { x: clamp(c.x, 0, whole.w), y: clamp(c.y, 0, whole.h), scale: clamp(c.scale, framing(whole, screen).scale / 2, maxScale) };
 }
 
+/** Slides a camera so that it sees as little beyond the layout as it can. @param {Camera} c @param {Rect} whole @param {Size} screen @returns {Camera} */
+export function fillScreen(c, whole, screen) {
+  /** @param {number} middle @param {number} length @param {number} pixels */
+  const slide = (middle, length, pixels) => {
+    const half = Math.min((pixels / 2 - margin) / c.scale, length / 2);
+    return Math.min(Math.max(middle, half), length - half);
+  };
+  return { x: slide(c.x, whole.w, screen.w), y: slide(c.y, whole.h, screen.h), scale: c.scale };
+}
+
 /** Zooms about a point of the layout, which stays where it is on screen. @param {Camera} c @param {number} factor @param {{x: number, y: number}} about @returns {Camera} */
 export function zoomed(c, factor, about) {
   const scale = Math.min(c.scale * factor, maxScale);

@@ -3,6 +3,7 @@
 
 import { asCallError, call, watch } from "./api.js";
 import { buildFleet } from "./fleet.js";
+import { pause, restAfter, slowAfter } from "./pace.js";
 import { route } from "./route.js";
 
 /** @import {CallError} from "./api.js" */
@@ -14,31 +15,24 @@ const leastRest = 500;
 
 /**
  * What was last loaded. After a failure the fleet stays if it is of the time asked for.
- * Statuses are always of the present.
- * @type {{fleet?: Fleet, at: string, statuses: ClusterStatus[], loaded: number, error?: CallError}}
+ * Statuses are always of the present. Behind is set while loading is too slow to follow the log.
+ * @type {{fleet?: Fleet, at: string, statuses: ClusterStatus[], loaded: number, behind: boolean, error?: CallError}}
  */
-export const feed = { at: "", statuses: [], loaded: 0 };
+export const feed = { at: "", statuses: [], loaded: 0, behind: false };
 
 /** @type {(changed: boolean) => Promise<void>} */
 let listener;
 let stale = true;
 let wake = () => {};
-let hurry = () => {};
+let round = new AbortController();
 
-/** @param {number} millis @param {(end: () => void) => void} [interruptWith] @returns {Promise<void>} */
-const pause = (millis, interruptWith) =>
-  new Promise((end) => {
-    setTimeout(end, millis);
-    interruptWith?.(end);
-  });
-
-/** @param {string | undefined} at */
-async function listGangs(at) {
+/** @param {string | undefined} at @param {AbortSignal} cancel */
+async function listGangs(at, cancel) {
   /** @type {Gang[]} */
   const gangs = [];
   let pageToken = "";
   do {
-    const page = await call("GangService/ListGangs", { at, pageSize: 2000, pageToken });
+    const page = await call("GangService/ListGangs", { at, pageSize: 2000, pageToken }, cancel);
     gangs.push(...page.gangs);
     pageToken = page.nextPageToken;
   } while (pageToken);
@@ -51,21 +45,23 @@ const needsWorkloads = () => route.color === "workload" || route.open.startsWith
 /** Whether the route shows something that the fleet was loaded without. */
 export const lacksWorkloads = () => needsWorkloads() && !feed.fleet?.workloads;
 
-async function load() {
-  const { at } = route;
+/** A cancelled load leaves the fleet as it was. @param {AbortSignal} cancel */
+async function load(cancel) {
+  const { at } = route, asked = Date.now();
   try {
-    feed.statuses = (await call("TopologyService/GetStatus", {})).clusters;
+    feed.statuses = (await call("TopologyService/GetStatus", {}, cancel)).clusters;
     if (!at || at !== feed.at || !feed.fleet || lacksWorkloads()) { // the past does not change
       const time = at || undefined;
       const [map, gangs, running] = await Promise.all([
-        call("TopologyService/GetMap", { at: time }), listGangs(time),
-        needsWorkloads() ? call("AuditService/ListWorkloads", { at: time, withNodeNames: true }) : undefined,
+        call("TopologyService/GetMap", { at: time }, cancel), listGangs(time, cancel),
+        needsWorkloads() ? call("AuditService/ListWorkloads", { at: time, withNodeNames: true }, cancel) : undefined,
       ]);
       feed.fleet = buildFleet(map.clusters, gangs, running?.workloads, feed.fleet);
     }
-    feed.loaded = Date.now();
+    feed.loaded = asked;
     feed.error = undefined;
   } catch (error) {
+    if (cancel.aborted) return;
     feed.error = asCallError(error);
     if (at !== feed.at || needsToken()) feed.fleet = undefined;
     if (needsToken()) feed.statuses = [];
@@ -80,20 +76,28 @@ function invalidate() {
   wake();
 }
 
-/** Loads at once, or as soon as the load under way has ended. */
+/** Gives up the load under way, or the rest after it, and loads at once. */
 export function reload() {
-  hurry();
+  round.abort();
   invalidate();
 }
 
-// One load runs at a time. Loads of the present take at most a quarter of the time.
+// One load runs at a time.
 async function keepLoading() {
   for (;;) {
     stale = false;
-    const start = performance.now(), before = feed.fleet;
-    await load();
+    round = new AbortController();
+    const { signal } = round, start = performance.now(), before = feed.fleet;
+    const overdue = setTimeout(() => {
+      feed.behind = true;
+      listener(false);
+    }, slowAfter);
+    await load(signal);
+    clearTimeout(overdue);
+    if (signal.aborted) continue;
+    feed.behind = stale && performance.now() - start >= slowAfter; // the reply may lack what changed meanwhile
     await listener(!before || before !== feed.fleet).catch(reportError);
-    if (route.at === feed.at) await pause(Math.max(leastRest, 3 * (performance.now() - start)), (end) => (hurry = end));
+    await pause(Math.max(leastRest, restAfter(start)), (end) => signal.addEventListener("abort", end));
     do {
       if (!stale) await pause(pollInterval, (end) => (wake = end));
     } while (!stale && (document.hidden || needsToken()));
@@ -112,7 +116,7 @@ async function keepWatching() {
   }
 }
 
-/** Starts loading. After each attempt, loaded is told whether the fleet may have changed. @param {typeof listener} loaded */
+/** Starts loading. Whenever the feed changes, loaded is told whether the fleet may have too. @param {typeof listener} loaded */
 export function startFeed(loaded) {
   listener = loaded;
   document.addEventListener("visibilitychange", invalidate);

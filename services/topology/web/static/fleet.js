@@ -1,7 +1,7 @@
 // The fleet at one moment, linked up for drawing and browsing.
 //
 // Everything in it has an id, which links use: cluster/C, domain/C/NAME, node/C/NAME,
-// gang/C/NAMESPACE/NAME or workload/C/KIND/NAMESPACE/NAME.
+// gang/C/KIND/NAMESPACE/NAME or workload/C/KIND/NAMESPACE/NAME.
 
 import { natural } from "./text.js";
 
@@ -15,6 +15,7 @@ import { natural } from "./text.js";
  * @property {string} cluster
  * @property {string} name
  * @property {string} path unique in its cluster, such as b1/r1; a cluster's is its name
+ * @property {string} hyperNode the name of its HyperNode, or the name that one would have; empty for a cluster
  * @property {string} level empty for a cluster
  * @property {Usage} usage
  * @property {Basis} [basis] only for a cluster
@@ -37,6 +38,19 @@ export const nodeId = (cluster, name) => `node/${cluster}/${name}`;
 /** Gives the cluster's id if there is no domain. @param {string} cluster @param {{name: string}} [domain] */
 export const groupId = (cluster, domain) => (domain ? `domain/${cluster}/${domain.name}` : `cluster/${cluster}`);
 
+/** Gives the id that stands for all gangs of a name, of whatever kind. @param {{cluster: string, namespace: string, name: string}} gang */
+export const gangNameId = ({ cluster, namespace, name }) => `gang/${cluster}/${namespace}/${name}`;
+
+/** Gives each gang its id. Two runs may share even a kind; the ids of the later ones end in /2, /3 and so on. @param {Gang[]} gangs */
+export function withIds(gangs) {
+  const byId = Map.groupBy(gangs, (g) => `gang/${g.cluster}/${g.kind}/${g.namespace}/${g.name}`);
+  return [...byId].flatMap(([id, runs]) =>
+    runs.toSorted((a, b) => natural(a.createTime ?? "", b.createTime ?? "")).map((g, i) => ({ ...g, id: i === 0 ? id : `${id}/${i + 1}` })));
+}
+
+/** Counts the free GPUs that a new pod could get. @param {Pick<Usage, "freeGpus" | "unavailableGpus">} usage */
+export const usableGpus = (usage) => usage.freeGpus - usage.unavailableGpus;
+
 /** @param {Gang} gang */
 export const isWaiting = (gang) => gang.state !== "GANG_STATE_PLACED" && gang.state !== "GANG_STATE_RELEASING";
 
@@ -58,7 +72,7 @@ export function buildFleet(maps, gangs, workloads, previous) {
   /** @type {Fleet} */
   const fleet = {
     clusters: [], groups: new Map(), nodes: new Map(),
-    gangs: mark(gangs.map((g) => ({ ...g, id: `gang/${g.cluster}/${g.namespace}/${g.name}` })), previous?.gangs),
+    gangs: mark(withIds(gangs), previous?.gangs),
     workloads: workloads && mark(workloads.map((w) => ({ ...w, id: `workload/${w.cluster}/${w.kind}/${w.namespace}/${w.name}`, nodes: w.nodeNames })), previous?.workloads),
   };
   for (const map of maps) addCluster(fleet, map);
@@ -79,7 +93,7 @@ export const largerFirst = (a, b) => b.gpus - a.gpus || b.nodes.length - a.nodes
 function addCluster(fleet, { tree, nodes }) {
   const { cluster } = tree.basis;
   /** @type {Group} */
-  const root = { id: groupId(cluster), cluster, name: cluster, path: cluster, level: "", usage: tree.total, basis: tree.basis, children: [], overlays: [], nodes: [] };
+  const root = { id: groupId(cluster), cluster, name: cluster, path: cluster, hyperNode: "", level: "", usage: tree.total, basis: tree.basis, children: [], overlays: [], nodes: [] };
   fleet.clusters.push(root);
   fleet.groups.set(root.id, root);
   /** @type {Map<string, FleetNode>} */
@@ -90,7 +104,10 @@ function addCluster(fleet, { tree, nodes }) {
   const addGroup = (domain, parentName) => {
     const parent = fleet.groups.get(groupId(cluster, { name: parentName })) ?? root;
     /** @type {Group & {parent: Group}} */
-    const group = { id: groupId(cluster, domain), cluster, name: domain.value, path: domain.path, level: domain.level, usage: domain.usage, parent, children: [], overlays: [], nodes: named(domain.nodes) };
+    const group = {
+      id: groupId(cluster, domain), cluster, name: domain.value, path: domain.path, hyperNode: domain.name, level: domain.level,
+      usage: domain.usage, parent, children: [], overlays: [], nodes: named(domain.nodes),
+    };
     fleet.groups.set(group.id, group);
     return group;
   };

@@ -2,9 +2,10 @@
 
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { groupId, nodeId } from "./fleet.js";
+import { gangNameId, groupId, nodeId, withIds } from "./fleet.js";
 import { historySection } from "./history.js";
-import { gangBadge, heading, list, quiet, row, section, shortfalls, shortMarks } from "./parts.js";
+import { memberLooks } from "./looks.js";
+import { gangBadge, gangRow, heading, list, quiet, row, section, shortfalls, shortMarks } from "./parts.js";
 import { hrefTo, route } from "./route.js";
 import { count, moment } from "./text.js";
 
@@ -16,25 +17,34 @@ import { count, moment } from "./text.js";
 export const podRow = (cluster, pod) =>
   row({ link: pod.node ? hrefTo(nodeId(cluster, pod.node)) : undefined, title: pod.name, end: h("span.quiet", {}, pod.node || "no node yet") });
 
-/** @param {Fleet} fleet @param {string} cluster @param {string} namespace @param {string} name @returns {Promise<Page>} */
-export async function gangPage(fleet, cluster, namespace, name) {
-  const title = `${namespace}/${name}`, history = historySection(cluster, { gang: title });
-  const gang = fleet.gangs.find((g) => g.id === route.open);
+/**
+ * @param {Fleet} fleet @param {string} cluster
+ * @param {string[]} path the rest of the gang's id. It may leave out the kind, which alone begins with a capital
+ * @returns {Promise<Page>}
+ */
+export async function gangPage(fleet, cluster, path) {
+  const matches = fleet.gangs.filter((g) => g.id === route.open || gangNameId(g) === route.open), gang = matches.at(0);
+  const [namespace, name = ""] = gang ? [gang.namespace, gang.name] : path.slice(/^[A-Z]/.test(path[0]) ? 1 : 0), title = `${namespace}/${name}`;
+  if (matches.length > 1) return { title, content: [heading(title), quiet("Several gangs have this name."), list(matches, gangRow)] };
+
+  const shared = fleet.gangs.some((g) => g !== gang && gangNameId(g) === gangNameId({ cluster, namespace, name }));
+  const history = historySection(cluster, { gang: title }, { gone: !gang, note: shared ? "It covers every gang of this name." : "" });
   if (!gang) return { title, content: [heading(title), quiet(`${cluster} has no such gang at this time.`), await history] };
 
   const { gangs } = await call("GangService/ListGangs", { cluster, namespace, name, at: route.at || undefined });
-  const nodes = gang.nodes.map((node) => nodeId(cluster, node)), short = new Map(shortMarks(cluster, gang.shortfalls));
-  const facts = [gang.kind, count(gang.size, "pod"), gang.position > 0 && `number ${gang.position} in line`, gang.createTime && `made ${moment(gang.createTime)}`];
+  const pods = withIds(gangs).find((g) => g.id === gang.id)?.pods ?? [];
+  const looks = memberLooks(fleet, gang), short = new Map(shortMarks(cluster, gang.shortfalls));
+  const facts = [gang.kind, count(gang.size, "pod"), gang.position > 0 && `number ${gang.position} in the queue`, gang.createTime && `created ${moment(gang.createTime)}`];
   return {
     title,
-    marks: { lit: nodes.length > 0 ? new Set(nodes) : undefined, short },
-    subject: [...nodes, ...short.keys()],
+    marks: { looks, highlighted: looks.size > 0 ? new Set(looks.keys()) : undefined, short },
+    subject: [...looks.keys(), ...short.keys()],
     content: [
       heading(title, fleet.groups.get(groupId(cluster)), gangBadge(gang)),
       quiet(facts.filter(Boolean).join(" · ")),
       h("p", {}, gang.message),
-      short.size > 0 && section("Nearest domains", shortfalls(cluster, gang.shortfalls)),
-      section("Pods", list(gangs.flatMap((g) => g.pods), (pod) => podRow(cluster, pod), "None.")),
+      short.size > 0 && section("Closest to fitting", shortfalls(cluster, gang.shortfalls)),
+      section("Pods", list(pods, (pod) => podRow(cluster, pod), "None.")),
       await history,
     ],
   };

@@ -1,26 +1,27 @@
 // What needs attention: a count of each kind of trouble above the map, and a page that lists it.
 
-import { call } from "./api.js";
 import { element, h, show } from "./dom.js";
 import { feed } from "./feed.js";
-import { groupId, isWaiting, nodeId } from "./fleet.js";
-import { gangBadge, heading, list, nodeRow, quiet, row } from "./parts.js";
+import { groupId, isWaiting } from "./fleet.js";
+import { fleetNodeRow, gangBadge, heading, list, objectRow, quiet, row } from "./parts.js";
 import { href, hrefTo, route } from "./route.js";
-import { keyName, moment, number, plural } from "./text.js";
+import { number, plural } from "./text.js";
+import { failedWrites, pendingWrites } from "./writes.js";
 
 /** @import {Content} from "./dom.js" */
 /** @import {Fleet} from "./fleet.js" */
 /** @import {Page} from "./parts.js" */
-/** @import {ClusterStatus, Key} from "./types.js" */
+/** @import {ClusterStatus} from "./types.js" */
 
 /**
  * @typedef {object} Concern
  * @property {string} noun
+ * @property {string} meaning
  * @property {"warn" | "bad"} tone
  * @property {boolean} [present] it is known only of the present, whatever time the map shows
  * @property {(fleet: Fleet) => number} count
  * @property {(fleet: Fleet, count: number) => Content | Promise<Content>} list
- * @property {(fleet: Fleet) => string[]} [lit]
+ * @property {(fleet: Fleet) => string[]} [highlighted]
  */
 
 /** @param {(status: ClusterStatus) => number} of */
@@ -29,47 +30,43 @@ const total = (of) => feed.statuses.reduce((sum, status) => sum + of(status), 0)
 /** @param {Fleet} fleet */
 const unavailable = (fleet) => [...fleet.nodes.values()].filter((node) => node.state !== "NODE_STATE_READY");
 
-/** @param {string} cluster @param {Key | undefined} key @param {string} title @param {string} note */
-const objectRow = (cluster, key, title, note) =>
-  row({ link: key?.kind === "KIND_NODE" ? hrefTo(nodeId(cluster, key.name)) : undefined, title: key ? `${keyName(key)}: ${title}` : title, note: `${cluster} · ${note}` });
-
 /** By their value of the route's panel. */
 export const concerns = new Map(/** @type {[string, Concern][]} */ ([
   ["gangs", {
     noun: "waiting gang", tone: "warn",
+    meaning: "A gang is a group of pods that Isoline places together. These gangs have pods that cannot start yet.",
     count: (fleet) => fleet.gangs.filter(isWaiting).length,
     list: (fleet) => list(fleet.gangs.filter(isWaiting).sort((a, b) => (a.position || Infinity) - (b.position || Infinity) || 0),
-      (g) => row({ link: hrefTo(g.id), title: `${g.namespace}/${g.name}`, note: `${g.cluster} · ${g.message}`, end: gangBadge(g) })),
+      (g) => row({ link: hrefTo(g.id), title: `${g.namespace}/${g.name}`, note: `${g.kind} in ${g.cluster} · ${g.message}`, end: gangBadge(g) })),
   }],
   ["nodes", {
     noun: "unavailable node", tone: "warn",
+    meaning: "Nodes that are not Ready, are cordoned, or have a readiness taint.",
     count: (fleet) => unavailable(fleet).length,
-    list: (fleet) => list(unavailable(fleet), nodeRow),
-    lit: (fleet) => unavailable(fleet).map((node) => node.id),
+    list: (fleet) => list(unavailable(fleet), fleetNodeRow),
+    highlighted: (fleet) => unavailable(fleet).map((node) => node.id),
   }],
   ["pending", {
     noun: "pending write", tone: "warn", present: true,
+    meaning: "Changes that Isoline wants to make in a cluster, and has not seen there yet.",
     count: () => total((s) => s.pendingWrites),
-    list: async () => {
-      const { clusters } = await call("TopologyService/GetDiff", {});
-      return list(clusters.flatMap((diff) => diff.writes.map((w) => ({ ...w, cluster: diff.basis.cluster }))),
-        (w) => objectRow(w.cluster, w.target, w.summary, w.waitsFor ? `waits for ${w.waitsFor}` : "being written"),
-        "None.", clusters.reduce((sum, diff) => sum + diff.writeCount, 0));
-    },
+    list: pendingWrites,
   }],
   ["failed", {
     noun: "failed write", tone: "bad", present: true,
+    meaning: "Changes whose last attempt failed. Isoline keeps trying them.",
     count: () => total((s) => s.failingWriteCount),
-    list: (_, count) => list(feed.statuses.flatMap((s) => s.failingWrites.map((w) => ({ ...w, cluster: s.basis.cluster }))),
-      (w) => objectRow(w.cluster, w.failure.target, w.failure.summary, `since ${moment(w.since)} · ${w.failure.error}`), "", count),
+    list: (_, count) => failedWrites(count),
   }],
   ["stale", {
     noun: "stale cluster", tone: "bad", present: true,
+    meaning: "Clusters of which Isoline has no current view. The map shows what it last saw.",
     count: () => total((s) => Number(s.basis.stale)),
     list: () => list(feed.statuses.filter((s) => s.basis.stale), ({ basis }) => row({ link: hrefTo(groupId(basis.cluster)), title: basis.cluster, note: basis.staleReason })),
   }],
   ["problems", {
     noun: "problem", tone: "warn", present: true,
+    meaning: "What Isoline found wrong in a cluster, and cannot fix by itself.",
     count: () => total((s) => s.problemCount),
     list: (_, count) => list(feed.statuses.flatMap((s) => s.problems.map((p) => ({ ...p, cluster: s.basis.cluster }))),
       (p) => objectRow(p.cluster, p.object, p.reason, p.message), "", count),
@@ -93,7 +90,7 @@ export async function concernPage(fleet, concern) {
   const n = concern.count(fleet), title = `${number(n)} ${label(concern, n)}`;
   return {
     title,
-    marks: { lit: n > 0 && concern.lit ? new Set(concern.lit(fleet)) : undefined },
-    content: [heading(title), n > 0 ? await concern.list(fleet, n) : quiet("Nothing here needs attention.")],
+    marks: { highlighted: n > 0 && concern.highlighted ? new Set(concern.highlighted(fleet)) : undefined },
+    content: [heading(title), quiet(concern.meaning), n > 0 ? await concern.list(fleet, n) : h("p", {}, "There are none.")],
   };
 }

@@ -8,6 +8,7 @@ import { historySection } from "./history.js";
 import { badge, callout, freeCapacity, gangRow, groupRow, heading, list, nodeRow, overlaySections, planLinks, quiet, section, workloadRow } from "./parts.js";
 import { route } from "./route.js";
 import { count, moment } from "./text.js";
+import { failedWritesTo } from "./writes.js";
 
 /** @import {Fleet, Group} from "./fleet.js" */
 /** @import {Page} from "./parts.js" */
@@ -19,7 +20,7 @@ export function fleetPage({ clusters, nodes, gangs, workloads }) {
   const sum = (field) => clusters.reduce((total, c) => total + Number(c.usage[field]), 0);
   const usage = {
     gpus: sum("gpus"), cpuMillis: `${sum("cpuMillis")}`, memoryBytes: `${sum("memoryBytes")}`,
-    freeGpus: sum("freeGpus"), freeCpuMillis: `${sum("freeCpuMillis")}`, freeMemoryBytes: `${sum("freeMemoryBytes")}`,
+    freeGpus: sum("freeGpus"), unavailableGpus: sum("unavailableGpus"), freeCpuMillis: `${sum("freeCpuMillis")}`, freeMemoryBytes: `${sum("freeMemoryBytes")}`,
   };
   return {
     title: "",
@@ -29,7 +30,7 @@ export function fleetPage({ clusters, nodes, gangs, workloads }) {
       section("Clusters", list(clusters, groupRow, "None yet.")),
       clusters.length === 1 && clusters[0].children.length > 0 && section("Domains", list(clusters[0].children, groupRow)),
       workloads && section("Workloads, the most spread out first", list(workloads, workloadRow, "None is running.")),
-      section("Gangs", list([...gangs.filter(isWaiting), ...gangs.filter((gang) => !isWaiting(gang))], gangRow, "No pod asks Isoline for a place.")),
+      section("Gangs", list([...gangs.filter(isWaiting), ...gangs.filter((gang) => !isWaiting(gang))], gangRow, "No pods have asked Isoline to place them.")),
     ],
   };
 }
@@ -37,7 +38,7 @@ export function fleetPage({ clusters, nodes, gangs, workloads }) {
 /** @param {Fleet} fleet @param {string} cluster @param {string} domain a name or path; empty for the cluster itself @returns {Promise<Page>} */
 export async function groupPage(fleet, cluster, domain) {
   const group = findGroup(fleet, route.open);
-  const history = domain !== "" && (await historySection(cluster, { domain }));
+  const history = domain !== "" && (await historySection(cluster, { domain }, { gone: !group }));
   if (!group) {
     return { title: domain || cluster, content: [heading(domain || cluster), quiet(`There is no such ${domain ? "domain" : "cluster"} at this time.`), history] };
   }
@@ -47,11 +48,13 @@ export async function groupPage(fleet, cluster, domain) {
     subject: [group.id],
     content: [
       heading(group.name, group.parent, ...agents(group)),
-      group.level && quiet(group.level),
+      group.level && quiet(`Level ${group.level}`),
+      group.hyperNode && !group.isOverlay && quiet(`HyperNode name ${group.hyperNode}`),
       group.basis?.time && quiet(`Revision ${group.basis.revision}, from ${moment(group.basis.time)}`),
       group.basis?.stale && callout("warn", "This cluster is stale", group.basis.staleReason),
+      failedWritesTo(cluster, "KIND_HYPER_NODE", group.hyperNode),
       freeCapacity(group.usage),
-      group.usage.nodes > 0 && planLinks(domain ? ["drain", "Drain on paper"] : ["defrag", "Defragment on paper"]),
+      group.usage.nodes > 0 && planLinks(domain ? ["drain", "Preview a drain"] : ["defrag", "Preview defragmentation"]),
       group.children.length > 0 && section("Domains", list(group.children, groupRow)),
       overlaySections(group.overlays),
       (group.nodes.length > 0 || group.children.length === 0) && section(domain ? "Nodes" : "Nodes in no domain", list(group.nodes, nodeRow, "None.")),
@@ -60,7 +63,7 @@ export async function groupPage(fleet, cluster, domain) {
   };
 }
 
-/** Says who attends to a cluster, which is known only of the present. @param {Group} group */
+/** Says if a cluster is paused or has no writer, which is known only of the present. @param {Group} group */
 function agents(group) {
   const status = group.basis && !route.at && feed.statuses.find((s) => s.basis.cluster === group.cluster);
   return status ? [status.paused && badge("warn", "paused"), !status.writer && badge("", "no writer")] : [];

@@ -40,7 +40,7 @@ function groupBox(group, aspect, clusterHead) {
   const pad = Math.max(leafPad, group.parent ? side / 55 : clusterHead / 3.5);
   const head = group.parent ? Math.max(leafHead, Math.min(side / 8, clusterHead * 0.85)) : clusterHead;
   const inner = pack(boxes, aspect, pad);
-  if (!group.parent) inner.w = Math.max(inner.w, 4 * head); // room for the name
+  if (!group.parent) inner.w = Math.max(inner.w, 5.5 * head); // space for the name
   Object.assign(inner, { x: pad, y: head });
   return { x: 0, y: 0, w: inner.w + 2 * pad, h: inner.h + head + pad, group, head, pad, boxes: [inner], tiles: [] };
 }

@@ -3,10 +3,10 @@
 
 import { h } from "./dom.js";
 import { largerFirst, nodeId } from "./fleet.js";
-import { count, word } from "./text.js";
+import { count, plural, word } from "./text.js";
 
 /** @import {Fleet, FleetNode} from "./fleet.js" */
-/** @import {Pod} from "./types.js" */
+/** @import {NodeStateCause, Pod} from "./types.js" */
 
 /**
  * @typedef {object} Look
@@ -55,8 +55,17 @@ export function markLook({ mark }) {
   return { tone: `gang-${mark % gangTones}`, level: 1, text: String.fromCharCode(65 + (mark % 26)) + (mark < 26 ? "" : Math.floor(mark / 26) + 1) };
 }
 
+/**
+ * Returns the looks of the nodes of a gang or a workload, by id. An unavailable node still shows as one.
+ * @param {Fleet} fleet @param {{cluster: string, nodes: string[], mark: number}} item @returns {Map<string, Look>}
+ */
+export function memberLooks(fleet, item) {
+  const member = { ...markLook(item), tone: "accent" }; // its own colour may be that of a free node
+  return new Map(item.nodes.map((name) => nodeId(item.cluster, name)).map((id) => [id, unavailable[fleet.nodes.get(id)?.state ?? ""] ?? member]));
+}
+
 /** @type {[Look, string][]} */
-const unavailableLegend = [[unavailable.NODE_STATE_HELD, "Held by a rule"], [unavailable.NODE_STATE_NOT_READY, "Not ready"], [unavailable.NODE_STATE_CORDONED, "Cordoned"]];
+const unavailableLegend = [[unavailable.NODE_STATE_HELD, "Readiness taint"], [unavailable.NODE_STATE_NOT_READY, "Not ready"], [unavailable.NODE_STATE_CORDONED, "Cordoned"]];
 
 /** The modes, by their value in the route. @type {Map<string, Mode>} */
 export const modes = new Map([
@@ -88,10 +97,12 @@ const mainWorkloads = (node) => node.workloads.filter((workload) => workload.gpu
 /** @param {{mark: number}[]} items @returns {Look} */
 const firstOf = (items) => (items.length === 0 ? blank : { ...markLook(items[0]), ...(items.length > 1 && { text: `${markLook(items[0]).text}+` }) });
 
-/** @param {{mark: number, name: string}[]} items @param {string} none @returns {[Look, string][]} */
+/** @param {{mark: number, kind: string, name: string}[]} items @param {string} none @returns {[Look, string][]} */
 function markLegend(items, none) {
   const first = items.filter((item) => item.mark >= 0).slice(0, marksInLegend);
-  return [...first.map((item) => /** @type {[Look, string]} */ ([markLook(item), item.name])), [blank, none]];
+  /** @param {typeof first[0]} item */
+  const title = (item) => (first.some((other) => other !== item && other.name === item.name) ? `${item.name} (${item.kind})` : item.name);
+  return [...first.map((item) => /** @type {[Look, string]} */ ([markLook(item), title(item)])), [blank, none]];
 }
 
 /** An unknown mode is the default. @param {string} color */
@@ -100,9 +111,16 @@ export const modeOf = (color) => /** @type {Mode} */ (modes.get(color) ?? modes.
 /** Shows a look in the page, beside words that say the same. @param {Look} look */
 export const swatch = (look) => h(`span.swatch.${look.tone}.${look.level === 1 ? "whole" : look.level > 0 ? "part" : ""}`, { "aria-hidden": "true" }, look.text);
 
+/** Says why a node takes no new pods. @param {NodeStateCause} cause */
+export function causeText({ state, taint, rules }) {
+  if (state !== "NODE_STATE_HELD") return word(state, "NODE_STATE");
+  return rules.length > 0 ? `tainted by ${plural(rules.length, "rule")} ${rules.join(" and ")}` : `tainted ${taint} (no rule)`;
+}
+
 /** Says in words all that any mode shows. @param {FleetNode} node */
 export function describe(node) {
   const gpus = node.gpus > 0 ? `${node.freeGpus} of ${count(node.gpus, "GPU")} free` : "no GPUs";
   const workloads = mainWorkloads(node).slice(0, marksInLegend).map((workload) => `runs ${workload.name}`);
-  return [gpus, word(node.state, "NODE_STATE"), ...node.gangs.map((gang) => `gang ${gang.name}`), ...workloads].join(", ");
+  const states = node.causes.length > 0 ? node.causes.map(causeText) : ["ready"];
+  return [gpus, ...states, ...node.gangs.map((gang) => `gang ${gang.name}`), ...workloads].join(", ");
 }

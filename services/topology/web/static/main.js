@@ -3,11 +3,11 @@
 
 import { element, h, show } from "./dom.js";
 import { feed, lacksWorkloads, reload, startFeed } from "./feed.js";
-import { concerns, showGlance } from "./glance.js";
+import { showGlance } from "./glance.js";
 import { modeOf, modes, swatch } from "./looks.js";
 import { followRoute, restyle, setFleet, startMap } from "./map.js";
 import { showNotice, startNotice } from "./notice.js";
-import { showPanel, startPanel } from "./panel.js";
+import { refreshPanel, showPanel, startPanel } from "./panel.js";
 import { href, onRoute, route } from "./route.js";
 import { showSearch } from "./search.js";
 import { startTheme } from "./theme.js";
@@ -30,15 +30,15 @@ startTimeline();
 startNotice();
 onRoute((before) => {
   followRoute(location.hash === "" || (before.open !== "" && route.open === "" && route.view === ""));
-  if (route.at !== before.at || lacksWorkloads()) reload();
   if (JSON.stringify({ ...before, view: "" }) === JSON.stringify({ ...route, view: "" })) return;
+  if (route.at !== before.at || lacksWorkloads()) reload();
   showFrame();
   showPanel();
 });
 startFeed(async (changed) => {
   showFrame();
   if (changed) setFleet(feed.fleet);
-  if (changed || concerns.has(route.panel)) await showPanel();
+  refreshPanel(changed);
 });
 showFrame();
 showPanel();

@@ -1,8 +1,8 @@
 // The map on the page: its camera, and the pointer and keys that move it.
 
-import { between, confine, contains, formatCamera, framing, parseCamera, seen, zoomed } from "./camera.js";
+import { between, confine, contains, fillScreen, formatCamera, framing, parseCamera, seen, zoomed } from "./camera.js";
 import { element, h, show } from "./dom.js";
-import { pathTo } from "./fleet.js";
+import { pathTo, usableGpus } from "./fleet.js";
 import { bounds, hit, layOut, neighbour, tileSize } from "./layout.js";
 import { describe, modeOf } from "./looks.js";
 import { Painter } from "./paint.js";
@@ -106,14 +106,14 @@ export function reveal(ids) {
 function bringIn(rect) {
   const now = target(), readable = 22 / tileSize;
   const framed = framing(rect, screen, Math.max(now.scale, readable));
-  if (!contains(seen(now, screen), rect) || now.scale < framed.scale * 0.7) move(framed, true);
+  if (layout && (!contains(seen(now, screen), rect) || now.scale < framed.scale * 0.7)) move(fillScreen(framed, layout.root, screen), true);
 }
 
 /** @param {Tile | Box} item */
 function caption(item) {
   if ("node" in item) return [h("strong", {}, item.node.name), h("span", {}, describe(item.node)), h("span.quiet", {}, pathTo(item.node.parent).map((g) => g.name).join(" › "))];
   const usage = item.group?.usage;
-  return usage ? [h("strong", {}, item.group?.name), h("span", {}, `${count(usage.nodes, "node")}, ${number(usage.freeGpus)} of ${count(usage.gpus, "GPU")} free`)] : [];
+  return usage ? [h("strong", {}, item.group?.name), h("span", {}, `${count(usage.nodes, "node")}, ${number(usableGpus(usage))} of ${count(usage.gpus, "GPU")} free`)] : [];
 }
 
 /** Outlines an item, and names it beside a point on the screen. @param {Tile | Box | undefined} item */

@@ -2,6 +2,7 @@
 // small to see, so a frame's cost is bounded by the screen more than by the fleet.
 
 import { seen } from "./camera.js";
+import { usableGpus } from "./fleet.js";
 import { pitch, tileSize } from "./layout.js";
 import { number, shortLevel } from "./text.js";
 
@@ -13,7 +14,7 @@ import { number, shortLevel } from "./text.js";
 /**
  * What the panel wants the map to point out. All of it is by id.
  * @typedef {object} Marks
- * @property {Set<string>} [lit] if given, the other nodes fade
+ * @property {Set<string>} [highlighted] if given, these nodes stand out and the others fade
  * @property {Map<string, Look>} [looks] for some nodes, in place of their own
  * @property {string[]} [evicting] nodes that lose pods, though their look does not say so
  * @property {[string, string][]} [moves] from node to node
@@ -29,7 +30,9 @@ import { number, shortLevel } from "./text.js";
 
 // The widths of a tile, in CSS pixels, from which each detail is drawn.
 const roundFrom = 12, textFrom = 15, nameFrom = 62;
-const fadedAlpha = 0.28;
+/** The size of the smallest title, in CSS pixels. */
+const leastTitle = 8;
+const fadedAlpha = 0.2;
 /** More would hide the map. The panel lists the moves too. */
 const maxArrows = 300;
 
@@ -142,9 +145,10 @@ export class Painter {
   #title(box, shortfall) {
     const { ctx } = this, { group } = box;
     if (!group) return;
-    const size = Math.floor(Math.min(box.head * this.#scale * 0.6, (group.parent ? (group.children.length > 0 ? 13 : 12) : 15) * this.#ratio));
-    if (size < 8 * this.#ratio) return;
-    const r = this.#project(box), inset = (box.pad + 1) * this.#scale, y = r.y + box.head * this.#scale * 0.54;
+    const head = box.head * this.#scale, least = leastTitle * this.#ratio;
+    if (head < least) return;
+    const size = Math.floor(Math.max(least, Math.min(head * 0.6, (group.parent ? (group.children.length > 0 ? 13 : 12) : 15) * this.#ratio)));
+    const r = this.#project(box), inset = (box.pad + 1) * this.#scale, y = r.y + head * 0.54;
     ctx.textAlign = "left";
     ctx.font = `600 ${size}px ${this.#font}`;
     ctx.fillStyle = this.#color("text");
@@ -152,7 +156,7 @@ export class Painter {
     const name = kind + this.#shorten(group.name, r.w - 2 * inset - ctx.measureText(kind).width);
     ctx.fillText(name, r.x + inset, y);
 
-    const { gpus, freeGpus } = group.usage;
+    const { gpus } = group.usage, freeGpus = usableGpus(group.usage);
     const room = r.w - 2 * inset - ctx.measureText(name).width - size / 2;
     const free = group.usage.nodes === 0 ? ["no nodes"] : gpus === 0 ? [] : [...(group.children.length > 0 ? [`${number(freeGpus)} of ${number(gpus)} GPUs free`] : []), `${number(freeGpus)} free`];
     const notes = shortfall ? [shortfall] : group.basis?.stale ? [`Stale: ${group.basis.staleReason}`, "Stale"] : free;
@@ -180,8 +184,10 @@ export class Painter {
     ctx.font = `500 ${Math.round(Math.min(size / 6, 12 * this.#ratio))}px ${this.#font}`;
     for (const tile of tiles) {
       const { node } = tile, { x, y } = this.#project(tile), l = marks.looks?.get(node.id) ?? look(node);
-      ctx.globalAlpha = !marks.lit || marks.lit.has(node.id) ? 1 : fadedAlpha;
-      if (size >= roundFrom * this.#ratio || l.sign) ctx.drawImage(this.#stamp(l, size), x, y);
+      const highlighted = marks.highlighted?.has(node.id) ?? false;
+      const ringed = highlighted && !l.sign && !marks.looks?.has(node.id); // a full node is grey, and would pass for a faded one
+      ctx.globalAlpha = marks.highlighted && !highlighted ? fadedAlpha : 1;
+      if (size >= roundFrom * this.#ratio || l.sign || ringed) ctx.drawImage(this.#stamp(l, size, ringed), x, y);
       else this.#fill(ctx, l, x, y, size);
       if (named) {
         ctx.fillStyle = this.#color(l.level > 0.8 ? inkOn(l) : "text");
@@ -204,10 +210,10 @@ export class Painter {
     }
   }
 
-  /** @param {Look} look @param {number} size */
-  #stamp(look, size) {
+  /** @param {Look} look @param {number} size @param {boolean} ringed */
+  #stamp(look, size, ringed) {
     const text = size >= textFrom * this.#ratio ? look.text : "";
-    const key = `${look.tone} ${look.level} ${look.sign ?? text}`;
+    const key = `${look.tone} ${look.level} ${look.sign ?? text} ${ringed}`;
     let stamp = this.#stamps.get(key);
     if (stamp) return stamp;
     this.#stamps.set(key, (stamp = new OffscreenCanvas(size, size)));
@@ -216,6 +222,10 @@ export class Painter {
     ctx.fill();
     ctx.globalCompositeOperation = "source-atop"; // unlike a clip, it has smooth corners
     this.#fill(ctx, look, 0, 0, size);
+    if (ringed) {
+      Object.assign(ctx, { lineWidth: Math.min(size / 2.5, size / 8 + 2 * this.#ratio), strokeStyle: this.#color("accent") }); // half of it is outside the tile
+      ctx.stroke();
+    }
     ctx.fillStyle = ctx.strokeStyle = this.#color(look.level === 1 ? inkOn(look) : look.sign ? "quiet" : "text");
     if (look.sign) {
       const span = Math.min(size, 22 * this.#ratio + size / 3);

@@ -1,4 +1,4 @@
-// The form for a manifest, and the panel's page on where it would land.
+// The form for a manifest, and the panel's page on where it would be placed.
 
 import { asCallError, call } from "./api.js";
 import { element, h } from "./dom.js";
@@ -15,10 +15,14 @@ import { moment } from "./text.js";
 
 const form = element("place", HTMLFormElement);
 const text = element("manifest", HTMLTextAreaElement);
+const restore = element("restore", HTMLButtonElement);
 
 /** A search can be costly, so it is not repeated as the fleet changes. @type {{manifest: string, at: string, time: number, reply: Promise<Placement>} | undefined} */
 let asked;
 let shownManifest = "";
+/** What the example replaced: the text, and the manifest that had been asked about. @type {{draft: string, manifest: string} | undefined} */
+let replaced;
+let lastExample = "";
 
 /** @returns {Promise<Page>} */
 export async function placePage() {
@@ -44,11 +48,12 @@ export async function placePage() {
     subject: [...looks.keys(), ...short.keys()],
     content: [
       chosen ? callout("good", `It fits in ${answer.cluster}`, chosen.summary) : callout("bad", "It does not fit", refusal(answer)),
-      !chosen && planLinks(["defrag", "Move others"], ["preempt", "Preempt others"]),
-      chosen && section("Pods", list(answer.pods, (pod) => podRow(answer.cluster, pod)), remarks(chosen)),
+      chosen && remarks(chosen),
+      !chosen && planLinks(["defrag", "Preview moving others"], ["preempt", "Preview preemption"]),
+      chosen && section("Pods", list(answer.pods, (pod) => podRow(answer.cluster, pod))),
       answer.clusters.filter((c) => c !== chosen).map((c) => answer.clusters.length > 1
         ? section(c.basis.cluster, h("p", {}, c.summary), shortfalls(c.basis.cluster, c.shortfalls), remarks(c))
-        : section(c.shortfalls.length > 0 ? "Nearest domains" : c.basis.cluster, shortfalls(c.basis.cluster, c.shortfalls), remarks(c))),
+        : section(c.shortfalls.length > 0 ? "Closest to fitting" : c.basis.cluster, shortfalls(c.basis.cluster, c.shortfalls), remarks(c))),
       h("p.quiet.footnote", {}, `As of ${moment(at || time)}.`, manifest.length > maxLinkedManifest && " This manifest is too long to be part of the link."),
     ],
   };
@@ -71,8 +76,11 @@ ${level ? `    metadata:
       annotations:
         isoline.dev/preferred-level: ${JSON.stringify(level)}
 ` : ""}    spec:
+      schedulingGates: [{name: isoline.dev/placement}]
+      restartPolicy: Never
       containers:
         - name: trainer
+          image: registry.example/trainer
           resources:
             limits: {${node ? `nvidia.com/gpu: ${node.gpus}` : "cpu: 1"}}
 `;
@@ -94,7 +102,17 @@ export function startPlaceForm(askAgain) {
   });
   text.addEventListener("keydown", (e) => e.key === "Enter" && (e.ctrlKey || e.metaKey) && form.requestSubmit());
   element("example", HTMLElement).addEventListener("click", () => {
-    text.value = example();
+    if (text.value.trim() && text.value !== lastExample) replaced = { draft: text.value, manifest: route.manifest };
+    restore.hidden = !replaced;
+    text.value = lastExample = example();
     form.requestSubmit();
+  });
+  restore.addEventListener("click", () => {
+    if (!replaced) return;
+    go({ manifest: replaced.manifest, view: "" });
+    [text.value, shownManifest] = [replaced.draft, replaced.manifest];
+    replaced = undefined;
+    restore.hidden = true;
+    text.focus();
   });
 }

@@ -1,4 +1,4 @@
-// The panel's page on a plan: whom it evicts, where they go, and where a manifest then lands.
+// The panel's page on a plan: whom it evicts, where they go, and where a manifest is then placed.
 // A plan is only drawn. Nothing here changes a cluster.
 
 import { asCallError, call } from "./api.js";
@@ -18,7 +18,7 @@ import { count, moment, number } from "./text.js";
 
 /** @typedef {{title: string, method: "PlanService/PlanPreemption" | "PlanService/PlanDefragmentation" | "PlanService/PlanDrain", request: object, drained?: string[]}} Question */
 
-/** A plan can be costly, so it is not made again as the fleet changes. @type {{at: string, time: number, reply: Promise<Plan>} | undefined} */
+/** A plan can be costly, so it is not made again as the fleet changes. @type {{key: string, time: number, reply: Promise<Plan>} | undefined} */
 let asked;
 
 export function forgetPlan() {
@@ -44,8 +44,8 @@ export function planQuestion(fleet) {
 
 /** @param {Question} question @returns {Promise<Page>} */
 export async function planPage({ title, method, request, drained = [] }) {
-  const { at } = route;
-  if (asked?.at !== at) asked = { at, time: Date.now(), reply: call(method, { ...request, at: at || undefined }) };
+  const { at } = route, key = JSON.stringify([method, route.panel === "place" ? route.manifest : route.open, at]);
+  if (asked?.key !== key) asked = { key, time: Date.now(), reply: call(method, { ...request, at: at || undefined }) };
   const { time, reply } = asked;
   const plan = await reply.catch(asCallError);
   if (plan instanceof Error) {
@@ -57,17 +57,17 @@ export async function planPage({ title, method, request, drained = [] }) {
   return {
     title,
     marks,
-    subject: [...(marks.lit ?? [])],
+    subject: [...(marks.highlighted ?? [])],
     content: [
-      h("div.heading", {}, h("nav.crumbs", {}, h("a", { href: href({ plan: "" }) }, "Back")), h("div", {}, h("h2", {}, title), badge("", "on paper"))),
+      h("div.heading", {}, h("nav.crumbs", {}, h("a", { href: href({ plan: "" }) }, "Back")), h("div", {}, h("h2", {}, title), badge("", "preview"))),
       callout(plan.feasible ? "good" : "bad", plan.feasible ? `It can be done in ${cluster}` : "It cannot be done", plan.summary),
+      remarks(plan),
       plan.victims.length > 0 && quiet(costOf(plan)),
-      plan.evictions.length > 0 && legend(plan),
-      plan.blockers.length > 0 && section("In the way", list(plan.blockers, (b) => row({ title: b.subject || "The cluster", note: b.message }))),
+      plan.evictions.length > 0 && legend(plan, drained.length > 0),
+      plan.blockers.length > 0 && section("What prevents it", list(plan.blockers, (b) => row({ title: b.subject || "The cluster", note: b.message }))),
       plan.victims.length > 0 && section("Workloads that lose pods", list(plan.victims, victimRow)),
       plan.evictions.length > 0 && section("Evictions", list(plan.evictions, evictionRow)),
-      plan.pods.length > 0 && section("Where it lands", list(plan.pods, (pod) => podRow(cluster, pod))),
-      remarks(plan),
+      plan.pods.length > 0 && section("Where its pods go", list(plan.pods, (pod) => podRow(cluster, pod))),
       h("p.quiet.footnote", {}, `As of ${moment(at || time)}. Nothing has been changed.`),
     ],
   };
@@ -85,20 +85,21 @@ function marksOf(plan, cluster, drained) {
   for (const [id, look] of landingLooks(cluster, plan.pods)) looks.set(id, look);
   return {
     looks,
-    lit: looks.size > 0 ? new Set(looks.keys()) : undefined,
+    highlighted: looks.size > 0 ? new Set(looks.keys()) : undefined,
     evicting: [...losing.keys()].filter((id) => looks.get(id)?.tone !== planLooks.losing.tone),
     moves: moved.map((e) => [nodeId(cluster, e.node), nodeId(cluster, e.toNode)]),
   };
 }
 
-/** @param {Plan} plan */
-function legend(plan) {
+/** @param {Plan} plan @param {boolean} drains */
+function legend(plan, drains) {
   /** @param {Look} look @param {string} text */
   const entry = (look, text) => h("li", {}, swatch(look), text);
   return h("ul.key", {},
+    drains && entry(planLooks.drained, "Drained"),
     entry(planLooks.losing, "Loses pods"),
-    plan.evictions.some((e) => e.toNode) && entry(planLooks.gaining, "Takes them"),
-    plan.pods.length > 0 && entry(planLooks.landing, "The workload lands"));
+    plan.evictions.some((e) => e.toNode) && entry(planLooks.gaining, "Gets their replacements"),
+    plan.pods.length > 0 && entry(planLooks.landing, "Gets the new workload"));
 }
 
 /** @param {Plan} plan */

@@ -10,7 +10,7 @@
  * @property {string} open the id of what is selected; see fleet.js
  * @property {string} panel "place", or a concern of glance.js
  * @property {string} plan "drain" or "defrag" for what is open; "preempt" or "defrag" for the manifest
- * @property {string} manifest
+ * @property {string} manifest the last one asked about. It outlasts other pages, but only the links to its own have it
  * @property {string} view the camera; see camera.js
  */
 
@@ -28,17 +28,18 @@ let listener = () => {};
 
 function parse() {
   const params = new URLSearchParams(location.hash.slice(1));
-  return /** @type {Route} */ (Object.fromEntries(fields.map((field) => [field, params.get(field) ?? ""])));
+  const parsed = /** @type {Route} */ (Object.fromEntries(fields.map((field) => [field, params.get(field) ?? ""])));
+  return { ...parsed, at: parsed.at.replace(/(T.*) (\d\d:\d\d)$/, "$1+$2") }; // an unescaped + reads as a space
 }
 
 /** @param {Route} r */
 function format(r) {
-  const linked = fields.filter((field) => r[field] && (field !== "manifest" || r.manifest.length <= maxLinkedManifest));
+  const linked = fields.filter((field) => r[field] && (field !== "manifest" || (r.panel === "place" && r.manifest.length <= maxLinkedManifest)));
   return "#" + linked.map((field) => `${field}=${encodeURIComponent(r[field].toWellFormed()).replace(/%2F|%3A|%2C/g, decodeURIComponent)}`).join("&");
 }
 
 /** Returns a link to this view with some changes. Following it leaves the camera to the map. @param {Partial<Route>} changes */
-export const href = (changes) => format({ ...route, view: "", ...(changes.panel === "" && { manifest: "" }), ...withoutOldPlan(changes) });
+export const href = (changes) => format({ ...route, view: "", ...withoutOldPlan(changes) });
 
 /** A plan is left behind with what it was for. @param {Partial<Route>} changes @returns {Partial<Route>} */
 const withoutOldPlan = (changes) => ("open" in changes || "panel" in changes || "manifest" in changes ? { plan: "", ...changes } : changes);
@@ -70,5 +71,8 @@ export function adjust(changes) {
 /** @param {(before: Route) => void} changed */
 export function onRoute(changed) {
   listener = changed;
-  addEventListener("hashchange", () => arrive(parse()));
+  addEventListener("hashchange", () => {
+    const next = parse();
+    arrive({ ...next, manifest: next.manifest || route.manifest });
+  });
 }

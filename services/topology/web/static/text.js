@@ -27,6 +27,13 @@ export const cores = (millis) => String(Number(millis) < 1000 ? Number(millis) /
 /** Gives a time in the reader's time zone. @param {string | number} time */
 export const moment = (time) => (Number.isNaN(new Date(time).getTime()) ? String(time) : clock.format(new Date(time)));
 
+/** Returns the last time before one of the log's, which counts in microseconds. @param {string} time in UTC */
+export function justBefore(time) {
+  const [seconds, fraction = ""] = time.slice(0, -1).split(".");
+  const micros = Date.parse(`${seconds}Z`) * 1000 + Number(fraction.padEnd(6, "0").slice(0, 6)) - 1;
+  return new Date(Math.floor(micros / 1000)).toISOString().replace("Z", `${String(micros % 1000).padStart(3, "0")}Z`);
+}
+
 /** Gives "not ready" for NODE_STATE_NOT_READY. @param {string} value @param {string} prefix */
 export const word = (value, prefix) => value.slice(prefix.length + 1).toLowerCase().replaceAll("_", " ");
 

@@ -13,6 +13,8 @@ const exact = element("moment", HTMLInputElement);
 const restMillis = 150;
 let resting = 0;
 let dragging = false;
+/** The route's time when the field last had it. While that holds, a reader's typing is left alone. */
+let inField = "";
 
 /** @param {number} millis */
 const iso = (millis) => new Date(millis).toISOString().replace(".000", "");
@@ -20,17 +22,25 @@ const iso = (millis) => new Date(millis).toISOString().replace(".000", "");
 /** Gives a time as a datetime-local input takes it. @param {number} millis */
 const local = (millis) => new Date(millis - new Date(millis).getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 
+function liveState() {
+  if (route.at) return "past";
+  if (feed.error) return "offline";
+  if (!feed.fleet || feed.at) return "connecting";
+  return feed.behind ? "behind" : "live";
+}
+
 export function showTimeline() {
   const starts = feed.statuses.flatMap((s) => (s.earliestTime ? Date.parse(s.earliestTime) : []));
   const now = Math.max(Date.now(), ...feed.statuses.map((s) => Date.parse(s.basis.time ?? "") || 0)); // the reader's clock may be behind
   const at = Date.parse(route.at) || now;
-  const state = route.at ? "past" : feed.error ? "offline" : feed.fleet ? "live" : "connecting";
+  const state = liveState();
   live.className = state;
-  live.textContent = { past: "Back to live", offline: "Offline", live: "Live", connecting: "Connecting" }[state];
+  live.textContent = { past: "Back to live", offline: "Offline", behind: "Behind", live: "Live", connecting: "Connecting" }[state];
   live.ariaDisabled = String(!route.at);
   slider.disabled = exact.disabled = starts.length === 0;
-  element("earliest", HTMLElement).textContent = starts.length > 0 ? moment(Math.min(...starts)) : "";
-  if (document.activeElement !== exact) exact.value = local(at);
+  element("earliest", HTMLElement).textContent = starts.length > 0 ? `History from ${moment(Math.min(...starts))}` : "";
+  if (document.activeElement !== exact || route.at !== inField) exact.value = local(at);
+  inField = route.at;
   if (dragging || resting) return;
   slider.min = String(Math.ceil(Math.min(now - 1000, ...starts) / 1000));
   slider.max = String(Math.ceil(now / 1000));
@@ -53,6 +63,8 @@ export function startTimeline() {
   });
   exact.addEventListener("change", () => {
     const millis = Date.parse(exact.value);
-    if (millis > 0) (route.at ? adjust : go)({ at: iso(millis) });
+    if (!(millis > 0)) return;
+    inField = iso(millis);
+    (route.at ? adjust : go)({ at: inField });
   });
 }

@@ -6,12 +6,13 @@
  * @typedef {{kind: string, namespace: string, name: string}} Key
  * @typedef {{name: string, level: string, value: string, path: string}} DomainReference
  * @typedef {{nodes: number, gpus: number, freeGpus: number, cpuMillis: string, freeCpuMillis: string,
- *   memoryBytes: string, freeMemoryBytes: string, heldNodes: number}} Usage
+ *   memoryBytes: string, freeMemoryBytes: string, heldNodes: number, unavailableGpus: number}} Usage
  *
  * @typedef {DomainReference & {parent: string, within: string, nodes: string[], usage: Usage}} Domain
  * @typedef {{basis: Basis, domains: Domain[], overlays: Domain[], total: Usage, unplacedNodes?: string[]}} Tree
  * @typedef {"NODE_STATE_READY" | "NODE_STATE_CORDONED" | "NODE_STATE_HELD" | "NODE_STATE_NOT_READY"} NodeState
- * @typedef {{name: string, state: NodeState, gpus: number, freeGpus: number}} MapNode
+ * @typedef {{state: NodeState, taint: string, rules: string[]}} NodeStateCause
+ * @typedef {{name: string, state: NodeState, causes: NodeStateCause[], gpus: number, freeGpus: number}} MapNode
  * @typedef {{tree: Tree, nodes: MapNode[]}} ClusterMap
  *
  * @typedef {{reason: string, object?: Key, message: string}} Problem
@@ -34,8 +35,10 @@
  *
  * @typedef {{key: Key, type: string, fields: {path: string, before?: string, after?: string}[]}} Change
  * @typedef {{target: Key, summary: string, outcome?: {result: string, error: string}, traceId: string}} Write
- * @typedef {{time: string, changes: Change[], causes: Change[], writes: {write: Write}[], omittedChanges: number, omittedWrites: number}} HistoryEntry
- * @typedef {{entries: HistoryEntry[], nextPageToken: string}} History
+ * @typedef {{time: string, traceId: string, changes: Change[], causes: Change[], writes: {write: Write}[],
+ *   omittedChanges: number, omittedWrites: number}} HistoryEntry
+ * @typedef {{cluster: string, entries: HistoryEntry[], nextPageToken: string, earliestTime: string,
+ *   gangSummary?: {runs: {endTime?: string}[]}}} History
  *
  * @typedef {{domain?: DomainReference, need: number, fits: number, causes: {cause: {message: string}, nodes: number}[],
  *   nodesAwaitingReadiness: number}} Shortfall

@@ -1,6 +1,7 @@
 // The panel's page on one running workload, whichever scheduler placed it.
 
-import { groupId, nodeId } from "./fleet.js";
+import { groupId } from "./fleet.js";
+import { memberLooks } from "./looks.js";
 import { badge, heading, list, nodeRow, quiet, row, section } from "./parts.js";
 import { route } from "./route.js";
 import { count, moment, number, shortLevel } from "./text.js";
@@ -14,14 +15,14 @@ export function workloadPage(fleet, cluster, title) {
   const workload = fleet.workloads?.find((w) => w.id === route.open);
   if (!workload) return { title, content: fleet.workloads ? [heading(title), quiet(`${cluster} runs no such workload at this time.`)] : [] };
 
-  const ids = workload.nodes.map((node) => nodeId(cluster, node));
+  const looks = memberLooks(fleet, workload), ids = [...looks.keys()];
   const facts = [
     workload.kind, count(workload.pods, "pod"), workload.gpus > 0 && count(workload.gpus, "GPU"), `priority ${number(workload.priority)}`,
     workload.schedulerName, workload.startTime && `started ${moment(workload.startTime)}`,
   ];
   return {
     title,
-    marks: { lit: new Set(ids) },
+    marks: { looks, highlighted: new Set(ids) },
     subject: ids,
     content: [
       heading(title, fleet.groups.get(groupId(cluster))),
@@ -34,4 +35,4 @@ export function workloadPage(fleet, cluster, title) {
 
 /** @param {Span} span @param {boolean} independent */
 const spanRow = ({ level, domains, fewest }, independent) =>
-  row({ title: shortLevel(level), note: `in ${count(domains, "domain")}`, end: !independent && domains > fewest && badge("warn", `${number(fewest)} would do`) });
+  row({ title: shortLevel(level), note: `in ${count(domains, "domain")}`, end: !independent && domains > fewest && badge("warn", `could fit in ${number(fewest)}`) });
