@@ -64,6 +64,7 @@ func podSpec(p *corev1.Pod) *pb.PodSpec {
 		HostPorts:         hostPorts(&p.Spec),
 		ResourceClaims:    convert(p.Spec.ResourceClaims, func(c corev1.PodResourceClaim) string { return c.Name }),
 	}
+	spec.ActiveDeadlineSeconds = ptr.Deref(p.Spec.ActiveDeadlineSeconds, 0)
 	if group := p.Spec.SchedulingGroup; group != nil {
 		spec.PodGroup = fact.Text(ptr.Deref(group.PodGroupName, ""))
 	}

@@ -57,6 +57,16 @@ func job(j *batchv1.Job, f *pb.Fact) {
 	if j.Spec.Scheduling != nil {
 		setSpec(f, batchv1.JobSpec{Scheduling: j.Spec.Scheduling})
 	}
+	SetJobDeadline(w, &j.Spec)
+	if w.ActiveDeadlineSeconds > 0 {
+		w.StartTime = timestamp(j.Status.StartTime)
+	}
+}
+
+// SetJobDeadline fills in what a Job's spec says about how long it may run.
+func SetJobDeadline(w *pb.Workload, spec *batchv1.JobSpec) {
+	w.ActiveDeadlineSeconds = ptr.Deref(spec.ActiveDeadlineSeconds, 0)
+	w.OutlastsPodDeadline = spec.Template.Spec.ActiveDeadlineSeconds != nil && ptr.Deref(spec.Completions, 0) > ptr.Deref(spec.Parallelism, 1)
 }
 
 // countIndexes counts the indexes in a list such as "1,3-5".

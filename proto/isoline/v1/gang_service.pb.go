@@ -302,9 +302,12 @@ type Gang struct {
 	// How many pods start it, if that is fewer than its size.
 	MinSize uint32 `protobuf:"varint,18,opt,name=min_size,json=minSize,proto3" json:"min_size,omitempty"`
 	// For how many pods that are yet to be created capacity is held.
-	Expected      uint32 `protobuf:"varint,19,opt,name=expected,proto3" json:"expected,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Expected uint32 `protobuf:"varint,19,opt,name=expected,proto3" json:"expected,omitempty"`
+	// When a waiting gang will start if the pods in its way run until their time limits. Absent if
+	// those limits do not show that, or if it is not among the first four gangs to wait.
+	EstimatedStartTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=estimated_start_time,json=estimatedStartTime,proto3" json:"estimated_start_time,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Gang) Reset() {
@@ -468,6 +471,13 @@ func (x *Gang) GetExpected() uint32 {
 		return x.Expected
 	}
 	return 0
+}
+
+func (x *Gang) GetEstimatedStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EstimatedStartTime
+	}
+	return nil
 }
 
 // GangPod is one pod of a gang.
@@ -944,7 +954,7 @@ const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"\x05bases\x18\x01 \x03(\v2\x11.isoline.v1.BasisR\x05bases\x12&\n" +
 	"\x05gangs\x18\x02 \x03(\v2\x10.isoline.v1.GangR\x05gangs\x12;\n" +
 	"\freservations\x18\x03 \x03(\v2\x17.isoline.v1.ReservationR\freservations\x12&\n" +
-	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xe0\x04\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\"\xae\x05\n" +
 	"\x04Gang\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -968,7 +978,8 @@ const file_isoline_v1_gang_service_proto_rawDesc = "" +
 	"shortfalls\x12'\n" +
 	"\x04pods\x18\x11 \x03(\v2\x13.isoline.v1.GangPodR\x04pods\x12\x19\n" +
 	"\bmin_size\x18\x12 \x01(\rR\aminSize\x12\x1a\n" +
-	"\bexpected\x18\x13 \x01(\rR\bexpected\"\xaf\x01\n" +
+	"\bexpected\x18\x13 \x01(\rR\bexpected\x12L\n" +
+	"\x14estimated_start_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\x12estimatedStartTime\"\xaf\x01\n" +
 	"\aGangPod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x17\n" +
@@ -1064,22 +1075,23 @@ var file_isoline_v1_gang_service_proto_depIdxs = []int32{
 	12, // 6: isoline.v1.Gang.domain:type_name -> isoline.v1.DomainReference
 	13, // 7: isoline.v1.Gang.shortfalls:type_name -> isoline.v1.Shortfall
 	4,  // 8: isoline.v1.Gang.pods:type_name -> isoline.v1.GangPod
-	10, // 9: isoline.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
-	14, // 10: isoline.v1.Reservation.pods:type_name -> isoline.v1.PlacedPod
-	15, // 11: isoline.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
-	5,  // 12: isoline.v1.ReserveResponse.reservation:type_name -> isoline.v1.Reservation
-	16, // 13: isoline.v1.ReserveResponse.placement:type_name -> isoline.v1.ClusterPlacement
-	1,  // 14: isoline.v1.GangService.ListGangs:input_type -> isoline.v1.ListGangsRequest
-	6,  // 15: isoline.v1.GangService.Reserve:input_type -> isoline.v1.ReserveRequest
-	8,  // 16: isoline.v1.GangService.Release:input_type -> isoline.v1.ReleaseRequest
-	2,  // 17: isoline.v1.GangService.ListGangs:output_type -> isoline.v1.ListGangsResponse
-	7,  // 18: isoline.v1.GangService.Reserve:output_type -> isoline.v1.ReserveResponse
-	9,  // 19: isoline.v1.GangService.Release:output_type -> isoline.v1.ReleaseResponse
-	17, // [17:20] is the sub-list for method output_type
-	14, // [14:17] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 9: isoline.v1.Gang.estimated_start_time:type_name -> google.protobuf.Timestamp
+	10, // 10: isoline.v1.Reservation.expire_time:type_name -> google.protobuf.Timestamp
+	14, // 11: isoline.v1.Reservation.pods:type_name -> isoline.v1.PlacedPod
+	15, // 12: isoline.v1.ReserveRequest.ttl:type_name -> google.protobuf.Duration
+	5,  // 13: isoline.v1.ReserveResponse.reservation:type_name -> isoline.v1.Reservation
+	16, // 14: isoline.v1.ReserveResponse.placement:type_name -> isoline.v1.ClusterPlacement
+	1,  // 15: isoline.v1.GangService.ListGangs:input_type -> isoline.v1.ListGangsRequest
+	6,  // 16: isoline.v1.GangService.Reserve:input_type -> isoline.v1.ReserveRequest
+	8,  // 17: isoline.v1.GangService.Release:input_type -> isoline.v1.ReleaseRequest
+	2,  // 18: isoline.v1.GangService.ListGangs:output_type -> isoline.v1.ListGangsResponse
+	7,  // 19: isoline.v1.GangService.Reserve:output_type -> isoline.v1.ReserveResponse
+	9,  // 20: isoline.v1.GangService.Release:output_type -> isoline.v1.ReleaseResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_gang_service_proto_init() }

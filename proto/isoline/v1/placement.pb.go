@@ -1129,9 +1129,12 @@ type GangAhead struct {
 	// How many nodes are reserved for it.
 	Nodes uint32 `protobuf:"varint,3,opt,name=nodes,proto3" json:"nodes,omitempty"`
 	// Why it does not fit yet.
-	WaitsBecause  string `protobuf:"bytes,4,opt,name=waits_because,json=waitsBecause,proto3" json:"waits_because,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WaitsBecause string `protobuf:"bytes,4,opt,name=waits_because,json=waitsBecause,proto3" json:"waits_because,omitempty"`
+	// When it is expected to start, if time limits show that. A gang whose own time limit ends
+	// by then may use its nodes.
+	EstimatedStartTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=estimated_start_time,json=estimatedStartTime,proto3" json:"estimated_start_time,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *GangAhead) Reset() {
@@ -1190,6 +1193,13 @@ func (x *GangAhead) GetWaitsBecause() string {
 		return x.WaitsBecause
 	}
 	return ""
+}
+
+func (x *GangAhead) GetEstimatedStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EstimatedStartTime
+	}
+	return nil
 }
 
 // Shortfall says what one domain lacks.
@@ -1814,12 +1824,13 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\vgangs_ahead\x18\n" +
 	" \x03(\v2\x15.isoline.v1.GangAheadR\n" +
 	"gangsAhead\x12!\n" +
-	"\fwaiting_pods\x18\v \x01(\rR\vwaitingPods\"x\n" +
+	"\fwaiting_pods\x18\v \x01(\rR\vwaitingPods\"\xc6\x01\n" +
 	"\tGangAhead\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x03 \x01(\rR\x05nodes\x12#\n" +
-	"\rwaits_because\x18\x04 \x01(\tR\fwaitsBecause\"\x9d\x02\n" +
+	"\rwaits_because\x18\x04 \x01(\tR\fwaitsBecause\x12L\n" +
+	"\x14estimated_start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x12estimatedStartTime\"\x9d\x02\n" +
 	"\tShortfall\x123\n" +
 	"\x06domain\x18\x01 \x01(\v2\x1b.isoline.v1.DomainReferenceR\x06domain\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x12\n" +
@@ -1968,26 +1979,27 @@ var file_isoline_v1_placement_proto_depIdxs = []int32{
 	23, // 16: isoline.v1.ClusterPlacement.domain:type_name -> isoline.v1.DomainReference
 	14, // 17: isoline.v1.ClusterPlacement.shortfalls:type_name -> isoline.v1.Shortfall
 	13, // 18: isoline.v1.ClusterPlacement.gangs_ahead:type_name -> isoline.v1.GangAhead
-	23, // 19: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
-	8,  // 20: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
-	21, // 21: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
-	19, // 22: isoline.v1.CapacityRequest.what_if:type_name -> isoline.v1.WhatIf
-	17, // 23: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
-	22, // 24: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
-	18, // 25: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
-	23, // 26: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
-	20, // 27: isoline.v1.WhatIf.with_nodes:type_name -> isoline.v1.MoreNodes
-	2,  // 28: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
-	9,  // 29: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
-	15, // 30: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
-	3,  // 31: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
-	10, // 32: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
-	16, // 33: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
-	31, // [31:34] is the sub-list for method output_type
-	28, // [28:31] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	21, // 19: isoline.v1.GangAhead.estimated_start_time:type_name -> google.protobuf.Timestamp
+	23, // 20: isoline.v1.Shortfall.domain:type_name -> isoline.v1.DomainReference
+	8,  // 21: isoline.v1.Shortfall.causes:type_name -> isoline.v1.CauseCount
+	21, // 22: isoline.v1.CapacityRequest.at:type_name -> google.protobuf.Timestamp
+	19, // 23: isoline.v1.CapacityRequest.what_if:type_name -> isoline.v1.WhatIf
+	17, // 24: isoline.v1.CapacityResponse.clusters:type_name -> isoline.v1.ClusterCapacity
+	22, // 25: isoline.v1.ClusterCapacity.basis:type_name -> isoline.v1.Basis
+	18, // 26: isoline.v1.ClusterCapacity.domains:type_name -> isoline.v1.DomainCapacity
+	23, // 27: isoline.v1.DomainCapacity.domain:type_name -> isoline.v1.DomainReference
+	20, // 28: isoline.v1.WhatIf.with_nodes:type_name -> isoline.v1.MoreNodes
+	2,  // 29: isoline.v1.PlacementService.Fit:input_type -> isoline.v1.FitRequest
+	9,  // 30: isoline.v1.PlacementService.Place:input_type -> isoline.v1.PlaceRequest
+	15, // 31: isoline.v1.PlacementService.Capacity:input_type -> isoline.v1.CapacityRequest
+	3,  // 32: isoline.v1.PlacementService.Fit:output_type -> isoline.v1.FitResponse
+	10, // 33: isoline.v1.PlacementService.Place:output_type -> isoline.v1.PlaceResponse
+	16, // 34: isoline.v1.PlacementService.Capacity:output_type -> isoline.v1.CapacityResponse
+	32, // [32:35] is the sub-list for method output_type
+	29, // [29:32] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_placement_proto_init() }

@@ -238,8 +238,10 @@ type PodSpec struct {
 	SharesGpu bool `protobuf:"varint,17,opt,name=shares_gpu,json=sharesGpu,proto3" json:"shares_gpu,omitempty"`
 	// The same claims, with where each comes from. The first release's watcher leaves them out.
 	ResourceClaimSources []*PodResourceClaim `protobuf:"bytes,20,rep,name=resource_claim_sources,json=resourceClaimSources,proto3" json:"resource_claim_sources,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Its activeDeadlineSeconds; 0 if it has none.
+	ActiveDeadlineSeconds int64 `protobuf:"varint,26,opt,name=active_deadline_seconds,json=activeDeadlineSeconds,proto3" json:"active_deadline_seconds,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *PodSpec) Reset() {
@@ -403,6 +405,13 @@ func (x *PodSpec) GetResourceClaimSources() []*PodResourceClaim {
 		return x.ResourceClaimSources
 	}
 	return nil
+}
+
+func (x *PodSpec) GetActiveDeadlineSeconds() int64 {
+	if x != nil {
+		return x.ActiveDeadlineSeconds
+	}
+	return 0
 }
 
 // HostPort is a port that a pod takes on its node.
@@ -860,7 +869,7 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x05ready\x18\a \x01(\bR\x05ready\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12$\n" +
-	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xa4\t\n" +
+	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xdc\t\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +
@@ -883,7 +892,8 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\tpod_group\x18\x10 \x01(\tR\bpodGroup\x12\x1d\n" +
 	"\n" +
 	"shares_gpu\x18\x11 \x01(\bR\tsharesGpu\x12R\n" +
-	"\x16resource_claim_sources\x18\x14 \x03(\v2\x1c.isoline.v1.PodResourceClaimR\x14resourceClaimSources\x1a;\n" +
+	"\x16resource_claim_sources\x18\x14 \x03(\v2\x1c.isoline.v1.PodResourceClaimR\x14resourceClaimSources\x126\n" +
+	"\x17active_deadline_seconds\x18\x1a \x01(\x03R\x15activeDeadlineSeconds\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +

@@ -9,6 +9,7 @@ package isolinev1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -41,9 +42,16 @@ type Workload struct {
 	Spent int32 `protobuf:"varint,7,opt,name=spent,proto3" json:"spent,omitempty"`
 	// The fields of its spec that bear on placement, as JSON. Of the kinds above, only a
 	// Job with spec.scheduling has it, and a StatefulSet that starts its pods in order.
-	Spec          string `protobuf:"bytes,8,opt,name=spec,proto3" json:"spec,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Spec string `protobuf:"bytes,8,opt,name=spec,proto3" json:"spec,omitempty"`
+	// A Job's activeDeadlineSeconds; 0 if it has none.
+	ActiveDeadlineSeconds int64 `protobuf:"varint,9,opt,name=active_deadline_seconds,json=activeDeadlineSeconds,proto3" json:"active_deadline_seconds,omitempty"`
+	// The status.startTime of a Job that has such a deadline, which counts from then.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// True for a Job that needs more completions than it runs pods at once, and whose pods have
+	// an activeDeadlineSeconds. That deadline then says nothing about when the Job ends.
+	OutlastsPodDeadline bool `protobuf:"varint,11,opt,name=outlasts_pod_deadline,json=outlastsPodDeadline,proto3" json:"outlasts_pod_deadline,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Workload) Reset() {
@@ -130,6 +138,27 @@ func (x *Workload) GetSpec() string {
 		return x.Spec
 	}
 	return ""
+}
+
+func (x *Workload) GetActiveDeadlineSeconds() int64 {
+	if x != nil {
+		return x.ActiveDeadlineSeconds
+	}
+	return 0
+}
+
+func (x *Workload) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Workload) GetOutlastsPodDeadline() bool {
+	if x != nil {
+		return x.OutlastsPodDeadline
+	}
+	return false
 }
 
 // TopologyLevels is a Topology of Kueue or KAI.
@@ -299,7 +328,7 @@ var File_isoline_v1_workload_proto protoreflect.FileDescriptor
 const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/workload.proto\x12\n" +
-	"isoline.v1\"\xad\x02\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x03\n" +
 	"\bWorkload\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0escheduler_name\x18\x02 \x01(\tR\rschedulerName\x12'\n" +
@@ -308,7 +337,12 @@ const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\rfirst_ordinal\x18\x05 \x01(\x05R\ffirstOrdinal\x12/\n" +
 	"\x13template_generation\x18\x06 \x01(\tR\x12templateGeneration\x12\x14\n" +
 	"\x05spent\x18\a \x01(\x05R\x05spent\x12\x12\n" +
-	"\x04spec\x18\b \x01(\tR\x04specB\v\n" +
+	"\x04spec\x18\b \x01(\tR\x04spec\x126\n" +
+	"\x17active_deadline_seconds\x18\t \x01(\x03R\x15activeDeadlineSeconds\x129\n" +
+	"\n" +
+	"start_time\x18\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x122\n" +
+	"\x15outlasts_pod_deadline\x18\v \x01(\bR\x13outlastsPodDeadlineB\v\n" +
 	"\t_replicas\"C\n" +
 	"\x0eTopologyLevels\x121\n" +
 	"\x06levels\x18\x01 \x03(\v2\x19.isoline.v1.TopologyLevelR\x06levels\"D\n" +
@@ -341,22 +375,24 @@ func file_isoline_v1_workload_proto_rawDescGZIP() []byte {
 
 var file_isoline_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_isoline_v1_workload_proto_goTypes = []any{
-	(*Workload)(nil),       // 0: isoline.v1.Workload
-	(*TopologyLevels)(nil), // 1: isoline.v1.TopologyLevels
-	(*TopologyLevel)(nil),  // 2: isoline.v1.TopologyLevel
-	(*ResourceQuota)(nil),  // 3: isoline.v1.ResourceQuota
-	nil,                    // 4: isoline.v1.ResourceQuota.HardEntry
-	nil,                    // 5: isoline.v1.ResourceQuota.UsedEntry
+	(*Workload)(nil),              // 0: isoline.v1.Workload
+	(*TopologyLevels)(nil),        // 1: isoline.v1.TopologyLevels
+	(*TopologyLevel)(nil),         // 2: isoline.v1.TopologyLevel
+	(*ResourceQuota)(nil),         // 3: isoline.v1.ResourceQuota
+	nil,                           // 4: isoline.v1.ResourceQuota.HardEntry
+	nil,                           // 5: isoline.v1.ResourceQuota.UsedEntry
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_isoline_v1_workload_proto_depIdxs = []int32{
-	2, // 0: isoline.v1.TopologyLevels.levels:type_name -> isoline.v1.TopologyLevel
-	4, // 1: isoline.v1.ResourceQuota.hard:type_name -> isoline.v1.ResourceQuota.HardEntry
-	5, // 2: isoline.v1.ResourceQuota.used:type_name -> isoline.v1.ResourceQuota.UsedEntry
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 0: isoline.v1.Workload.start_time:type_name -> google.protobuf.Timestamp
+	2, // 1: isoline.v1.TopologyLevels.levels:type_name -> isoline.v1.TopologyLevel
+	4, // 2: isoline.v1.ResourceQuota.hard:type_name -> isoline.v1.ResourceQuota.HardEntry
+	5, // 3: isoline.v1.ResourceQuota.used:type_name -> isoline.v1.ResourceQuota.UsedEntry
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_workload_proto_init() }

@@ -29,6 +29,8 @@ type future struct {
 	soon, someday *placement.Snapshot
 	// refused is the gangs that would not fit even then.
 	refused *placement.Refused[*queuedGang]
+	// reservations returns what keeps a gang off nodes.
+	reservations func(*queuedGang) placement.Reservations
 }
 
 func (f *future) work() int {
@@ -71,6 +73,7 @@ func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queue
 		f.soon = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: endsByItself})
 		f.someday = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: mayEnd})
 		f.refused = placement.NewRefused[*queuedGang](f.someday)
+		f.refused.Reservations = f.reservations
 	}
 	f.soon.Reserved, f.someday.Reserved = reserved, reserved
 	gang, options := g.toPlace(), placement.PlaceOptions{Unexplained: true}

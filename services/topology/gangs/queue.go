@@ -1,6 +1,7 @@
 package gangs
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -116,9 +117,17 @@ func (u *update) nextStep() (step func(context.Context) stepOutput, due time.Tim
 	if q.status.inCycle {
 		return q.scheduler.continueCycle, time.Time{}
 	}
+	overdue := !q.status.overdue.IsZero() && !now.Before(q.status.overdue)
+	needsCycle := q.changed || len(q.gangs) > 0 || q.status.active || overdue
+	if u.result.simulated {
+		if needsCycle {
+			return u.beginCycle(true), time.Time{}
+		}
+		return nil, q.status.overdue
+	}
 	mayRenew := !now.Before(q.nextRenewal)
 	renew := mayRenew && q.status.outdated
-	if q.changed || len(q.gangs) > 0 || q.status.active || renew && q.status.reserving {
+	if needsCycle || renew && q.status.reserving {
 		if !now.Before(q.nextCycle) {
 			return u.beginCycle(mayRenew), time.Time{}
 		}
@@ -132,16 +141,16 @@ func (u *update) nextStep() (step func(context.Context) stepOutput, due time.Tim
 	case q.status.outdated && due.IsZero():
 		return nil, q.nextRenewal
 	}
-	return nil, due
+	return nil, cmp.Or(due, q.status.overdue)
 }
 
 func (u *update) beginCycle(renew bool) func(context.Context) stepOutput {
 	q := &u.result.queue
 	if q.scheduler == nil {
-		q.scheduler, q.changes = newScheduler(), pendingChanges{}
+		q.scheduler, q.changes = newScheduler(u.result.simulated), pendingChanges{}
 	}
 	u.retractOffers()
-	s, input := q.scheduler, cycleInput{state: u.in.State, tree: u.in.Tree, changes: q.changes.take(), gangs: q.gangs, renew: renew}
+	s, input := q.scheduler, cycleInput{state: u.in.State, tree: u.in.Tree, changes: q.changes.take(), now: u.in.Now, gangs: q.gangs, renew: renew}
 	q.gangs, q.changed = map[fact.Key]*gang{}, false
 	return func(ctx context.Context) stepOutput { return s.beginCycle(ctx, input) }
 }

@@ -229,7 +229,7 @@ func TestANamedGangIsExplainedAfresh(t *testing.T) {
 	w.finish("x")
 	w.settle()
 	described := w.expectGang("j", waiting, "1 of 3 pods")
-	if err := w.main.Gangs.Explain(t.Context(), w.main.State, w.main.Tree, holdKeyOf(w, "j-0"), described); err != nil || !strings.Contains(described.Message, "2 of 3 pods") {
+	if err := w.main.Gangs.Explain(t.Context(), w.main.State, w.main.Tree, w.now, holdKeyOf(w, "j-0"), described); err != nil || !strings.Contains(described.Message, "2 of 3 pods") {
 		t.Errorf("got %q, %v", described.Message, err)
 	}
 }

@@ -44,6 +44,8 @@ const MaxStageTimeout = 24 * time.Hour
 // or records change.
 type Result struct {
 	needs []pb.Kind
+	// simulated is set by [NewSimulated].
+	simulated bool
 
 	membership membership
 	// entries has the gangs with members, and others those that only have something to report or undo.
@@ -77,6 +79,14 @@ func New(treeNeeds ...pb.Kind) *Result {
 		offering: sets.New[fact.Key](), timers: newTimers(),
 		queue: queue{members: sets.New[fact.Key]()}, recheck: rechecker{held: sets.New[fact.Key]()},
 	}
+}
+
+// NewSimulated returns a result for virtual time. It makes the same decisions, but takes no pause
+// between its cycles, and does not explain why gangs wait.
+func NewSimulated(treeNeeds ...pb.Kind) *Result {
+	r := New(treeNeeds...)
+	r.simulated = true
+	return r
 }
 
 // Needs implements [plan.Result].
@@ -116,6 +126,9 @@ func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 
 // bearsOnCapacity reports whether a change could alter an answer of placement.
 func (r *Result) bearsOnCapacity(c model.Change) bool {
+	if cmp.Or(c.New, c.Old).GetWorkload() != nil && !workload.SameTimeLimit(c.Old, c.New) {
+		return true
+	}
 	switch kind := c.Key.Kind; kind {
 	case pb.Kind_KIND_HOLD, pb.Kind_KIND_FRESHNESS, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC, pb.Kind_KIND_NODE_READINESS_RULE:
 		return true

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tidwall/btree"
 	"k8s.io/apimachinery/pkg/labels"
@@ -58,12 +59,13 @@ func (r Roster) queue() (queue []*entry) {
 
 // Explain says afresh why a gang that List described is refused. In a long queue the
 // explanation that List gives can be from some time ago.
-func (r Roster) Explain(ctx context.Context, state *model.State, tree func() *domains.Tree, key fact.Key, described *pb.Gang) error {
+func (r Roster) Explain(ctx context.Context, state *model.State, tree func() *domains.Tree, now time.Time, key fact.Key, described *pb.Gang) error {
 	e, _ := r.entries.Get(&entry{gang: &gang{key: key}})
 	if e.attempt == nil || !e.attempt.refused || e.attempt.revision == state.Revision {
 		return nil
 	}
 	snapshot := placement.NewSnapshot(state, placement.SnapshotOptions{Tree: tree})
+	snapshot.Now = now
 	for ahead := range r.entries.Scan {
 		if ahead.attempt != nil && compareInQueue(ahead.gang, e.gang) < 0 {
 			assumePins(snapshot, ahead.gang, ahead.attempt.pins)

@@ -3,6 +3,7 @@ package gangs
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/tidwall/btree"
 	"google.golang.org/protobuf/proto"
@@ -10,8 +11,10 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
+	"github.com/isoline-project/isoline/services/topology/forecast"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/plan"
 )
 
 // stepWork is the work after which a step ends, and its outcomes are published. It is a
@@ -31,6 +34,9 @@ type scheduler struct {
 	snapshot *placement.Snapshot
 	refused  *placement.Refused[*queuedGang]
 	future   future
+	ends     forecast.Ends
+	// simulated leaves out the explanations that no choice of nodes depends on.
+	simulated bool
 
 	byKey map[fact.Key]*queuedGang
 	// These are in the order of the queue. Starving has the refused gangs that gather
@@ -67,6 +73,8 @@ type queuedGang struct {
 	explainedIn int
 	// published is what the result was last given.
 	published *attempt
+	// forecast is set while it has nodes reserved.
+	forecast *forecast.Gang
 }
 
 // cycleInput is what has happened since the last cycle began.
@@ -74,6 +82,7 @@ type cycleInput struct {
 	state   *model.State
 	tree    func() *domains.Tree
 	changes []model.Change
+	now     time.Time
 	// gangs has those that were read again; nil for one that has left the queue.
 	gangs map[fact.Key]*gang
 	// renew asks for the reserved nodes to be chosen afresh, and for some explanations to be renewed.
@@ -104,13 +113,17 @@ type schedulerStatus struct {
 	active, unexplained bool
 	// outdated is set if explanations or reserved nodes date from an earlier state.
 	outdated, reserving bool
+	// overdue is when an estimated start will have been missed, or the zero time.
+	overdue time.Time
 }
 
-func newScheduler() *scheduler {
+func newScheduler(simulated bool) *scheduler {
 	ordered := func() *btree.BTreeG[*queuedGang] {
 		return btree.NewBTreeGOptions(func(a, b *queuedGang) bool { return compareInQueue(a.gang, b.gang) < 0 }, btree.Options{NoLocks: true})
 	}
-	return &scheduler{byKey: map[fact.Key]*queuedGang{}, all: ordered(), active: ordered(), starving: ordered(), unexplained: ordered()}
+	return &scheduler{
+		simulated: simulated, byKey: map[fact.Key]*queuedGang{}, all: ordered(), active: ordered(), starving: ordered(), unexplained: ordered(),
+	}
 }
 
 func (s *scheduler) work() int { return s.snapshot.Work() + s.future.work() }
@@ -118,13 +131,18 @@ func (s *scheduler) work() int { return s.snapshot.Work() + s.future.work() }
 // beginCycle moves on to a new state, and takes the first step in it.
 func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 	var helped []*queuedGang
+	nodesChanged := slices.ContainsFunc(in.changes, func(c model.Change) bool { return c.Key.Kind == pb.Kind_KIND_NODE })
 	if s.snapshot == nil {
 		s.snapshot = placement.NewSnapshot(in.state, placement.SnapshotOptions{Tree: in.tree})
 		s.refused = placement.NewRefused[*queuedGang](s.snapshot)
+		s.refused.Reservations, s.future.reservations = s.keptFrom, s.keptFrom
 	} else {
 		s.cycleStart = s.work()
+		nodesChanged = nodesChanged || s.snapshot.Tree() != in.tree()
 		helped = s.refused.TakeHelped(s.snapshot.Update(in.state, in.tree, in.changes))
 	}
+	s.snapshot.Now = in.now
+	s.ends.Update(in.state, in.changes)
 	for _, g := range slices.Concat(helped, s.again) {
 		s.active.Set(g)
 	}
@@ -140,9 +158,13 @@ func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 		s.replace(key, g)
 	}
 	s.trackLowestPriority()
-	if in.renew {
-		for _, r := range s.reservations {
-			s.byKey[r.gang.key].explainedIn = -1
+	for _, r := range s.reservations {
+		g := s.byKey[r.gang.key]
+		if in.renew {
+			g.explainedIn = -1
+		}
+		if nodesChanged || in.renew && !s.simulated {
+			g.forecast.Reset()
 		}
 	}
 	return s.continueCycle(ctx)
@@ -206,7 +228,7 @@ func (s *scheduler) continueCycle(ctx context.Context) stepOutput {
 func (s *scheduler) endCycle(ctx context.Context) {
 	s.inCycle, s.output.endedCycle, s.output.cycleWork = false, true, s.work()-s.cycleStart
 	s.output.reofferWork = s.reofferWork
-	if s.renewing {
+	if s.renewing && !s.simulated {
 		s.output.renewalWork = min(s.output.cycleWork, stepWork)
 		s.renewSome(ctx)
 	}
@@ -219,6 +241,11 @@ func (s *scheduler) endStep() stepOutput {
 	output.status = schedulerStatus{
 		inCycle: s.inCycle, active: s.active.Len() > 0, unexplained: s.unexplained.Len() > 0,
 		outdated: s.renewedEpoch < s.epoch, reserving: len(s.reservations) > 0,
+	}
+	for _, r := range s.reservations {
+		if start := r.nodes.EstimatedStart; !start.IsZero() {
+			output.status.overdue = plan.Earliest(output.status.overdue, start.Add(forecast.Overdue))
+		}
 	}
 	return output
 }
@@ -246,7 +273,7 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	}
 
 	switch {
-	case !a.refused || g.Started:
+	case !a.refused || g.Started || s.simulated:
 		g.last, g.explainedIn = a, s.epoch
 	case g.last == nil || !g.last.refused:
 		g.last = nil

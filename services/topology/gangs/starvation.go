@@ -3,11 +3,13 @@ package gangs
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/forecast"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
@@ -21,6 +23,15 @@ type nodeReservation struct {
 	gang   *gang
 	nodes  *placement.ReservedNodes
 	domain *pb.DomainReference
+}
+
+// equal takes nil on either side.
+func (r *nodeReservation) equal(other *nodeReservation) bool {
+	if r == nil || other == nil {
+		return r == other
+	}
+	a, b := r.nodes, other.nodes
+	return proto.Equal(r.domain, other.domain) && a.WaitsBecause == b.WaitsBecause && a.EstimatedStart.Equal(b.EstimatedStart) && slices.Equal(a.Nodes, b.Nodes)
 }
 
 func reservedNodes(reservations []*nodeReservation) (list []*placement.ReservedNodes) {
@@ -43,11 +54,21 @@ func reservationOfGang(reservations []*nodeReservation, g *gang) *nodeReservatio
 	return nil
 }
 
+// keptFrom returns what keeps a gang off nodes.
+func (s *scheduler) keptFrom(g *queuedGang) placement.Reservations {
+	if g.repairing {
+		return placement.Reservations{}
+	}
+	return placement.Reservations{Ahead: reservedNodes(ahead(s.reservations, g.gang)), Priority: g.priority, TimeLimit: g.layout.TimeLimit}
+}
+
 // reservationNote returns what to add to the message of a gang that has nodes reserved.
 func reservationNote(reservations []*nodeReservation, g *gang) string {
 	switch r := reservationOfGang(reservations, g); {
 	case r == nil:
 		return ""
+	case !r.nodes.EstimatedStart.IsZero():
+		return "; the nodes that come free first are reserved for it"
 	case r.domain == nil:
 		return "; the capacity that comes free is reserved for it"
 	default:
@@ -55,44 +76,85 @@ func reservationNote(reservations []*nodeReservation, g *gang) string {
 	}
 }
 
-// reserveFor chooses the nodes to reserve for a starving gang, unless its last choice still
-// stands. It takes the nearest domain that will hold the gang once pods end. That domain only
-// comes nearer from then on, so the choice is stable.
+// reserveFor chooses the nodes to reserve for a starving gang. If time limits show when it can start, those
+// are the nodes that come free first, chosen again in every cycle. Otherwise they are a whole domain.
 func (s *scheduler) reserveFor(ctx context.Context, g *queuedGang) {
-	if reservationOfGang(s.reservations, g.gang) != nil && g.explainedIn >= 0 {
-		return
+	old, reserved := reservationOfGang(s.reservations, g.gang), reservedNodes(ahead(s.reservations, g.gang))
+	inFuture := sync.OnceValues(func() (*placement.Snapshot, *placement.Placement) { return s.future.find(ctx, s.snapshot, g, reserved) })
+	hopeless := func() bool {
+		_, anywhere := inFuture()
+		return anywhere == nil
 	}
-	snapshot, anywhere := s.future.find(ctx, s.snapshot, g, reservedNodes(ahead(s.reservations, g.gang)))
-	if anywhere == nil || !s.explain(ctx, g) {
+	var start *forecast.Start
+	if old != nil || !hopeless() {
+		start = s.estimateStart(ctx, g, reserved)
+	}
+	// A simulation needs no fresh explanation, so it chooses a domain again only if that could be another.
+	upToDate := old != nil && (g.explainedIn >= 0 || s.simulated && g.forecast.SameFree())
+
+	var next *nodeReservation
+	switch {
+	case start != nil && (upToDate || s.simulated || s.explain(ctx, g)):
+		next = g.newReservation(start.Domain, start.Nodes)
+		next.nodes.EstimatedStart = start.Time
+	case start != nil:
+	case upToDate && old.nodes.EstimatedStart.IsZero():
+		return
+	case !hopeless() && s.explain(ctx, g):
+		snapshot, anywhere := inFuture()
+		next = g.nearestDomain(ctx, snapshot, anywhere)
+	}
+	if next == nil {
 		s.starving.Delete(g)
-		s.reserve(g, nil)
-		s.publish(g)
-		return
 	}
-	gang, domain, reason := g.toPlace(), anywhere.Report.Domain, g.last.message
-	for i, shortfall := range g.last.shortfalls {
-		if i == 0 {
-			reason = shortfall.Message // the summary would repeat why the gangs further ahead wait
-		}
-		answer, err := snapshot.Place(ctx, gang, placement.PlaceOptions{Within: snapshot.NodesOf(shortfall.Domain), Unexplained: true, AnyNodes: true})
+	s.reserve(g, next)
+	s.publish(g)
+}
+
+// estimateStart returns nil unless time limits show when a gang can start, away from the nodes reserved ahead of it.
+func (s *scheduler) estimateStart(ctx context.Context, g *queuedGang, reserved []*placement.ReservedNodes) *forecast.Start {
+	if g.forecast == nil {
+		g.forecast = forecast.For(g.toPlace())
+	}
+	defer s.snapshot.Checkpoint()()
+	g.forgetExpected(s.snapshot)
+	s.snapshot.Reserved = reserved
+	return g.forecast.Start(ctx, s.snapshot, &s.ends)
+}
+
+// nearestDomain reserves the nearest domain that will hold an explained gang in a future snapshot, given
+// one place where it fits there. That domain only comes nearer from then on, so the choice is stable.
+func (g *queuedGang) nearestDomain(ctx context.Context, future *placement.Snapshot, anywhere *placement.Placement) *nodeReservation {
+	gang, domain := g.toPlace(), anywhere.Report.Domain
+	for _, shortfall := range g.last.shortfalls {
+		answer, err := future.Place(ctx, gang, placement.PlaceOptions{Within: future.NodesOf(shortfall.Domain), Unexplained: true, AnyNodes: true})
 		if err == nil && answer.Fits() {
 			domain = shortfall.Domain
 			break
 		}
 	}
-	s.reserve(g, &nodeReservation{gang: g.gang, domain: domain, nodes: &placement.ReservedNodes{
-		Namespace: g.Namespace, Name: g.Name, Priority: g.reservesAgainst(), WaitsBecause: reason,
-		Nodes: usableNodes(snapshot, gang, snapshot.NodesOf(domain)),
-	}})
-	s.publish(g)
+	return g.newReservation(domain, usableNodes(future, gang, future.NodesOf(domain)))
+}
+
+// newReservation returns one of some nodes, which are sorted, for a refused gang.
+func (g *queuedGang) newReservation(domain *pb.DomainReference, nodes []string) *nodeReservation {
+	reason := g.last.message
+	if len(g.last.shortfalls) > 0 {
+		reason = g.last.shortfalls[0].Message // the summary would repeat why the gangs further ahead wait
+	}
+	return &nodeReservation{gang: g.gang, domain: domain, nodes: &placement.ReservedNodes{
+		Namespace: g.Namespace, Name: g.Name, Priority: g.reservesAgainst(), WaitsBecause: reason, Nodes: nodes,
+	}}
 }
 
 // reserve replaces a gang's reservation; nil removes it. The gangs that were kept off nodes
-// that are no longer reserved get another attempt.
+// that are no longer reserved, or that now stay idle for longer, get another attempt.
 func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
+	if next == nil {
+		g.forecast = nil
+	}
 	old := reservationOfGang(s.reservations, g.gang)
-	if old == nil && next == nil || old != nil && next != nil && proto.Equal(old.domain, next.domain) &&
-		old.nodes.WaitsBecause == next.nodes.WaitsBecause && slices.Equal(old.nodes.Nodes, next.nodes.Nodes) {
+	if old.equal(next) {
 		return
 	}
 	before := slices.Clone(ahead(s.reservations, g.gang))
@@ -105,7 +167,7 @@ func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
 		before = append(before, next)
 		opened = slices.DeleteFunc(opened, func(node string) bool {
 			_, kept := slices.BinarySearch(next.nodes.Nodes, node)
-			return kept
+			return kept && !next.nodes.EstimatedStart.After(old.nodes.EstimatedStart)
 		})
 	}
 	s.reservations = slices.Concat(before, behind)
@@ -115,6 +177,7 @@ func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
 	if len(s.reservations) > maxNodeReservations {
 		displaced := s.reservations[maxNodeReservations]
 		s.reservations, opened = s.reservations[:maxNodeReservations], append(opened, displaced.nodes.Nodes...)
+		s.byKey[displaced.gang.key].forecast = nil
 		s.publish(s.byKey[displaced.gang.key])
 	}
 	s.epoch++

@@ -45,7 +45,7 @@ func newAccelerators(names []string) *Accelerators {
 	if a.anyDriver {
 		names = append(DefaultAccelerators(), names...)
 	}
-	for name := range sets.New(names...) {
+	for _, name := range sets.List(sets.New(names...)) {
 		if isExtended(name) {
 			a.resources = append(a.resources, name)
 		} else {
@@ -57,6 +57,9 @@ func newAccelerators(names []string) *Accelerators {
 
 // Accelerators returns those of the cluster's settings.
 func (s *State) Accelerators() *Accelerators { return cmp.Or(s.gpus.accelerators, defaultAccelerators) }
+
+// Resources returns the extended resources that count as GPUs, sorted. The result must not be modified.
+func (a *Accelerators) Resources() []string { return a.resources }
 
 // Count counts the GPUs among a node's or a pod's resources. A negative amount counts as none.
 func (a *Accelerators) Count(resources map[string]int64) (gpus uint32) {

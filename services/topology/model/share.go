@@ -44,6 +44,7 @@ func (s *State) share(f *pb.Fact) {
 func sameSpec(a, b *pb.PodSpec) bool {
 	return a.SchedulerName == b.SchedulerName && a.Priority == b.Priority && a.PriorityClassName == b.PriorityClassName &&
 		a.NeverPreempts == b.NeverPreempts && a.PodGroup == b.PodGroup && a.SharesGpu == b.SharesGpu &&
+		a.ActiveDeadlineSeconds == b.ActiveDeadlineSeconds &&
 		maps.Equal(a.Requests, b.Requests) && maps.Equal(a.Limits, b.Limits) && maps.Equal(a.NodeSelector, b.NodeSelector) &&
 		proto.Equal(a.NodeAffinity, b.NodeAffinity) && sameList(a.Tolerations, b.Tolerations) &&
 		sameList(a.HostPorts, b.HostPorts) && sameList(a.Volumes, b.Volumes) && sameList(a.Spread, b.Spread) &&

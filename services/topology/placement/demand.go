@@ -43,10 +43,7 @@ func (s *Snapshot) Demand(ctx context.Context, gang *workload.Gang) (*Demand, er
 			return !local && !permanent
 		})
 	}
-	within := s.State().AllNodes().Clone()
-	for _, r := range s.restrictions(Priority(gang)) {
-		within.And(r.Nodes)
-	}
+	within := s.nodesWithin(s.restrictions(Priority(gang), gang.TimeLimit))
 	return s.demand(ctx, g, searchOptions{filters: apply, within: within})
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
@@ -83,7 +84,11 @@ func (s *Snapshot) gangsAhead(shortfalls []*pb.Shortfall) (gangs []*pb.GangAhead
 			return c.Cause.Type == pb.CauseType_CAUSE_TYPE_RESERVED && c.Cause.Subject == r.cause().Subject
 		}
 		if slices.ContainsFunc(shortfalls, func(s *pb.Shortfall) bool { return slices.ContainsFunc(s.Causes, named) }) {
-			gangs = append(gangs, &pb.GangAhead{Namespace: r.Namespace, Name: r.Name, Nodes: uint32(len(r.Nodes)), WaitsBecause: r.WaitsBecause})
+			ahead := &pb.GangAhead{Namespace: r.Namespace, Name: r.Name, Nodes: uint32(len(r.Nodes)), WaitsBecause: r.WaitsBecause}
+			if !r.EstimatedStart.IsZero() {
+				ahead.EstimatedStartTime = timestamppb.New(r.EstimatedStart)
+			}
+			gangs = append(gangs, ahead)
 		}
 	}
 	return gangs

@@ -80,25 +80,34 @@ func (s *Snapshot) gains(diff *Diff, before, after *domains.Tree) (gains []gain)
 	return gains
 }
 
-// findHelped adds the gangs for which a gain matters, and lies in a domain with enough resources.
-func (b *bucket[K]) findHelped(s *Snapshot, l level, gains []gain, helped sets.Set[K]) {
+// findHelped adds the gangs for which a gain matters, and lies in a domain with enough resources. Open
+// gives the nodes that a gang may use, or nil for all.
+func (b *bucket[K]) findHelped(s *Snapshot, l level, gains []gain, open func(K) *roaring.Bitmap, helped sets.Set[K]) {
 	if len(gains) == 0 {
 		return
 	}
 	s.pods.BeginQuestion()
 	smallest := &podClass{requests: slices.Clone(b.smallest)}
 	smallest.locateResources(s.pods)
-	capacities := map[*roaring.Bitmap]int{}
-	capacityOf := func(domain *roaring.Bitmap) int {
-		if _, known := capacities[domain]; !known {
-			sum := 0
-			for id := range roaring.Values(domain) {
-				sum += smallest.copies(s.pods.Node(id), workload.MaxPods)
+	capacities := map[[2]*roaring.Bitmap]int{}
+	// capacityOf returns the most that one of some domains has on some nodes, or on all for nil.
+	capacityOf := func(domains []*roaring.Bitmap, within *roaring.Bitmap) (most int) {
+		for _, domain := range domains {
+			key := [2]*roaring.Bitmap{domain, within}
+			sum, known := capacities[key]
+			if !known {
+				if within != nil {
+					domain = roaring.And(domain, within)
+				}
+				for id := range roaring.Values(domain) {
+					sum += smallest.copies(s.pods.Node(id), workload.MaxPods)
+				}
+				capacities[key] = sum
+				s.work += int(domain.GetCardinality())
 			}
-			capacities[domain] = sum
-			s.work += int(domain.GetCardinality())
+			most = max(most, sum)
 		}
-		return capacities[domain]
+		return most
 	}
 
 	// candidates is the demands that no gain has helped yet. It is filled in on first use.
@@ -110,10 +119,8 @@ func (b *bucket[K]) findHelped(s *Snapshot, l level, gains []gain, helped sets.S
 		if copies == 0 || !b.mixed && !g.relieves(node, smallest.requests, func(i int) float64 { return float64(copies) * float64(b.largest[i].amount) }) {
 			continue
 		}
-		capacity := 0
-		for _, domain := range s.domainsAround(l, g.node) {
-			capacity = max(capacity, capacityOf(domain))
-		}
+		around := s.domainsAround(l, g.node)
+		capacity := capacityOf(around, nil)
 		if capacity < b.fewest {
 			continue
 		}
@@ -123,6 +130,9 @@ func (b *bucket[K]) findHelped(s *Snapshot, l level, gains []gain, helped sets.S
 		s.work += len(candidates)
 		candidates = slices.DeleteFunc(candidates, func(d *demand) bool {
 			if capacity < d.pods || !d.helpedBy(g, node, smallest.requests) {
+				return false
+			}
+			if within := open(b.demands[d]); within != nil && (!within.Contains(g.node.ID) || capacityOf(around, within) < d.pods) {
 				return false
 			}
 			helped.Insert(b.demands[d])

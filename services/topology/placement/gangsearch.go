@@ -181,7 +181,9 @@ type searchOptions struct {
 }
 
 func (s *Snapshot) newGangSearch(ctx context.Context, g *rankedGang, options searchOptions) (*gangSearch, error) {
-	q, err := newQuestion(ctx, s, g.pods, questionOptions{filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors})
+	q, err := newQuestion(ctx, s, g.pods, questionOptions{
+		filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors, timeLimit: g.TimeLimit,
+	})
 	if err != nil {
 		return nil, err
 	}

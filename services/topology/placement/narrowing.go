@@ -119,7 +119,7 @@ func (n *narrowing) placeByCount(improve bool) bool {
 	if len(candidates) == 0 {
 		return false
 	}
-	top := slices.MinFunc(candidates, s.tighter)
+	top := s.best(n.root, candidates)
 	used := n.fill([]*treeNode{top})
 	if !improve {
 		return true

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -50,6 +51,8 @@ type questionOptions struct {
 	within *roaring.Bitmap
 	// survivors is the pods of the same gang that already have a node.
 	survivors []*workload.Member
+	// timeLimit is that of the pods' gang.
+	timeLimit time.Duration
 }
 
 func newQuestion(ctx context.Context, s *Snapshot, pods []*workload.Pod, options questionOptions) (*question, error) {
@@ -75,7 +78,7 @@ func newQuestion(ctx context.Context, s *Snapshot, pods []*workload.Pod, options
 		s.Assume(m.Pod, m.Node)
 	}
 
-	common := s.restrictions(highest)
+	common := s.restrictions(highest, options.timeLimit)
 	if options.within != nil {
 		common = append(common, &framework.NodeRestriction{Cause: reasonRuledOut.For(""), Nodes: options.within})
 	}

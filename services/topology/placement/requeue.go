@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/RoaringBitmap/roaring/v2"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -93,6 +94,10 @@ func Opened(nodes []string) *Diff { return &Diff{opened: nodes} }
 // says which of them a change could help, in time that depends on the change and not on how
 // many gangs there are. It may name a gang that still does not fit, and misses none that does.
 type Refused[K comparable] struct {
+	// Reservations, if set, returns what keeps a gang off nodes now. Resources on those nodes then do not
+	// help it, so the set must be told when they are [Opened], or when their estimated start moves later.
+	Reservations func(K) Reservations
+
 	snapshot *Snapshot
 	// levels is those of the tree that the refusals rest on.
 	levels  *treeLevels
@@ -201,15 +206,28 @@ func (r *Refused[K]) TakeHelped(diff *Diff) []K {
 		for event := range diff.events(before.tree != after.tree) {
 			maps.Copy(helped, r.byEvent[event])
 		}
-		gains := s.gains(diff, before.tree, after.tree)
+		gains, open := s.gains(diff, before.tree, after.tree), r.openNodes()
 		for key, b := range r.buckets {
-			b.findHelped(s, key.level, gains, helped)
+			b.findHelped(s, key.level, gains, open, helped)
 		}
 	}
 	for key := range helped {
 		r.Remove(key)
 	}
 	return helped.UnsortedList()
+}
+
+// openNodes returns a function that gives the nodes which a gang may use, or nil for all.
+func (r *Refused[K]) openNodes() func(K) *roaring.Bitmap {
+	known, open := map[K]*roaring.Bitmap{}, r.snapshot.openNodes()
+	return func(key K) *roaring.Bitmap {
+		nodes, ok := known[key]
+		if !ok && r.Reservations != nil {
+			nodes = open(r.Reservations(key))
+			known[key] = nodes
+		}
+		return nodes
+	}
 }
 
 func (d *Diff) events(treeChanged bool) sets.Set[framework.Event] {

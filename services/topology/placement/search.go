@@ -128,7 +128,7 @@ func (s *search) place(g *group) (top *treeNode, certain bool) {
 	for i := range candidates {
 		switch i {
 		case 0:
-			best := slices.Index(candidates, slices.MinFunc(candidates, s.tighter))
+			best := slices.Index(candidates, s.best(g, candidates))
 			candidates[0], candidates[best] = candidates[best], candidates[0]
 		case 1:
 			slices.SortFunc(candidates[1:], s.tighter)

@@ -13,8 +13,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -29,6 +27,8 @@ import (
 type Snapshot struct {
 	// Reserved lists the nodes that are kept for waiting gangs.
 	Reserved []*ReservedNodes
+	// Now is when a gang that is placed would start. With the zero time, no gang is backfilled.
+	Now time.Time
 
 	pods   *framework.Snapshot
 	tree   func() *domains.Tree
@@ -46,7 +46,7 @@ type SnapshotOptions struct {
 	// Tree returns the state's domains. Fit and Copies do not call it.
 	Tree func() *domains.Tree
 	// Now is the time by which reservations have expired. With the zero time, each counts
-	// until its record is removed.
+	// until its record is removed. It also becomes [Snapshot.Now].
 	Now time.Time
 	// Reserved becomes [Snapshot.Reserved].
 	Reserved []*ReservedNodes
@@ -58,23 +58,13 @@ type SnapshotOptions struct {
 	Gone func(pod *pb.Fact) bool
 }
 
-// ReservedNodes is the nodes that are kept for a waiting gang. Gangs whose priority is above
-// Priority may still use them. It must not be modified.
-type ReservedNodes struct {
-	Namespace, Name string
-	Priority        int32
-	// WaitsBecause says why the gang does not fit yet.
-	WaitsBecause string
-	Nodes        []string
-}
-
 // NewSnapshot takes time in proportion to the pods that are pinned or held.
 func NewSnapshot(state *model.State, options SnapshotOptions) *Snapshot {
 	return newSnapshot(state, options, framework.Options{Now: options.Now, Gone: options.Gone, BoundOnly: options.Gone != nil})
 }
 
 func newSnapshot(state *model.State, options SnapshotOptions, pods framework.Options) *Snapshot {
-	return &Snapshot{Reserved: options.Reserved, pods: framework.NewSnapshot(state, pods), tree: options.Tree, claims: options.Claims}
+	return &Snapshot{Reserved: options.Reserved, Now: options.Now, pods: framework.NewSnapshot(state, pods), tree: options.Tree, claims: options.Claims}
 }
 
 // Needs lists the kinds that answers rest on, apart from those of the tree.
@@ -131,7 +121,10 @@ func (s *Snapshot) Checkpoint() (undo func()) {
 func (s *Snapshot) Update(state *model.State, tree func() *domains.Tree, changes []model.Change) *Diff {
 	diff := &Diff{objects: changes}
 	diff.pods, diff.arrived = s.pods.Update(state, changes)
-	s.tree, s.unreserved = tree, nil
+	s.tree = tree
+	if slices.ContainsFunc(changes, func(c model.Change) bool { return c.Key.Kind == pb.Kind_KIND_NODE }) {
+		s.unreserved = nil
+	}
 	if s.empty != nil {
 		s.empty.Update(state, tree, slices.DeleteFunc(slices.Clone(changes), func(c model.Change) bool { return !framework.ChangesNodes(c) }))
 	}
@@ -144,34 +137,4 @@ func (s *Snapshot) emptied() *Snapshot {
 		s.empty = newSnapshot(s.State(), SnapshotOptions{Tree: s.tree, Claims: s.claims}, framework.Options{Empty: true})
 	}
 	return s.empty
-}
-
-var (
-	reasonReserved = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_RESERVED, Text: "reserved for the waiting gang %s", Temporary: true}
-	reasonRuledOut = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_AVOIDED, Text: "ruled out by the caller"}
-)
-
-func (r *ReservedNodes) cause() framework.Cause {
-	if r.Name == "" {
-		return reasonRuledOut.For("")
-	}
-	return reasonReserved.For(r.Namespace + "/" + r.Name)
-}
-
-// restrictions keeps pods of a priority off the reserved nodes.
-func (s *Snapshot) restrictions(priority int32) (list []*framework.NodeRestriction) {
-	for _, r := range s.Reserved {
-		if r.Priority < priority {
-			continue
-		}
-		if s.unreserved[r] == nil {
-			if s.unreserved == nil {
-				s.unreserved = map[*ReservedNodes]*framework.NodeRestriction{}
-			}
-			others := roaring.AndNot(s.State().AllNodes(), filters.NodesNamed(s.State(), r.Nodes...))
-			s.unreserved[r] = &framework.NodeRestriction{Cause: r.cause(), Nodes: others}
-		}
-		list = append(list, s.unreserved[r])
-	}
-	return list
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -62,9 +63,13 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 		if v.Cluster == lastCluster {
 			filter.After = fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: lastNamespace, Name: lastName}
 		}
+		starts := v.Gangs.EstimatedStarts(ctx, v.State, v.Tree, now)
 		for key, gang := range v.Gangs.List(v.State, v.Tree, filter) {
+			if start, known := starts[key]; known {
+				gang.EstimatedStartTime = timestamppb.New(start)
+			}
 			if req.Name != "" && len(reply.Gangs) < maxExplained {
-				if err := v.Gangs.Explain(ctx, v.State, v.Tree, key, gang); err != nil {
+				if err := v.Gangs.Explain(ctx, v.State, v.Tree, now, key, gang); err != nil {
 					return nil, err
 				}
 			}

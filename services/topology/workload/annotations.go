@@ -79,7 +79,7 @@ func whole(text string) (int, bool) {
 
 // gangLevelKeys are the annotations that gangLevels reads.
 var gangLevelKeys = []string{
-	requiredKey, preferredKey, tierNameKey,
+	RequiredKey, PreferredKey, tierNameKey,
 	kai + "topology-required-placement", kai + "topology-preferred-placement", volcano + "network-topology-highest-tier",
 }
 
@@ -99,8 +99,8 @@ func (r *reader) gangLevels() Levels {
 		r.fail(volcano+"network-topology-mode", "%q is not hard or soft", mode)
 	}
 	return Levels{
-		Required:  cmp.Or(r.level(requiredKey), r.level(kai+"topology-required-placement"), tier),
-		Preferred: cmp.Or(r.level(preferredKey), r.level(kai+"topology-preferred-placement")),
+		Required:  cmp.Or(r.level(RequiredKey), r.level(kai+"topology-required-placement"), tier),
+		Preferred: cmp.Or(r.level(PreferredKey), r.level(kai+"topology-preferred-placement")),
 	}
 }
 

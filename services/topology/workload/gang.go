@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -26,6 +27,8 @@ type Gang struct {
 	Roles []Role
 	// Minimum is how many members must have a node, survivors included, if some are optional.
 	Minimum int
+	// TimeLimit is the longest that it runs once it has nodes, or 0 if it does not say.
+	TimeLimit time.Duration
 }
 
 // Levels says how close some pods must be, and should be. The zero value asks nothing.
@@ -114,7 +117,7 @@ func (g *Gang) Size() (n int) {
 
 // Excerpt returns a copy with the members that pick keeps, and may alter.
 func (g *Gang) Excerpt(pick func(*Role, *Member) bool) *Gang {
-	out := &Gang{Levels: g.Levels, Minimum: g.Minimum}
+	out := &Gang{Levels: g.Levels, Minimum: g.Minimum, TimeLimit: g.TimeLimit}
 	for _, role := range g.Roles {
 		members := make([]Member, 0, len(role.Members))
 		for _, m := range role.Members {

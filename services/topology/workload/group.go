@@ -184,7 +184,8 @@ func (g *Group) layOut() (*Gang, sets.Set[string], error) {
 		return nil, nil, err
 	}
 	g.markOptional(gang)
-	return gang, l.segmented, cmp.Or(g.applyDefaultLevels(gang), gang.Check())
+	gang.TimeLimit, err = g.timeLimit()
+	return gang, l.segmented, cmp.Or(err, g.applyDefaultLevels(gang), gang.Check())
 }
 
 // ownersOf returns those whose annotations apply to some pods. In a named gang, all owners speak for all pods.

@@ -35,12 +35,13 @@ const (
 	PartlyBoundKey  = isoline + "when-partly-bound"
 	UnevaluatedKey  = isoline + "allow-unevaluated"
 	StageTimeoutKey = isoline + "stage-timeout"
+	TimeLimitKey    = isoline + "time-limit"
 )
 
 // The annotations that say where its pods may go.
 const (
-	requiredKey   = isoline + "required-level"
-	preferredKey  = isoline + "preferred-level"
+	RequiredKey   = isoline + "required-level"
+	PreferredKey  = isoline + "preferred-level"
 	roleKey       = isoline + "role"
 	rankKey       = isoline + "rank"
 	sliceSizeKey  = isoline + "slice-size"
@@ -55,11 +56,11 @@ const (
 )
 
 // gateKeys have no effect on a pod without the gate.
-var gateKeys = []string{GangKey, SizeKey, ReservationKey, requiredKey, preferredKey, sliceLevelKey}
+var gateKeys = []string{GangKey, SizeKey, ReservationKey, RequiredKey, PreferredKey, sliceLevelKey}
 
 // workloadKeys is every key of Isoline's that means something on a pod or its owner.
 var workloadKeys = slices.Concat(gateKeys, []string{
-	StrandedKey, PartlyBoundKey, UnevaluatedKey, StageTimeoutKey, roleKey, rankKey, sliceSizeKey, tierNameKey, isoline + "do-not-disrupt",
+	StrandedKey, PartlyBoundKey, UnevaluatedKey, StageTimeoutKey, TimeLimitKey, roleKey, rankKey, sliceSizeKey, tierNameKey, isoline + "do-not-disrupt",
 	gate.Label, gate.GatedBy, gate.NodeKey, gate.RankKey, gate.TimeKey, gate.WithdrawalsKey,
 })
 

@@ -8,6 +8,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/workloadapi"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -39,6 +40,7 @@ func readCronJob(w *podMaker) error {
 }
 
 func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
+	kinds.SetJobDeadline(w.object.GetWorkload(), spec)
 	n, errSize := jobSize(spec, path)
 	template, err := w.template(&spec.Template, path+".template.spec")
 	err = cmp.Or(errSize, err, w.jobScheduling(spec))

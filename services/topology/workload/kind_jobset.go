@@ -9,6 +9,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/workloadapi"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -108,6 +109,7 @@ func (m *jobSetMaker) makeReplicatedJob(i int, path string) error {
 			jobSet + "job-key", m.exclusivityKey(name), jobSet + "priority", priorityLabel(template),
 		}
 		maker := m.child(pb.Kind_KIND_JOB, name, job.Annotations)
+		kinds.SetJobDeadline(maker.object.GetWorkload(), &job.Spec)
 		for n := range size - m.spent(name) {
 			template, after := first, after
 			if n > 0 {

@@ -23,6 +23,9 @@ func merge(steps []*plannedStep) *Gang {
 	for i, s := range steps {
 		g := s.Gang.Excerpt(func(*Role, *Member) bool { return true })
 		g.requireMinimum()
+		if i == 0 || merged.TimeLimit > 0 && (g.TimeLimit == 0 || g.TimeLimit > merged.TimeLimit) {
+			merged.TimeLimit = g.TimeLimit // the longest, unless one of them has none
+		}
 		for _, m := range g.members {
 			m.Origin = i
 			if len(m.Subgroups) > 0 {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/isoline-project/isoline/cmd/isoline/internal/listing"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -112,6 +113,8 @@ func printGangTable(p *page, all []*pb.Gang) {
 		why := g.Message
 		if g.State == pb.GangState_GANG_STATE_PLACED {
 			why = ""
+		} else if g.EstimatedStartTime != nil {
+			why = "should start " + p.estimate(g.EstimatedStartTime) + ": " + why
 		}
 		cells := []string{
 			g.Namespace, strings.ToLower(g.Kind) + "/" + g.Name, enumWord(g.State, "GANG_STATE_"), count(g.Priority), fmt.Sprintf("%d/%d", g.Bound, g.Size),
@@ -119,6 +122,11 @@ func printGangTable(p *page, all []*pb.Gang) {
 		}
 		p.item(workloadName(g.Kind, g.Namespace, g.Name), slices.Concat(cells, p.ifWide(count(g.Gated), count(g.Stranded), orDash(some(g.Nodes))), []string{why})...)
 	}
+}
+
+// estimate gives a time that a gang should start by, as "by TIME (in 2h)".
+func (p *page) estimate(t *timestamppb.Timestamp) string {
+	return fmt.Sprintf("by %s (in %s)", t.AsTime().Local().Format(time.RFC3339), p.until(t))
 }
 
 // printGangDetail prints nothing unless the gang was asked for by name.

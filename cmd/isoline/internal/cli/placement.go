@@ -138,6 +138,9 @@ func printPlace(p *page, reply *pb.PlaceResponse) {
 		}
 		for _, ahead := range c.GangsAhead {
 			p.line("The gang %s/%s is ahead in the queue, and waits because %s.", ahead.Namespace, ahead.Name, ahead.WaitsBecause)
+			if ahead.EstimatedStartTime != nil {
+				p.line("It should start %s. A job with a time limit that ends before then may use its nodes.", p.estimate(ahead.EstimatedStartTime))
+			}
 		}
 		p.remarks(c.NotEvaluated, c.Warnings)
 	}

@@ -151,6 +151,19 @@ func (s *Snapshot) ReadNode(id uint32, n *NodeInfo) {
 	}
 }
 
+// Left returns what a node has left of a resource. For one that no question has requested, it does
+// not take account of removed pods.
+func (s *Snapshot) Left(n *NodeInfo, resource string) int64 {
+	if i := slices.IndexFunc(s.nodes.resources, func(r unique.Handle[string]) bool { return r.Value() == resource }); i >= 0 {
+		return n.Available[i]
+	}
+	left := n.Free[resource]
+	for _, pod := range s.assumedOn[n.Name] {
+		left = amount.Add(left, amount.Times(pod.Spec.GetRequests()[resource], -1-pod.extra))
+	}
+	return left
+}
+
 // invalidate has a node read again when it is next asked for.
 func (s *Snapshot) invalidate(id uint32) {
 	if page := int(id / pageSize); page < len(s.nodes.pages) && s.nodes.pages[page] != nil {

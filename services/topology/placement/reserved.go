@@ -1,0 +1,101 @@
+package placement
+
+import (
+	"slices"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
+	"github.com/isoline-project/isoline/services/topology/placement/internal/framework"
+	"github.com/isoline-project/isoline/services/topology/workload"
+)
+
+// ReservedNodes is the nodes that are kept for a waiting gang. Gangs whose priority is above
+// Priority may still use them. It must not be modified.
+type ReservedNodes struct {
+	Namespace, Name string
+	Priority        int32
+	// WaitsBecause says why the gang does not fit yet.
+	WaitsBecause string
+	Nodes        []string
+	// EstimatedStart is when the gang is expected to start, or the zero time. A gang whose time
+	// limit ends by then may use the nodes, which is called backfill.
+	EstimatedStart time.Time
+}
+
+var (
+	reasonReserved = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_RESERVED, Text: "reserved for the waiting gang %s", Temporary: true}
+	reasonRuledOut = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_AVOIDED, Text: "ruled out by the caller"}
+)
+
+func (r *ReservedNodes) cause() framework.Cause {
+	if r.Name == "" {
+		return reasonRuledOut.For("")
+	}
+	return reasonReserved.For(r.Namespace + "/" + r.Name)
+}
+
+// Reservations is the nodes that are reserved ahead of a gang, with what may let it use them all the same.
+type Reservations struct {
+	Ahead    []*ReservedNodes
+	Priority int32
+	// TimeLimit is 0 for none.
+	TimeLimit time.Duration
+}
+
+// restrictions keeps pods of a priority and a time limit off the snapshot's reserved nodes.
+func (s *Snapshot) restrictions(priority int32, timeLimit time.Duration) []*framework.NodeRestriction {
+	return s.restrictionsOf(Reservations{s.Reserved, priority, timeLimit})
+}
+
+func (s *Snapshot) restrictionsOf(gang Reservations) (list []*framework.NodeRestriction) {
+	const maxRemembered = 64
+	for _, r := range gang.Ahead {
+		backfills := gang.TimeLimit > 0 && !s.Now.IsZero() && !s.Now.Add(gang.TimeLimit).After(r.EstimatedStart)
+		if r.Priority < gang.Priority || backfills {
+			continue
+		}
+		if s.unreserved[r] == nil {
+			if s.unreserved == nil || len(s.unreserved) == maxRemembered {
+				s.unreserved = map[*ReservedNodes]*framework.NodeRestriction{}
+			}
+			others := roaring.AndNot(s.State().AllNodes(), filters.NodesNamed(s.State(), r.Nodes...))
+			s.unreserved[r] = &framework.NodeRestriction{Cause: r.cause(), Nodes: others}
+		}
+		list = append(list, s.unreserved[r])
+	}
+	return list
+}
+
+// Unreserved returns the nodes that no reservation keeps from a gang's priority, whatever its time limit.
+func (s *Snapshot) Unreserved(gang *workload.Gang) *roaring.Bitmap {
+	return s.nodesWithin(s.restrictions(Priority(gang), 0))
+}
+
+func (s *Snapshot) nodesWithin(restrictions []*framework.NodeRestriction) *roaring.Bitmap {
+	nodes := s.State().AllNodes().Clone()
+	for _, r := range restrictions {
+		nodes.And(r.Nodes)
+	}
+	return nodes
+}
+
+// openNodes returns a function that gives the nodes which reservations leave to a gang, or nil for all.
+// Gangs with the same restrictions get the same bitmap. It is good until the snapshot is updated.
+func (s *Snapshot) openNodes() func(Reservations) *roaring.Bitmap {
+	var seen [][]*framework.NodeRestriction
+	var open []*roaring.Bitmap
+	return func(gang Reservations) *roaring.Bitmap {
+		restrictions := s.restrictionsOf(gang)
+		if len(restrictions) == 0 {
+			return nil
+		}
+		i := slices.IndexFunc(seen, func(other []*framework.NodeRestriction) bool { return slices.Equal(other, restrictions) })
+		if i < 0 {
+			i, seen, open = len(seen), append(seen, restrictions), append(open, s.nodesWithin(restrictions))
+		}
+		return open[i]
+	}
+}
