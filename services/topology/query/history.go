@@ -78,6 +78,24 @@ func (s historyServer) GetHistory(ctx context.Context, req *pb.GetHistoryRequest
 	return nil, status.Errorf(codes.InvalidArgument, "several clusters know %q; name one of %s", subjectName(req), plan.List(knowing))
 }
 
+func (s historyServer) ExportJobs(ctx context.Context, req *pb.ExportJobsRequest) (reply *pb.ExportJobsResponse, err error) {
+	if err := cmp.Or(s.live(), checkHistoryRequest(&pb.GetHistoryRequest{Since: req.Since, At: req.At})); err != nil {
+		return nil, err
+	}
+	views, err := s.views(req.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	if len(views) != 1 {
+		return nil, status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
+	}
+	err = s.store.Browse(ctx, views[0].Cluster, func(log *store.Log) (err error) {
+		reply, err = history.ExportJobs(ctx, log, history.Query{Since: req.Since, At: req.At}, views[0].State)
+		return err
+	})
+	return reply, err
+}
+
 func checkHistoryRequest(req *pb.GetHistoryRequest) error {
 	if err := cmp.Or(checkTime("since", req.Since), checkTime("at", req.At)); err != nil {
 		return err

@@ -120,7 +120,7 @@ func Status(err error) error {
 		code = codes.Aborted
 	case errors.Is(err, store.ErrDiverged), errors.Is(err, store.ErrOutOfReach):
 		code = codes.OutOfRange
-	case errors.Is(err, past.ErrFull), errors.Is(err, store.ErrBusy), errors.Is(err, history.ErrTooWide):
+	case errors.Is(err, past.ErrFull), errors.Is(err, store.ErrBusy), errors.Is(err, history.ErrTooWide), errors.Is(err, history.ErrTooManyPods):
 		code = codes.ResourceExhausted
 	}
 	return status.Error(code, strings.ToValidUTF8(err.Error(), "?"))
