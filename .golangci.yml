@@ -97,6 +97,8 @@ linters:
             - "**/services/topology/disruption/**"
             - "**/services/topology/evictions/**"
             - "**/services/topology/whatif/**"
+            - "**/services/topology/forecast/**"
+            - "**/services/topology/simulation/**"
             - "**/services/topology/audit/**"
             - "**/services/topology/view/**"
             - "**/services/topology/dispatch/**"

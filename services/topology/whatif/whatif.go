@@ -65,7 +65,7 @@ func (c Cluster) Apply(changes Changes) (Cluster, [][]string) {
 			last[copies.Like]++
 			if name := fmt.Sprintf("%s-new-%d", copies.Like.Name, last[copies.Like]); c.State.Node(name) == nil {
 				names[i] = append(names[i], name)
-				for _, f := range copyNode(c.State, copies.Like, name) {
+				for _, f := range CopyNode(c.State, copies.Like, name) {
 					fork.Apply(fact.Put(f))
 				}
 			}
@@ -82,8 +82,8 @@ func (c Cluster) Apply(changes Changes) (Cluster, [][]string) {
 	return Cluster{state, sync.OnceValue(func() *domains.Tree { return c.Tree().Fork(state, like) })}, names
 }
 
-// copyNode returns the facts of a new node.
-func copyNode(state *model.State, like *model.Node, name string) []*pb.Fact {
+// CopyNode returns the facts of a new node, as [Copies] describes it. They share parts with the state.
+func CopyNode(state *model.State, like *model.Node, name string) []*pb.Fact {
 	named := func(kind pb.Kind, namespace, name string) *pb.Fact {
 		return &pb.Fact{Key: &pb.Key{Kind: kind, Namespace: namespace, Name: name}, Uid: "new " + name}
 	}

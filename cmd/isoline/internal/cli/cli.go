@@ -84,7 +84,7 @@ Each flag has an environment variable: --data-dir is ISOLINE_DATA_DIR.`,
 	}
 	group("look", "Look at a cluster:", treeCommand(), nodesCommand(), workloadsCommand(), gangsCommand(), readinessCommand(), historyCommand(), watchCommand())
 	group("place", "Find room for a workload:",
-		fitCommand(), placeCommand(), capacityCommand(), planCommand(), reserveCommand(), unreserveCommand(), reservationsCommand())
+		fitCommand(), placeCommand(), capacityCommand(), planCommand(), simulateCommand(), reserveCommand(), unreserveCommand(), reservationsCommand())
 	group("operate", "Operate Isoline:", statusCommand(), diffCommand(), clusterCommand(), uninstallCommand())
 	group("run", "Run Isoline:", upCommand(), topologyCommand(), watcherCommand(), writerCommand(), webhookCommand())
 	root.AddCommand(certsCommand(), versionCommand())
