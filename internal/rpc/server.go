@@ -83,7 +83,7 @@ func (t Transport) NewServer(tel telemetry.Telemetry, toStatus func(error) error
 			recovery.StreamServerInterceptor(recovering),
 			guard.stream,
 			limiter.stream,
-			validation.StreamServerInterceptor(protovalidate.GlobalValidator)),
+			validation.StreamServerInterceptor(streamValidator{})),
 	)
 	reflection.Register(server)
 	return server

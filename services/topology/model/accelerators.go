@@ -12,17 +12,27 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
+// vendors has the extended resources under which each vendor's device plugin advertises the GPUs that its DRA driver
+// publishes. The SQL views have a copy, in the table default_accelerators.
+var vendors = [...]struct {
+	driver    string
+	resources []string
+}{
+	{"gpu.nvidia.com", []string{"nvidia.com/gpu"}},
+	{"gpu.amd.com", []string{"amd.com/gpu"}},
+	{"gpu.intel.com", []string{"gpu.intel.com/i915", "gpu.intel.com/xe"}},
+	{"gaudi.intel.com", []string{"habana.ai/gaudi"}},
+	{"tpu.google.com", []string{"google.com/tpu"}},
+	{"neuron.aws.com", []string{neuronResource}},
+}
+
 // DefaultAccelerators returns the extended resources and DRA drivers that count as GPUs unless
-// the settings name others. The SQL views have a copy, in the table default_accelerators.
-func DefaultAccelerators() []string {
-	return []string{
-		"nvidia.com/gpu", "gpu.nvidia.com",
-		"amd.com/gpu", "gpu.amd.com",
-		"gpu.intel.com/i915", "gpu.intel.com/xe", "gpu.intel.com",
-		"habana.ai/gaudi", "gaudi.intel.com",
-		"google.com/tpu", "tpu.google.com",
-		neuronResource, "neuron.aws.com",
+// the settings name others.
+func DefaultAccelerators() (names []string) {
+	for _, v := range vendors {
+		names = append(append(names, v.resources...), v.driver)
 	}
+	return names
 }
 
 const neuronResource = "aws.amazon.com/neuron"
@@ -85,6 +95,21 @@ func (a *Accelerators) advertised(n *Node) (all, free uint32) {
 		all, free = addGPUs(all, total), addGPUs(free, left)
 	}
 	return all, free
+}
+
+// ofKnownVendors counts a node's GPUs that are of a known vendor. Each vendor has those that it advertises or
+// those that it publishes, whichever are more.
+func (a *Accelerators) ofKnownVendors(n *Node, published *publishedGPUs) (gpus uint32) {
+	for i, v := range vendors {
+		var advertised uint32
+		for _, resource := range v.resources {
+			if slices.Contains(a.resources, resource) {
+				advertised = addGPUs(advertised, n.Fact.GetNode().GetAllocatable()[resource])
+			}
+		}
+		gpus = addGPUs(gpus, int64(max(advertised, published.byVendor[i])))
+	}
+	return gpus
 }
 
 func (a *Accelerators) counts(driver string, kind DeviceKind) bool {

@@ -14,6 +14,8 @@ import (
 type gpuIndex struct {
 	// accelerators is nil for the defaults.
 	accelerators *Accelerators
+	// taintRules is nil if there has never been a rule. It is a new value whenever one has changed.
+	taintRules *taintRules
 	// census counts the devices of all slices.
 	census map[deviceGroup]int
 	// fromSharedPools has, by node name, the parts of shared pools that only that node can use.
@@ -34,6 +36,9 @@ func groupOf(driver string, d *pb.Device) deviceGroup {
 // update returns the index for a state, given the changes that lead there and the shared pools before them.
 func (x gpuIndex) update(s *State, changes []Change, sharedBefore []*DevicePool) gpuIndex {
 	cloned := false
+	if slices.ContainsFunc(changes, func(c Change) bool { return c.Key.Kind == pb.Kind_KIND_DEVICE_TAINT_RULE }) {
+		x.taintRules = readTaintRules(s)
+	}
 	for _, c := range changes {
 		if c.Key == fact.SettingsKey {
 			x.accelerators = newAccelerators(s.Settings().GetAccelerators())
@@ -133,56 +138,68 @@ func (a *Accelerators) InPool(pool *DevicePool) []DeviceGPU {
 	return gpus
 }
 
-// publishedGPUs is a count of the GPUs in some pools. One is in use if any part of it is.
+// publishedGPUs is a count of the GPUs in some pools. One is unavailable if any part of it is in use or tainted.
 type publishedGPUs struct {
-	countedWith *Accelerators
-	all, inUse  uint32
+	countedWith      *Accelerators
+	taintedBy        *taintRules
+	all, unavailable uint32
+	// byVendor is indexed as vendors is.
+	byVendor [len(vendors)]uint32
 }
 
-func (a *Accelerators) published(pools []*DevicePool) *publishedGPUs {
-	count := &publishedGPUs{countedWith: a}
+func (s *State) published(pools []*DevicePool) *publishedGPUs {
+	count := &publishedGPUs{countedWith: s.Accelerators(), taintedBy: s.gpus.taintRules}
 	for _, pool := range pools {
-		all, inUse := sets.New[string](), sets.New[string]()
-		for i, gpu := range a.InPool(pool) {
+		all, unavailable := sets.New[string](), sets.New[string]()
+		for i, gpu := range s.Accelerators().InPool(pool) {
 			if gpu.Name == "" {
 				continue
 			}
-			if all.Insert(gpu.Name); pool.Devices[i].InUse() {
-				inUse.Insert(gpu.Name)
+			all.Insert(gpu.Name)
+			if d := &pool.Devices[i]; d.InUse() || slices.ContainsFunc(s.DeviceTaints(pool, d), Repels) {
+				unavailable.Insert(gpu.Name)
 			}
 		}
-		count.all, count.inUse = count.all+uint32(len(all)), count.inUse+uint32(len(inUse))
+		count.all, count.unavailable = count.all+uint32(len(all)), count.unavailable+uint32(len(unavailable))
+		for i, v := range vendors {
+			if v.driver == pool.Driver {
+				count.byVendor[i] += uint32(len(all))
+			}
+		}
 	}
 	return count
 }
 
-// publishedOn keeps its result with the node's devices, unless it rests on shared pools too.
-func (s *State) publishedOn(n *Node) publishedGPUs {
-	a, own := s.Accelerators(), s.NodeDevices(n.ID)
+// publishedOn returns nil for a node with no devices. It keeps its result with the node's devices, unless it rests on shared pools too.
+func (s *State) publishedOn(n *Node) *publishedGPUs {
+	own := s.NodeDevices(n.ID)
 	switch {
 	case s.gpus.fromSharedPools[n.Name] != nil:
-		return *a.published(s.LocalPools(n))
+		return s.published(s.LocalPools(n))
 	case own == nil:
-		return publishedGPUs{}
+		return nil
 	}
 	count := own.gpus.Load()
-	if count == nil || count.countedWith != a {
-		count = a.published(own.Pools)
+	if count == nil || count.countedWith != s.Accelerators() || count.taintedBy != s.gpus.taintRules {
+		count = s.published(own.Pools)
 		own.gpus.Store(count)
 	}
-	return *count
+	return count
 }
 
-// NodeGPUs counts a node's GPUs, and those that are free. A node that both advertises GPUs and
-// publishes them in slices is taken to describe the same ones twice.
+// NodeGPUs counts a node's GPUs, and those that are free: neither in use nor tainted. A node that both advertises GPUs and
+// publishes them in slices is taken to describe the same ones twice, unless they are of two known vendors.
 func (s *State) NodeGPUs(n *Node) (all, free uint32) {
 	advertised, freeAdvertised := s.Accelerators().advertised(n)
 	published := s.publishedOn(n)
-	if published.all == 0 {
+	if published == nil || published.all == 0 {
 		return advertised, freeAdvertised
 	}
 	all = max(advertised, published.all)
-	left := int64(all) - int64(advertised) + int64(freeAdvertised) - int64(published.inUse)
+	if advertised > 0 {
+		all = max(all, s.Accelerators().ofKnownVendors(n, published))
+	}
+	left := int64(all) - int64(advertised) + int64(freeAdvertised) - int64(published.unavailable)
 	if own := s.NodeDevices(n.ID); own != nil {
 		for _, pod := range own.Unallocated {
 			left -= int64(s.awaitedGPUs(pod, n))

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"k8s.io/utils/ptr"
-
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -20,7 +18,7 @@ func nodeDevices(state *model.State, node *model.Node) (list []*pb.NodeDevice) {
 		for i, d := range pool.Devices {
 			described := &pb.NodeDevice{
 				Driver: pool.Driver, Pool: pool.Name, Name: d.Name, Gpu: gpus[i].Name, Partition: gpus[i].Role == model.GPUPartition,
-				Attributes: fact.DeviceAttributes(d.Device), Capacity: fact.DeviceCapacity(d.Device), Taints: deviceTaints(state, pool, d),
+				Attributes: fact.DeviceAttributes(d.Device), Capacity: fact.DeviceCapacity(d.Device), Taints: state.DeviceTaints(pool, &d),
 			}
 			for _, name := range productAttributes {
 				described.Product = cmp.Or(described.Product, model.StringAttribute(pool.Driver, d.Device, name))
@@ -45,7 +43,7 @@ func deviceState(pool *model.DevicePool, gpus []model.DeviceGPU, i int, taints [
 		return pb.DeviceState_DEVICE_STATE_OVERLAPPED
 	case !pool.Complete:
 		return pb.DeviceState_DEVICE_STATE_INCOMPLETE
-	case slices.ContainsFunc(taints, func(t *pb.Taint) bool { return t.Effect == "NoSchedule" || t.Effect == "NoExecute" }):
+	case slices.ContainsFunc(taints, model.Repels):
 		return pb.DeviceState_DEVICE_STATE_TAINTED
 	}
 	return pb.DeviceState_DEVICE_STATE_FREE
@@ -59,18 +57,6 @@ func overlapped(pool *model.DevicePool, gpus []model.DeviceGPU, i int) bool {
 		}
 	}
 	return false
-}
-
-func deviceTaints(state *model.State, pool *model.DevicePool, d model.Device) []*pb.Taint {
-	taints := slices.Clip(d.Taints)
-	for f := range state.All(pb.Kind_KIND_DEVICE_TAINT_RULE) {
-		rule := f.GetDeviceTaintRule()
-		if s := rule.GetSelector(); s != nil && s.DeviceClass == nil && len(s.Selectors) == 0 &&
-			ptr.Deref(s.Driver, pool.Driver) == pool.Driver && ptr.Deref(s.Pool, pool.Name) == pool.Name && ptr.Deref(s.Device, d.Name) == d.Name {
-			taints = append(taints, rule.Taint)
-		}
-	}
-	return taints
 }
 
 func deviceClaim(use model.DeviceUse) *pb.DeviceClaim {

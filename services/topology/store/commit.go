@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/panics"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
 )
@@ -66,9 +68,15 @@ func (e Entry) Appended() bool { return e.Parent != e.Entry }
 func (s *Store) Commit(ctx context.Context, commits ...Commit) (entries []Entry, err error) {
 	// One order of locks rules out deadlocks.
 	commits = slices.SortedFunc(slices.Values(commits), func(a, b Commit) int { return strings.Compare(a.Cluster, b.Cluster) })
+	var encoders sync.WaitGroup
+	defer encoders.Wait() // they may write to the facts
+	prepared := make([]preparedCommit, len(commits))
+	for i, c := range commits {
+		prepared[i] = prepare(c, &encoders)
+	}
 	err = s.write(ctx, func(tx pgx.Tx) error {
 		entries = nil
-		for _, c := range commits {
+		for _, c := range prepared {
 			entry, err := commit(ctx, tx, c)
 			if err != nil {
 				return fmt.Errorf("cluster %s: %w", c.Cluster, err)
@@ -88,7 +96,36 @@ func (s *Store) Commit(ctx context.Context, commits ...Commit) (entries []Entry,
 	return entries, nil
 }
 
-func commit(ctx context.Context, tx pgx.Tx, c Commit) (Entry, error) {
+// preparedCommit is a commit with all that can be worked out without the database.
+type preparedCommit struct {
+	Commit
+	// last has the last delta for each key.
+	last map[fact.Key]*pb.Delta
+	puts []putChunk
+}
+
+// prepare starts to encode a large commit in the background, so that Postgres stores one chunk while the next is encoded.
+func prepare(c Commit, encoders *sync.WaitGroup) preparedCommit {
+	last := make(map[fact.Key]*pb.Delta, len(c.Deltas))
+	for _, d := range c.Deltas {
+		last[fact.Target(d)] = d
+	}
+	puts := putChunks(last)
+	if len(puts) > 1 {
+		encoders.Go(func() {
+			for _, chunk := range puts {
+				// The transaction meets the same error, or panic, when it comes to this chunk.
+				_ = panics.Catch(func() error {
+					_, err := chunk()
+					return err
+				})
+			}
+		})
+	}
+	return preparedCommit{c, last, puts}
+}
+
+func commit(ctx context.Context, tx pgx.Tx, c preparedCommit) (Entry, error) {
 	var row clusterRow
 	batch, held := &pgx.Batch{}, true
 	batch.Queue(selectCluster+` FOR NO KEY UPDATE`, c.Cluster).QueryRow(row.scan)
@@ -153,12 +190,8 @@ const (
 )
 
 // appendEntry needs the cluster's lock.
-func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c Commit) (Entry, error) {
-	deltas, err := netDeltas(ctx, tx, row.id, c)
-	if err != nil {
-		return Entry{}, err
-	}
-	puts, removes, err := factColumns(deltas)
+func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c preparedCommit) (Entry, error) {
+	removes, err := removedKeys(ctx, tx, row.id, c)
 	if err != nil {
 		return Entry{}, err
 	}
@@ -173,14 +206,30 @@ func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c Commit) (Entr
 		next.Decisions++
 	}
 	changed := func(rows pgx.Rows) error {
-		return forEachKey(rows, func(key fact.Key) { entry.Deltas = append(entry.Deltas, deltas[key]) })
+		return forEachKey(rows, func(key fact.Key) {
+			delta := c.last[key]
+			if delta == nil { // it was swept
+				delta = fact.Remove(key)
+			}
+			entry.Deltas = append(entry.Deltas, delta)
+		})
 	}
 
 	batch := &pgx.Batch{}
-	if p := puts; len(p.kinds) > 0 {
+	for i, chunk := range c.puts {
+		p, err := chunk()
+		if err != nil {
+			return Entry{}, err
+		}
 		batch.Queue(putFacts, row.id, next.Revision, p.kinds, p.namespaces, p.names, p.digests, p.uids, p.labels, p.summaries, p.facts).Query(changed)
+		if i < len(c.puts)-1 { // the last goes with the statements below
+			if err := tx.SendBatch(ctx, batch).Close(); err != nil {
+				return Entry{}, err
+			}
+			batch = &pgx.Batch{}
+		}
 	}
-	if r := removes; len(r.kinds) > 0 {
+	if r := columnsOf(removes); len(r.kinds) > 0 {
 		batch.Queue(removeFacts, row.id, next.Revision, r.kinds, r.namespaces, r.names).Query(changed)
 	}
 	if w := writes; len(w.kinds) > 0 {
@@ -201,22 +250,24 @@ func appendEntry(ctx context.Context, tx pgx.Tx, row clusterRow, c Commit) (Entr
 	return entry, err
 }
 
-// netDeltas returns the last delta for each key, with those that the sweeps call for.
-func netDeltas(ctx context.Context, tx pgx.Tx, clusterID int32, c Commit) (map[fact.Key]*pb.Delta, error) {
-	deltas := make(map[fact.Key]*pb.Delta, len(c.Deltas))
-	for _, d := range c.Deltas {
-		deltas[fact.Target(d)] = d
+// removedKeys returns, in order, the keys that the deltas remove and those that the sweeps call for.
+func removedKeys(ctx context.Context, tx pgx.Tx, clusterID int32, c preparedCommit) (keys []fact.Key, err error) {
+	for key, d := range c.last {
+		if d.GetPut() == nil {
+			keys = append(keys, key)
+		}
 	}
 	for _, sweep := range c.Sweeps {
 		rows, _ := tx.Query(ctx, `SELECT kind, namespace, name FROM facts WHERE cluster_id = $1 AND kind = $2`, clusterID, fact.KindName(sweep.Kind))
 		err := forEachKey(rows, func(key fact.Key) {
-			if deltas[key] == nil && !sweep.Keep.Has(key) {
-				deltas[key] = fact.Remove(key)
+			if c.last[key] == nil && !sweep.Keep.Has(key) {
+				keys = append(keys, key)
 			}
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return deltas, nil
+	slices.SortFunc(keys, fact.Key.Compare)
+	return slices.Compact(keys), nil
 }

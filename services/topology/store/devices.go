@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -25,6 +27,13 @@ type (
 		Role       string            `json:"role,omitempty"`
 		NamedAsGPU bool              `json:"named_as_gpu"`
 		GPUIDs     []string          `json:"gpu_ids,omitempty"`
+		Tainted    bool              `json:"tainted,omitempty"`
+	}
+	// taintRuleSummary leaves out the parts that select all devices.
+	taintRuleSummary struct {
+		Driver *string `json:"driver,omitempty"`
+		Pool   *string `json:"pool,omitempty"`
+		Device *string `json:"device,omitempty"`
 	}
 	claimSummary struct {
 		Devices   []allocationSummary `json:"devices,omitempty"`
@@ -47,6 +56,7 @@ func summarizeSlice(slice *pb.ResourceSlice) sliceSummary {
 		s.Devices = append(s.Devices, deviceSummary{
 			Name: d.Name, Node: device.Reach().GetName(), Attributes: fact.DeviceAttributes(d), Capacity: fact.DeviceCapacity(d),
 			Role: gpuRoles[kind.Role], NamedAsGPU: kind.NamedAsGPU, GPUIDs: model.GPUIdentifiers(s.Driver, d, kind.Role),
+			Tainted: slices.ContainsFunc(d.Taints, model.Repels),
 		})
 	}
 	return s

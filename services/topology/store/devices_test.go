@@ -44,7 +44,7 @@ func TestDeviceViews(t *testing.T) {
 	expect(`SELECT concat_ws(' ', device, claim, consumers, admin_access) FROM device_claims WHERE pool = 'plain' ORDER BY device`,
 		"gpu-0 pair {pair-0,pair-1} f", "gpu-1 pair {pair-0,pair-1} f", "gpu-2 idle {} f", "gpu-3 monitor {monitor} t")
 
-	for total, names := range map[string][]string{"22/35": nil, "24/37": {"default", "npu.example.com"}, "3/3": {"npu.example.com", "example.com/npu"}} {
+	for total, names := range map[string][]string{"24/40": nil, "26/42": {"default", "npu.example.com"}, "3/3": {"npu.example.com", "example.com/npu"}} {
 		f.commit(store.Commit{Deltas: []*pb.Delta{fact.Put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: &pb.Settings{Accelerators: names}}})}})
 		expect(`SELECT concat(sum(free_gpus), '/', sum(gpus)) FROM node_gpus`, total)
 	}

@@ -113,7 +113,7 @@ func (s *Store) Acquire(ctx context.Context, role Role, hello *pb.Hello) (grant 
 		if grant.Resumed {
 			return nil
 		}
-		entry, err := appendEntry(ctx, tx, row, Commit{Cursor: &pb.Cursor{}, Sweeps: []Sweep{{Kind: pb.Kind_KIND_FRESHNESS}}})
+		entry, err := appendEntry(ctx, tx, row, preparedCommit{Commit: Commit{Cursor: &pb.Cursor{}, Sweeps: []Sweep{{Kind: pb.Kind_KIND_FRESHNESS}}}})
 		grant.Revision = entry.Revision
 		return err
 	})

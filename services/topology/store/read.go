@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -15,9 +16,19 @@ import (
 // ReadLimit is how many entries one read returns at most.
 const ReadLimit = 64
 
+// Loads may use one in loadShare connections. A replica that starts loads every cluster, and meanwhile
+// has to renew leases and read the heads of the logs.
+const loadShare = 2
+
 // Load passes every current fact of a cluster to visit, and returns the position
-// that they all belong to.
+// that they all belong to. Only a few calls run at once.
 func (s *Store) Load(ctx context.Context, cluster string, visit func(*pb.Fact)) (at model.Position, err error) {
+	select {
+	case s.loaders <- struct{}{}:
+		defer func() { <-s.loaders }()
+	case <-ctx.Done():
+		return at, fmt.Errorf("wait to load cluster %s: %w", cluster, ctx.Err())
+	}
 	err = pgx.BeginTxFunc(ctx, s.pool, snapshot, func(tx pgx.Tx) error {
 		row, err := readCluster(ctx, tx, cluster)
 		if err != nil {
@@ -34,7 +45,7 @@ func (s *Store) Load(ctx context.Context, cluster string, visit func(*pb.Fact)) 
 }
 
 func forEachFact(rows pgx.Rows, visit func(*pb.Fact)) error {
-	var wire []byte
+	var wire pgtype.DriverBytes // good until the next row, and decoding copies what it keeps
 	_, err := pgx.ForEachRow(rows, []any{&wire}, func() error {
 		f, err := decodeFact(wire)
 		if err == nil {

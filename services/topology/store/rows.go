@@ -3,18 +3,18 @@ package store
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
 )
 
 // Rows are sent column by column, as arrays.
@@ -34,48 +34,49 @@ type putColumns struct {
 	labels, summaries, facts [][]byte
 }
 
-// encodeChunk is how many facts are worth a goroutine of their own.
-const encodeChunk = 100
+// chunkRows is how many facts one statement stores.
+const chunkRows = 200
 
-// factColumns gives rows in key order, which keeps neighbours on the same index pages.
-// Encoding is most of the service's part in a large commit, so it uses every CPU.
-func factColumns(deltas map[fact.Key]*pb.Delta) (puts putColumns, removes keyColumns, err error) {
-	var facts []*pb.Fact
-	for _, key := range slices.SortedFunc(maps.Keys(deltas), fact.Key.Compare) {
-		if f := deltas[key].GetPut(); f != nil {
-			puts.add(key)
+// putChunk returns the rows for one statement. It encodes them on first use.
+type putChunk func() (putColumns, error)
+
+// putChunks returns the facts that some deltas put. They go in key order, which keeps neighbours on the same index pages.
+func putChunks(deltas map[fact.Key]*pb.Delta) (chunks []putChunk) {
+	facts := make([]*pb.Fact, 0, len(deltas))
+	for _, d := range deltas {
+		if f := d.GetPut(); f != nil {
 			facts = append(facts, f)
-		} else {
-			removes.add(key)
 		}
 	}
-	n := len(facts)
-	puts.digests, puts.uids = make([]int64, n), make([]string, n)
-	puts.labels, puts.summaries, puts.facts = make([][]byte, n), make([][]byte, n), make([][]byte, n)
-
-	var helpers errgroup.Group
-	for from := encodeChunk; from < n; from += encodeChunk {
-		helpers.Go(func() error { return puts.encode(facts, from) })
+	slices.SortFunc(facts, func(a, b *pb.Fact) int { return fact.KeyOf(a).Compare(fact.KeyOf(b)) })
+	for chunk := range slices.Chunk(facts, chunkRows) {
+		chunks = append(chunks, sync.OnceValues(func() (putColumns, error) { return encodeFacts(chunk) }))
 	}
-	err = errors.Join(puts.encode(facts, 0), helpers.Wait())
-	return puts, removes, err
+	return chunks
 }
 
-// encode fills in one chunk of rows.
-func (c *putColumns) encode(facts []*pb.Fact, from int) error {
-	for i := from; i < min(from+encodeChunk, len(facts)); i++ {
-		f := facts[i]
+func encodeFacts(facts []*pb.Fact) (c putColumns, err error) {
+	n := len(facts)
+	c.digests, c.uids = make([]int64, n), make([]string, n)
+	c.labels, c.summaries, c.facts = make([][]byte, n), make([][]byte, n), make([][]byte, n)
+	for i, f := range facts {
+		c.add(fact.KeyOf(f))
 		wire, digest, err := fact.Encode(f)
 		if err != nil {
-			return err
+			return c, err
 		}
 		c.facts[i], c.digests[i], c.summaries[i] = wire, int64(digest), summary(f)
 		c.uids[i] = strings.ReplaceAll(f.Uid, "\x00", "")
-		if c.labels[i] = []byte("{}"); len(f.Labels) > 0 {
+		switch {
+		case len(f.Labels) == 0:
+			c.labels[i] = []byte("{}")
+		case i > 0 && maps.Equal(f.Labels, facts[i-1].Labels): // as among the pods of one owner
+			c.labels[i] = c.labels[i-1]
+		default:
 			c.labels[i] = jsonb(f.Labels)
 		}
 	}
-	return nil
+	return c, nil
 }
 
 type writeRows struct {
@@ -139,6 +140,10 @@ func summary(f *pb.Fact) []byte {
 		return jsonb(summarizeSlice(body.ResourceSlice))
 	case *pb.Fact_ResourceClaim:
 		return jsonb(summarizeClaim(body.ResourceClaim))
+	case *pb.Fact_DeviceTaintRule:
+		if rule := body.DeviceTaintRule; model.SelectsByName(rule) && model.Repels(rule.Taint) {
+			return jsonb(taintRuleSummary{rule.Selector.Driver, rule.Selector.Pool, rule.Selector.Device})
+		}
 	case *pb.Fact_Settings:
 		return jsonb(settingsSummary{body.Settings.GetAccelerators()})
 	}
@@ -147,7 +152,7 @@ func summary(f *pb.Fact) []byte {
 
 // jsonb encodes a value without NUL characters, which Postgres refuses and
 // Kubernetes admits in some fields. One such object must not stop ingest.
-func jsonb[T map[string]string | nodeSummary | podSummary | volumeSummary | sliceSummary | claimSummary | settingsSummary](value T) []byte {
+func jsonb[T map[string]string | nodeSummary | podSummary | volumeSummary | sliceSummary | claimSummary | taintRuleSummary | settingsSummary](value T) []byte {
 	data, _ := json.Marshal(value) // these types always encode
 	if bytes.Contains(data, []byte(`\u0000`)) {
 		// Escaped backslashes are matched too, so that what follows one is left alone.

@@ -54,10 +54,10 @@ var (
 // Store is safe for concurrent use.
 type Store struct {
 	pool *pgxpool.Pool
-	// browsers has an element for each running call of Browse.
-	browsers chan struct{}
-	leases   *leaseClock
-	faults   *faults
+	// browsers has an element for each running call of Browse, and loaders for each of Load.
+	browsers, loaders chan struct{}
+	leases            *leaseClock
+	faults            *faults
 }
 
 // Open prepares a pool, and connects on first use.
@@ -82,7 +82,8 @@ func Open(ctx context.Context, url string, tracing trace.TracerProvider) (*Store
 		return nil, fmt.Errorf("open the database: %w", err)
 	}
 	browsers := make(chan struct{}, max(config.MaxConns/browseShare, 1))
-	return &Store{pool: pool, browsers: browsers, leases: new(leaseClock), faults: new(faults)}, nil
+	loaders := make(chan struct{}, max(config.MaxConns/loadShare, 1))
+	return &Store{pool: pool, browsers: browsers, loaders: loaders, leases: new(leaseClock), faults: new(faults)}, nil
 }
 
 func hasSeveralHosts(config *pgconn.Config) bool {

@@ -31,8 +31,8 @@ func TestEachGPUCountsOnce(t *testing.T) {
 			t.Errorf("%s has %s GPUs free, want %s", n.Name, got, n.Labels["gpus"])
 		}
 	}
-	fleet.ask("", "tree").expect(0, "(total) - 16 22/35")
-	fleet.ask("", "capacity").expect(0, "22 of 35 GPUs are free")
+	fleet.ask("", "tree").expect(0, "(total) - 17 24/40")
+	fleet.ask("", "capacity").expect(0, "24 of 40 GPUs are free")
 	fleet.ask("", "workloads").expect(0, "pod/ml/pair-0 1 2", "pod/ml/pair-1 1 0", "pod/ml/by-claim 1 1", "pod/ml/by-plugin 1 2",
 		"pod/ml/extended 1 1", "pod/ml/monitor 1 0", "pod/ml/small 1 0")
 	deviceDump(t, "unknown-driver.yaml").ask("", "tree").expect(0, "(total) - 2 8/8")
@@ -40,8 +40,8 @@ func TestEachGPUCountsOnce(t *testing.T) {
 
 func TestAcceleratorsSetting(t *testing.T) {
 	fleet := deviceDump(t, "accelerators.yaml")
-	fleet.ask("", "tree", "--accelerators", "default,npu.example.com").expect(0, "(total) - 16 24/37")
-	fleet.ask("", "tree", "--accelerators", "npu.example.com,example.com/npu").expect(0, "(total) - 16 3/3")
+	fleet.ask("", "tree", "--accelerators", "default,npu.example.com").expect(0, "(total) - 17 26/42")
+	fleet.ask("", "tree", "--accelerators", "npu.example.com,example.com/npu").expect(0, "(total) - 17 3/3")
 	fleet.ask("", "tree", "--accelerators", "gpu").expect(2, `--accelerators: "gpu" is not an extended resource`)
 }
 

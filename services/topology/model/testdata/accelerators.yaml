@@ -204,7 +204,7 @@ status:
   reservedFor: []
 ---
 # A GPU has gone, and the slice of the older generation lingers. A rule taints another.
-{apiVersion: v1, kind: Node, metadata: {name: regenerated, labels: {gpus: 2-of-2}}, status: {allocatable: {cpu: "64", memory: 1Ti, pods: "110"}, conditions: [{type: Ready, status: "True"}]}}
+{apiVersion: v1, kind: Node, metadata: {name: regenerated, labels: {gpus: 1-of-2}}, status: {allocatable: {cpu: "64", memory: 1Ti, pods: "110"}, conditions: [{type: Ready, status: "True"}]}}
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceSlice
@@ -328,6 +328,23 @@ spec:
   devices:
   - {name: gpu-0, attributes: {type: {string: "gpu"}}, nodeName: per-device}
   - {name: gpu-1, attributes: {type: {string: "gpu"}}, allNodes: true}
+---
+# One vendor's plugin and another's driver. The driver has tainted one GPU, and a rule a second. A taint with the effect None is harmless.
+{apiVersion: v1, kind: Node, metadata: {name: two-vendors, labels: {gpus: 3-of-5}}, status: {allocatable: {cpu: "64", memory: 1Ti, pods: "110", amd.com/gpu: "2"}, conditions: [{type: Ready, status: "True"}]}}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceSlice
+metadata: {name: two-vendors-gpu.nvidia.com}
+spec:
+  driver: gpu.nvidia.com
+  nodeName: two-vendors
+  pool: {name: two-vendors, generation: 1, resourceSliceCount: 1}
+  devices:
+  - {name: gpu-0, attributes: {type: {string: "gpu"}}, taints: [{key: gpu.nvidia.com/gpu-lost, effect: NoExecute}]}
+  - {name: gpu-1, attributes: {type: {string: "gpu"}}, taints: [{key: gpu.nvidia.com/xid, effect: None}]}
+  - {name: gpu-2, attributes: {type: {string: "gpu"}}}
+---
+{apiVersion: resource.k8s.io/v1, kind: DeviceTaintRule, metadata: {name: two-vendors}, spec: {deviceSelector: {pool: two-vendors, device: gpu-2}, taint: {key: repair, effect: NoSchedule}}}
 ---
 # These count only by the setting.
 {apiVersion: v1, kind: Node, metadata: {name: npu, labels: {gpus: 0-of-0}}, status: {allocatable: {cpu: "64", memory: 1Ti, pods: "110", example.com/npu: "3"}, conditions: [{type: Ready, status: "True"}]}}

@@ -30,7 +30,7 @@ func readTaintRules(state *model.State) taintRules {
 	for f := range state.All(pb.Kind_KIND_DEVICE_TAINT_RULE) {
 		rule := f.GetDeviceTaintRule()
 		class := state.DeviceClass(rule.GetSelector().GetDeviceClass())
-		if rule.GetSelector() == nil || !repels(rule.Taint) || rule.Selector.DeviceClass != nil && class == nil {
+		if rule.GetSelector() == nil || !model.Repels(rule.Taint) || rule.Selector.DeviceClass != nil && class == nil {
 			continue
 		}
 		// A rule whose selector fails taints nothing, as in the scheduler.
@@ -44,18 +44,13 @@ func readTaintRules(state *model.State) taintRules {
 	return rules
 }
 
-func repels(taint *pb.Taint) bool {
-	effect := resourcev1.DeviceTaintEffect(taint.GetEffect())
-	return effect == resourcev1.DeviceTaintEffectNoSchedule || effect == resourcev1.DeviceTaintEffectNoExecute
-}
-
 // taints returns those that keep requests off a device. An empty cluster has none, as they pass.
 func (e *Evaluator) taints(pool *model.DevicePool, d *model.Device) (taints []*pb.Taint) {
 	if e.snapshot.Emptied() {
 		return nil
 	}
 	for _, taint := range d.Taints {
-		if repels(taint) {
+		if model.Repels(taint) {
 			taints = append(taints, taint)
 		}
 	}
