@@ -40,6 +40,7 @@ type follower struct {
 	deriver *view.Deriver
 	tasks   *tasks
 	at      model.Position
+	nodes   nodeSharer
 	// unsure is set when the log may hold more than was applied, or something else.
 	unsure bool
 	// underived is set when the deriver has deltas that no view reflects, and causes
@@ -183,7 +184,10 @@ func (f *follower) load(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	deriver := f.replica.NewDeriver(f.name)
-	at, err := f.replica.store.Load(limited, f.name, func(stored *pb.Fact) { deriver.Apply(fact.Put(stored)) })
+	at, err := f.replica.store.Load(limited, f.name, func(stored *pb.Fact) {
+		f.nodes.share(stored)
+		deriver.Apply(fact.Put(stored))
+	})
 	if err != nil {
 		return err
 	}
@@ -196,6 +200,9 @@ func (f *follower) load(ctx context.Context) error {
 }
 
 func (f *follower) apply(entry store.Entry) {
+	for _, delta := range entry.Deltas {
+		f.nodes.share(delta.GetPut())
+	}
 	f.deriver.Apply(entry.Deltas...)
 	f.at, f.underived = entry.Position, true
 	if entry.Traceparent == "" || len(entry.Deltas) == 0 {

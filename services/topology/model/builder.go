@@ -23,7 +23,8 @@ type Builder struct {
 	nodes nodeEditor
 	// recent is nil in a fork.
 	recent recentParts
-	// before holds, for each key touched since the last Publish, its fact at that time.
+	// before holds, for each key touched since the last Publish, its fact at that time. It is
+	// nil until the first Publish, for which every fact is new.
 	before map[fact.Key]*pb.Fact
 	forked bool
 }
@@ -39,7 +40,6 @@ func NewBuilder(cluster string) *Builder {
 			nodes:   newNodeTable(),
 		},
 		recent: recentParts{},
-		before: map[fact.Key]*pb.Fact{},
 	}
 	b.nodes = nodeEditor{table: &b.draft.nodes, vacated: map[string]uint32{}}
 	return b
@@ -113,7 +113,7 @@ func (b *Builder) set(key fact.Key, next *pb.Fact) {
 	if old.fact != nil {
 		b.draft.counts[key.Kind]--
 	}
-	if _, touched := b.before[key]; !touched {
+	if _, touched := b.before[key]; !touched && b.before != nil {
 		b.before[key] = old.fact
 	}
 	b.draft.reindex(key.Kind, old.fact, next)
@@ -141,6 +141,24 @@ func (b *Builder) Publish(at Position) (*State, []Change) {
 		indexed:  b.draft.indexed.Copy(),
 		nodes:    b.nodes.publish(),
 	}
+	changes := b.changes(state)
+	b.before = map[fact.Key]*pb.Fact{}
+	state.devices = b.draft.devices.update(state, changes)
+	state.gpus = b.draft.gpus.update(state, changes, b.draft.devices.shared)
+	b.draft.devices, b.draft.gpus = state.devices, state.gpus
+	return state, changes
+}
+
+// changes returns how a state differs from the one published before, in key order.
+func (b *Builder) changes(state *State) []Change {
+	if b.before == nil {
+		changes := make([]Change, 0, state.facts.Len())
+		state.facts.Scan(func(item keyed) bool {
+			changes = append(changes, Change{Key: item.key, New: item.fact})
+			return true
+		})
+		return changes
+	}
 	changes := make([]Change, 0, len(b.before))
 	for key, old := range b.before {
 		if now := state.Get(key); now != old {
@@ -148,9 +166,5 @@ func (b *Builder) Publish(at Position) (*State, []Change) {
 		}
 	}
 	slices.SortFunc(changes, func(a, b Change) int { return a.Key.Compare(b.Key) })
-	b.before = map[fact.Key]*pb.Fact{}
-	state.devices = b.draft.devices.update(state, changes)
-	state.gpus = b.draft.gpus.update(state, changes, b.draft.devices.shared)
-	b.draft.devices, b.draft.gpus = state.devices, state.gpus
-	return state, changes
+	return changes
 }

@@ -90,6 +90,15 @@ func (s *State) NodeDevices(id uint32) *NodeDevices {
 	return s.devices.byNode[id]
 }
 
+// UnallocatedPods returns [NodeDevices.Unallocated] for the node with an id. It is much quicker than
+// reading that of every node, since few have any.
+func (s *State) UnallocatedPods(id uint32) []*pb.Fact {
+	if int(id) >= len(s.devices.unallocated) || !s.devices.unallocated[id] {
+		return nil
+	}
+	return s.devices.byNode[id].Unallocated
+}
+
 // SharedDevicePools returns the pools that belong to no one node, by driver and name.
 func (s *State) SharedDevicePools() []*DevicePool { return s.devices.shared }
 
@@ -101,7 +110,10 @@ func CompareDevicePools(a, b *DevicePool) int {
 // deviceTable is never changed once it is published.
 type deviceTable struct {
 	byNode []*NodeDevices
-	shared []*DevicePool
+	// unallocated says, by node id, whether there are any [NodeDevices.Unallocated].
+	unallocated []bool
+	shared      []*DevicePool
+	digests     *digestTables
 }
 
 func poolKey(driver, pool string) string { return driver + "/" + pool }
@@ -135,10 +147,11 @@ func (t deviceTable) update(s *State, changes []Change) deviceTable {
 
 	built := builtPools{}
 	next := deviceTable{
-		byNode: make([]*NodeDevices, len(s.nodes.byID)),
+		byNode: make([]*NodeDevices, len(s.nodes.byID)), unallocated: make([]bool, len(s.nodes.byID)),
 		shared: slices.DeleteFunc(slices.Clone(t.shared), func(p *DevicePool) bool { return pools.Has(poolKey(p.Driver, p.Name)) }),
 	}
 	copy(next.byNode, t.byNode)
+	copy(next.unallocated, t.unallocated)
 	for key := range pools {
 		if shared := built.get(s, key)[""]; shared != nil {
 			next.shared = append(next.shared, shared)
@@ -150,14 +163,16 @@ func (t deviceTable) update(s *State, changes []Change) deviceTable {
 	slices.SortFunc(next.shared, CompareDevicePools)
 	for name := range nodes {
 		if node := s.Node(name); node != nil {
-			next.byNode[node.ID] = s.buildNodeDevices(node, built)
+			own := s.buildNodeDevices(node, built)
+			next.byNode[node.ID], next.unallocated[node.ID] = own, own != nil && len(own.Unallocated) > 0
 		}
 	}
 	for id, node := range s.nodes.byID {
 		if node == nil {
-			next.byNode[id] = nil
+			next.byNode[id], next.unallocated[id] = nil, false
 		}
 	}
+	next.digests = t.digests.inherit(t.byNode, next.byNode)
 	return next
 }
 

@@ -138,3 +138,20 @@ func TestDevicesDoNotDependOnTheOrderOfArrival(t *testing.T) {
 		}
 	})
 }
+
+func TestDeviceDigestsOutliveOnlyTheNodesThatDidNotChange(t *testing.T) {
+	before := stateOf(bareNode("a"), bareNode("b"), gpuSlice("a", "a", "a", 1, 1, "gpu-0"), gpuSlice("b", "b", "b", 1, 1, "gpu-0"))
+	get := func(s *model.State, key uint64, node string, computed uint64) uint64 {
+		return s.DeviceDigests(key).Get(s.Node(node).ID, func() uint64 { return computed })
+	}
+	get(before, 7, "a", 1)
+	get(before, 7, "b", 2)
+	fork := before.Fork()
+	fork.Apply(fact.Put(gpuClaim("claim", "b", "gpu-0")), fact.Put(bareNode("c")))
+	after, _ := fork.Publish(model.Position{})
+
+	got := [...]uint64{get(after, 7, "a", 3), get(after, 7, "b", 4), get(after, 7, "c", 5), get(after, 8, "a", 6), get(before, 7, "b", 7)}
+	if want := [...]uint64{1, 4, 5, 6, 2}; got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

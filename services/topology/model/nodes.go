@@ -40,9 +40,11 @@ type Node struct {
 	// overdrawn has the exact amounts for which Free has stopped at -[amount.Max], so that
 	// Free is right again when pods leave. It is replaced, never changed.
 	overdrawn map[string]*big.Int
-	// freeList repeats Free. It is filled in when the node is published.
-	freeList []freeAmount
-	edition  uint64
+	// freeList repeats Free. It is filled in when the node is published. It lies in
+	// freeSpace if it fits, which saves a cache miss.
+	freeList  []freeAmount
+	freeSpace [6]freeAmount
+	edition   uint64
 }
 
 type freeAmount struct {
@@ -62,10 +64,11 @@ func (n *Node) ReadFree(resources []unique.Handle[string], amounts []int64) {
 }
 
 func (n *Node) listFree() {
-	n.freeList = make([]freeAmount, 0, len(n.Free))
-	for _, resource := range slices.Sorted(maps.Keys(n.Free)) {
-		n.freeList = append(n.freeList, freeAmount{unique.Make(resource), n.Free[resource]})
+	n.freeList = slices.Grow(n.freeSpace[:0], len(n.Free))
+	for resource, free := range n.Free {
+		n.freeList = append(n.freeList, freeAmount{unique.Make(resource), free})
 	}
+	slices.SortFunc(n.freeList, func(a, b freeAmount) int { return strings.Compare(a.resource.Value(), b.resource.Value()) })
 }
 
 // Node returns the node of that name, or nil.

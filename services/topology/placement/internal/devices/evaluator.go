@@ -45,7 +45,9 @@ type Evaluator struct {
 	reasons     map[string]*framework.Reason
 
 	// nodes is by id. It is nil for a node that has not been asked about.
-	nodes        []*load
+	nodes []*load
+	// inventoryIDs is the state's table for the announced demands. It is nil until needed.
+	inventoryIDs model.DeviceDigests
 	shared       sharedPools
 	reservations []reservation
 
@@ -87,7 +89,10 @@ func NewEvaluator(c *framework.CycleState, cluster Cluster) *Evaluator {
 
 // Announce must be called, before any node is asked about, with demands that together have every
 // request of the question.
-func (e *Evaluator) Announce(d *Demand) { e.reads.add(&d.reads) }
+func (e *Evaluator) Announce(d *Demand) {
+	e.reads.add(&d.reads)
+	e.inventoryIDs = nil
+}
 
 // SearchRefused reports whether a pod was refused though there were enough free devices. Any
 // allocation may then change which devices the scheduler picks, and so let it fit.
@@ -201,16 +206,30 @@ func (e *Evaluator) ownDevices(node *model.Node) *model.NodeDevices {
 	return cmp.Or(e.state.NodeDevices(node.ID), noDevices)
 }
 
+// inventoryID is equal for nodes whose devices the announced demands cannot tell apart.
+func (e *Evaluator) inventoryID(node *model.Node) uint64 {
+	compute := func() uint64 {
+		own := e.ownDevices(node)
+		return mix(nodeLayout(own, &e.reads), e.nodeStatus(own))
+	}
+	if e.snapshot.MayRelease() {
+		return compute()
+	}
+	if e.inventoryIDs == nil {
+		e.inventoryIDs = e.state.DeviceDigests(mix(e.reads.digest, e.rules.digest))
+	}
+	return e.inventoryIDs.Get(node.ID, compute)
+}
+
 func (e *Evaluator) readNode(node *model.Node) {
 	own, pending := e.ownDevices(node), e.cluster.Pending(node)
-	status := e.nodeStatus(own)
-	id := mix(nodeLayout(own, &e.reads), status)
+	id := e.inventoryID(node)
 	for _, p := range pending {
 		id += nodeLayout(own, &p.Demand.reads)
 	}
 	inv := e.inventories[id]
 	if inv == nil {
-		inv = &inventory{id: id, pools: own.Pools, status: status, own: own}
+		inv = &inventory{id: id, pools: own.Pools, status: e.nodeStatus(own), own: own}
 		inv.empty = e.loadOf(inv, nil)
 		e.inventories[id] = inv
 	}

@@ -41,7 +41,7 @@ func (s *Snapshot) Keeps(claim *pb.Fact, consumer *pb.ClaimConsumer) bool {
 // AwaitingDevices yields the pods on a node whose claims may not be allocated yet, in no order.
 func (s *Snapshot) AwaitingDevices(node *model.Node) iter.Seq[*PodInfo] {
 	return func(yield func(*PodInfo) bool) {
-		if devices := s.State.NodeDevices(node.ID); devices != nil && !s.yieldBound(slices.Values(devices.Unallocated), yield) {
+		if pods := s.State.UnallocatedPods(node.ID); len(pods) > 0 && !s.yieldBound(slices.Values(pods), yield) {
 			return
 		}
 		if len(s.assumedOn) > 0 {
