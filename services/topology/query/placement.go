@@ -7,6 +7,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -73,6 +75,37 @@ func (q *inquiry) readIn(views iter.Seq2[*view.View, error]) iter.Seq2[*view.Vie
 	}
 }
 
+// askEach is [placementServer.inquire] for a question that is put to each cluster by itself. It asks several
+// live clusters at once, and those in which the manifest reads alike share it, so ask must not modify it.
+func askEach[T any](ctx context.Context, s placementServer, req placementRequest, ask func(*inquiry, *view.View) (T, error)) (answers []T, err error) {
+	parsed, err := workload.ParseManifest("manifest", strings.NewReader(req.GetManifest()), req.GetNamespace())
+	if err != nil {
+		return nil, invalid("", err)
+	}
+	views, err := s.selected(ctx, req)
+	var latest atomic.Pointer[workload.Manifest]
+	if err == nil {
+		now := timeOf(req.GetAt())
+		live := req.GetAt() == nil // a past view is good only until the next is taken
+		answers, err = mapViews(withChanges(views, req, req.GetNamespace()), live, func(v *view.View) (none T, err error) {
+			m := latest.Load()
+			if m == nil || !m.SameIn(v.State) {
+				if m, err = parsed.In(v.State); err != nil {
+					return none, invalid("", err)
+				}
+				latest.Store(m)
+			}
+			return ask(&inquiry{Manifest: m, now: now}, v)
+		})
+	}
+	if latest.Load() == nil { // a faulty manifest is refused even if there is no cluster to ask
+		if _, fault := parsed.In(nil); fault != nil && !errors.Is(fault, workload.ErrNeedsCluster) {
+			return nil, invalid("", fault)
+		}
+	}
+	return answers, err
+}
+
 // snapshot returns a cluster as the gang queue would see it for the manifest's pods.
 func (q *inquiry) snapshot(v *view.View) *placement.Snapshot {
 	return placement.NewSnapshot(v.State, q.snapshotOptions(v))
@@ -134,9 +167,7 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 				return nil, placementError(ctx, err)
 			}
 		}
-		for _, name := range nodes {
-			reply.Nodes = append(reply.Nodes, &pb.FittingNode{Name: name, Cluster: v.Cluster})
-		}
+		reply.Nodes = appendFitting(reply.Nodes, v.Cluster, nodes)
 		report.Basis = basis
 		q.remark(&report.NotEvaluated, &report.Warnings)
 		report.NotEvaluated = slices.DeleteFunc(report.NotEvaluated, func(line string) bool { return line == workload.SoftRules })
@@ -146,17 +177,34 @@ func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitRe
 	return reply, nil
 }
 
-func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.PlaceResponse, error) {
-	q, err := s.inquire(ctx, req)
-	if err != nil {
-		return nil, err
+// appendFitting makes all the messages in one allocation, as there may be thousands.
+func appendFitting(list []*pb.FittingNode, cluster string, names []string) []*pb.FittingNode {
+	list, nodes := slices.Grow(list, len(names)), make([]pb.FittingNode, len(names))
+	for i, name := range names {
+		nodes[i].Name, nodes[i].Cluster = name, cluster
+		list = append(list, &nodes[i])
 	}
-	reply := &pb.PlaceResponse{}
-	var best *placement.Placement
-	for v, err := range q.views {
-		if err != nil {
-			return nil, err
-		}
+	return list
+}
+
+// bestOffer keeps the best of the clusters' placements, and of equally good ones the first by the cluster's name.
+type bestOffer struct {
+	mu        sync.Mutex
+	cluster   string
+	placement *placement.Placement
+}
+
+func (b *bestOffer) consider(cluster string, offer *placement.Placement) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if offer.Fits() && (b.placement == nil || offer.Better(b.placement) || !b.placement.Better(offer) && cluster < b.cluster) {
+		b.cluster, b.placement = cluster, offer
+	}
+}
+
+func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.PlaceResponse, error) {
+	var best bestOffer
+	reports, err := askEach(ctx, s, req, func(q *inquiry, v *view.View) (_ *pb.ClusterPlacement, err error) {
 		basis := q.gangBasis(v)
 		offer := &placement.Placement{Report: &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_STALE, Summary: staleSummary(basis)}}
 		if !basis.Stale {
@@ -164,33 +212,37 @@ func (s placementServer) Place(ctx context.Context, req *pb.PlaceRequest) (*pb.P
 				return nil, placementError(ctx, err)
 			}
 		}
-		if offer.Fits() && (best == nil || offer.Better(best)) {
-			best, reply.Cluster = offer, v.Cluster
-		}
 		offer.Report.Basis = basis
 		q.remark(&offer.Report.NotEvaluated, &offer.Report.Warnings)
-		addNotEvaluated(&reply.NotEvaluated, offer.Report.NotEvaluated)
-		reply.Clusters = append(reply.Clusters, offer.Report)
+		best.consider(v.Cluster, offer)
+		return offer.Report, nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	if reply.Placed = new(best != nil); best != nil {
-		for _, pin := range best.Pins {
-			m := pin.Member
-			reply.Pods = append(reply.Pods, &pb.PlacedPod{Role: pin.Role, Rank: new(uint32(m.Rank)), Node: pin.Node, Namespace: m.Namespace, Name: m.Name})
-		}
+	reply := &pb.PlaceResponse{Placed: new(best.placement != nil), Cluster: best.cluster, Clusters: reports}
+	for _, report := range reports {
+		addNotEvaluated(&reply.NotEvaluated, report.NotEvaluated)
+	}
+	if best.placement != nil {
+		reply.Pods = placedPods(best.placement.Pins)
 	}
 	return reply, nil
 }
 
-func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) (*pb.CapacityResponse, error) {
-	q, err := s.inquire(ctx, req)
-	if err != nil {
-		return nil, err
+// placedPods makes all the messages in one allocation, as there may be thousands.
+func placedPods(pins []placement.Pin) []*pb.PlacedPod {
+	list, pods, ranks := make([]*pb.PlacedPod, len(pins)), make([]pb.PlacedPod, len(pins)), make([]uint32, len(pins))
+	for i, pin := range pins {
+		ranks[i] = uint32(pin.Member.Rank)
+		pods[i] = pb.PlacedPod{Role: pin.Role, Rank: &ranks[i], Node: pin.Node, Namespace: pin.Member.Namespace, Name: pin.Member.Name}
+		list[i] = &pods[i]
 	}
-	reply := &pb.CapacityResponse{Gangs: new(uint32(0))}
-	for v, err := range q.views {
-		if err != nil {
-			return nil, err
-		}
+	return list
+}
+
+func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) (*pb.CapacityResponse, error) {
+	reports, err := askEach(ctx, s, req, func(q *inquiry, v *view.View) (_ *pb.ClusterCapacity, err error) {
 		basis := q.gangBasis(v)
 		report := &pb.ClusterCapacity{Summary: staleSummary(basis)}
 		if !basis.Stale {
@@ -198,11 +250,17 @@ func (s placementServer) Capacity(ctx context.Context, req *pb.CapacityRequest) 
 				return nil, placementError(ctx, err)
 			}
 		}
-		*reply.Gangs += report.Gangs
 		report.Basis = basis
 		q.remark(&report.NotEvaluated, &report.Warnings)
+		return report, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	reply := &pb.CapacityResponse{Gangs: new(uint32(0)), Clusters: reports}
+	for _, report := range reports {
+		*reply.Gangs += report.Gangs
 		addNotEvaluated(&reply.NotEvaluated, report.NotEvaluated)
-		reply.Clusters = append(reply.Clusters, report)
 	}
 	return reply, nil
 }

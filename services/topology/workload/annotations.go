@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,7 +32,10 @@ func (r *reader) fail(key, format string, args ...any) {
 
 // text returns the value that the role's pods give a key, or else its owners.
 func (r *reader) text(key string) (value string) {
-	for _, pod := range r.pods {
+	for i, pod := range r.pods {
+		if i > 0 && sameMap(pod.Annotations, r.pods[i-1].Annotations) { // as the pods of one template have
+			continue
+		}
 		own := pod.Annotations[key]
 		if own != "" && value != "" && own != value {
 			r.fail(key, "pods say both %q and %q", value, own)
@@ -42,6 +46,11 @@ func (r *reader) text(key string) (value string) {
 		value = cmp.Or(value, owner.GetAnnotations()[key])
 	}
 	return value
+}
+
+// sameMap reports whether a and b are one map, and not merely equal.
+func sameMap(a, b map[string]string) bool {
+	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()
 }
 
 func (r *reader) level(key string) Level {
@@ -70,6 +79,9 @@ func (r *reader) number(key string) int {
 }
 
 func whole(text string) (int, bool) {
+	if text == "" { // which is usual, and for which ParseUint would allocate an error
+		return 0, false
+	}
 	n, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
 		return 0, false

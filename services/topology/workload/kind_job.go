@@ -3,7 +3,6 @@ package workload
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"strconv"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -44,8 +43,11 @@ func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
 	n, errSize := jobSize(spec, path)
 	template, err := w.template(&spec.Template, path+".template.spec")
 	err = cmp.Or(errSize, err, w.jobScheduling(spec))
+	labels := jobLabels(w.name(), 0)
 	for i := 0; i < n && err == nil; i++ {
-		_, err = w.add(template, fmt.Sprintf("%s-%d", w.name(), i), jobLabels(w.name(), i)...)
+		index := strconv.Itoa(i)
+		labels[len(labels)-1] = index
+		_, err = w.add(template, w.name()+"-"+index, labels...)
 	}
 	return err
 }
@@ -74,6 +76,7 @@ func jobSize(spec *batchv1.JobSpec, path string) (int, error) {
 	return replicaCount(parallelism, path+".parallelism")
 }
 
+// jobLabels returns keys and values in turn. The index comes last.
 func jobLabels(job string, index int) []string {
 	return []string{
 		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, plannedID + "-" + job,

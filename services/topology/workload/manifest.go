@@ -42,6 +42,8 @@ type Manifest struct {
 	UnknownPriorityClasses []string
 
 	file *manifestFile
+	// inputs is nil unless it was made for a cluster.
+	inputs clusterInputs
 }
 
 // manifestFile is the objects of a manifest, before any pod is made of them. It is not modified once read.
@@ -81,6 +83,34 @@ var ErrNeedsCluster = errors.New("its pods are made from an object that is not i
 // API server's defaults. Objects that name no namespace get the given one, or "default".
 // Errors name the file, the document and the field.
 func ReadManifest(file string, r io.Reader, namespace string) (*Manifest, error) {
+	parsed, err := ParseManifest(file, r, namespace)
+	if err != nil {
+		return nil, err
+	}
+	return parsed.withoutCluster()
+}
+
+// ManifestOf is [ReadManifest] for objects that have been read, perhaps from several files.
+func ManifestOf(file string, objects []dump.Object, namespace string) (*Manifest, error) {
+	parsed, err := parseObjects(file, objects, namespace)
+	if err != nil {
+		return nil, err
+	}
+	return parsed.withoutCluster()
+}
+
+// withoutCluster makes the pods of a parsed manifest, unless that takes a cluster.
+func (m *Manifest) withoutCluster() (*Manifest, error) {
+	made, err := m.In(nil)
+	if errors.Is(err, ErrNeedsCluster) {
+		return m, nil
+	}
+	return made, err
+}
+
+// ParseManifest is [ReadManifest] for a caller that goes on to [Manifest.In]. It makes no pods yet, and
+// so leaves most errors to that.
+func ParseManifest(file string, r io.Reader, namespace string) (*Manifest, error) {
 	var objects []dump.Object
 	for object, err := range dump.Objects(file, r, MaxManifestBytes) {
 		if err != nil {
@@ -88,11 +118,10 @@ func ReadManifest(file string, r io.Reader, namespace string) (*Manifest, error)
 		}
 		objects = append(objects, object)
 	}
-	return ManifestOf(file, objects, namespace)
+	return parseObjects(file, objects, namespace)
 }
 
-// ManifestOf is [ReadManifest] for objects that have been read, perhaps from several files.
-func ManifestOf(file string, objects []dump.Object, namespace string) (*Manifest, error) {
+func parseObjects(file string, objects []dump.Object, namespace string) (*Manifest, error) {
 	f := &manifestFile{name: file, namespace: cmp.Or(namespace, metav1.NamespaceDefault)}
 	for _, object := range objects {
 		f.texts = append(f.texts, string(object.JSON))
@@ -108,11 +137,7 @@ func ManifestOf(file string, objects []dump.Object, namespace string) (*Manifest
 	case len(f.workloads) == 0:
 		return nil, fmt.Errorf("%s: it holds no %s", file, workloadKinds())
 	}
-	m, err := f.expand(nil)
-	if errors.Is(err, ErrNeedsCluster) {
-		return &Manifest{Gang: &Gang{}, file: f}, nil
-	}
-	return m, err
+	return &Manifest{Gang: &Gang{}, file: f}, nil
 }
 
 // In returns the manifest as it would be on a cluster: with the gate and default levels of its namespace,

@@ -30,6 +30,8 @@ type Objects struct {
 	plans  map[string]*plan
 	owners map[string]*owners
 	sought sets.Set[fact.Key]
+	// readPods is set once an answer depends on the cluster's pods, which sought does not list.
+	readPods bool
 }
 
 // ObjectsOf returns the objects of a cluster.
@@ -48,8 +50,11 @@ func (o *Objects) seek(key fact.Key) {
 
 // get returns an object, or nil.
 func (o *Objects) get(kind pb.Kind, namespace, name string) *pb.Fact {
+	if name == "" {
+		return nil
+	}
 	key := fact.Key{Kind: kind, Namespace: namespace, Name: name}
-	if f := o.declared[key]; f != nil || o.state == nil || name == "" {
+	if f := o.declared[key]; f != nil || o.state == nil {
 		return f
 	}
 	o.seek(key)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -71,8 +72,9 @@ type podMaker struct {
 
 // limits counts what has been made, as a small manifest can grow into a great deal.
 type limits struct {
-	names         map[fact.Key]bool
-	labels, rules int
+	// names has those of the pods, by namespace.
+	names                   map[string]sets.Set[string]
+	podCount, labels, rules int
 }
 
 const (
@@ -80,7 +82,7 @@ const (
 	maxAllRules = 100_000
 )
 
-func newLimits() *limits { return &limits{names: map[fact.Key]bool{}} }
+func newLimits() *limits { return &limits{names: map[string]sets.Set[string]{}} }
 
 // plannedID stands for the hashes and UIDs that controllers put in labels. No object that exists has it.
 const plannedID = "planned"
@@ -206,13 +208,18 @@ func replicaCount(n *int32, path string) (int, error) {
 // add, given as keys and values in turn.
 func (w *podMaker) add(template *pb.Fact, name string, labels ...string) (*plannedPod, error) {
 	key := fact.Key{Kind: pb.Kind_KIND_POD, Namespace: w.object.Key.Namespace, Name: name}
+	names := w.names[key.Namespace]
 	switch {
-	case w.names[key]:
+	case names == nil:
+		names = sets.New[string]()
+		w.names[key.Namespace] = names
+	case names.Has(name):
 		return nil, fmt.Errorf("field metadata.name: there is already a pod named %s", name)
-	case len(w.names) == MaxPods:
+	}
+	if w.podCount++; w.podCount > MaxPods {
 		return nil, fmt.Errorf("the manifest has more than the limit of %d pods", MaxPods)
 	}
-	w.names[key] = true
+	names.Insert(name)
 
 	spec := template.GetPod().Spec
 	if w.rules += len(spec.Volumes) + len(spec.PodAffinity) + len(spec.PodAntiAffinity) + len(spec.Spread); w.rules > maxAllRules {
@@ -223,8 +230,9 @@ func (w *podMaker) add(template *pb.Fact, name string, labels ...string) (*plann
 		if w.labels += len(template.Labels); w.labels > maxLabels {
 			return nil, fmt.Errorf("the pods have more than the limit of %d labels in all", maxLabels)
 		}
-		pod.Labels = make(map[string]string, len(template.Labels)+len(labels)/2)
-		maps.Copy(pod.Labels, template.Labels)
+		if pod.Labels = maps.Clone(template.Labels); pod.Labels == nil {
+			pod.Labels = make(map[string]string, len(labels)/2)
+		}
 		for pair := range slices.Chunk(labels, 2) {
 			pod.Labels[pair[0]] = pair[1]
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -66,7 +67,7 @@ func podSetOf(pod *pb.Fact, role string) string {
 // their own, they are ranked in that order.
 func (r *reader) members(role string) []Member {
 	members := make([]Member, len(r.pods))
-	taken, ranked, rank := map[int]bool{}, true, r.ranker()
+	taken, ranked, rank := make(map[int]bool, len(r.pods)), true, r.ranker()
 	var controller *pb.Owner
 	var copies []*Member
 	podSet := role
@@ -119,12 +120,9 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 	for _, owner := range r.owners {
 		offset = cmp.Or(offset, int(owner.GetWorkload().GetFirstOrdinal()))
 	}
-	perJob, hosts, workers := r.podsPerJob(), hostsPerReplica(r.pods), 0
-	for _, pod := range r.pods {
-		index, _ := whole(mark(pod, lws+"worker-index"))
-		size, _ := whole(mark(pod, lws+"size"))
-		workers = max(workers, index, size-1)
-	}
+	// Each of these reads every pod, and few workloads need it.
+	perJob, workers := sync.OnceValue(r.podsPerJob), sync.OnceValue(r.workersPerLeader)
+	hosts := sync.OnceValue(func() int { return hostsPerReplica(r.pods) })
 
 	return func(pod *pb.Fact) (int, error) {
 		if text := mark(pod, rankKey); text != "" {
@@ -138,20 +136,33 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 			if index == 0 {
 				return group, nil
 			}
-			return group*workers + index - 1, nil
+			return group*workers() + index - 1, nil
 		}
 		if operatorRole(pod) != "" {
 			if replica, ok := whole(cmp.Or(pod.Labels[rayReplicaKey], pod.Labels[grovePodIndexKey])); ok {
 				host, _ := whole(pod.Labels[rayHostKey])
-				return replica*hosts + host, nil
+				return replica*hosts() + host, nil
 			}
 		}
-		job, _ := whole(mark(pod, jobSet+"job-index"))
+		first := 0
+		if job, _ := whole(mark(pod, jobSet+"job-index")); job > 0 {
+			first = job * perJob()
+		}
 		for _, key := range keys {
 			if index, ok := whole(mark(pod, key)); ok {
-				return job*perJob + index - offset, nil
+				return first + index - offset, nil
 			}
 		}
 		return 0, errNoRank
 	}
+}
+
+// workersPerLeader returns how many workers each group of a LeaderWorkerSet has.
+func (r *reader) workersPerLeader() (workers int) {
+	for _, pod := range r.pods {
+		index, _ := whole(mark(pod, lws+"worker-index"))
+		size, _ := whole(mark(pod, lws+"size"))
+		workers = max(workers, index, size-1)
+	}
+	return workers
 }

@@ -148,9 +148,11 @@ func (g *Group) checkComplete() {
 	for role := range g.roleMinimums {
 		sizes[role] = 0
 	}
-	for _, pod := range g.pods {
-		role := roleOf(pod)
-		sizes[role], have[role] = sizes[role]+1, have[role]+1
+	if len(g.roleMinimums) > 0 || len(g.absent) > 0 { // or else no role can lack a pod
+		for _, pod := range g.pods {
+			role := roleOf(pod)
+			sizes[role], have[role] = sizes[role]+1, have[role]+1
+		}
 	}
 	staged := 0
 	var awaited []*pb.Fact

@@ -81,6 +81,7 @@ func (f *manifestFile) expand(state *model.State) (*Manifest, error) {
 		return nil, fmt.Errorf("%s: %w", f.name, err)
 	}
 	e.order(steps)
+	e.inputs = e.objects.inputs()
 	return e.Manifest, nil
 }
 
@@ -144,7 +145,7 @@ func (e *expander) stagesOf(g *plannedGang) (steps []*plannedStep, err error) {
 		isEarlier := func(pod *plannedPod) bool {
 			return !slices.ContainsFunc(pod.completed, func(role string) bool { return !slices.Contains(first.completed, role) })
 		}
-		var pods []*pb.Fact
+		pods := make([]*pb.Fact, 0, len(g.pods))
 		for _, pod := range g.pods {
 			if isEarlier(pod) && !hasEnded(pod) {
 				pods = append(pods, pod.Fact)
