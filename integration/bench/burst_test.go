@@ -48,6 +48,10 @@ func (a *arena) bursts(b *testing.B, who subject, seen *sightings, change func(n
 	if a.bare > 0 {
 		b.ReportMetric(ratio(took.mean(), a.bare), "x-bare")
 	}
+	if a.ideal > 0 {
+		b.ReportMetric(a.ideal.Seconds(), "ideal-s")
+		b.ReportMetric(ratio(took.mean(), a.ideal), "x-ideal")
+	}
 	return took.mean()
 }
 
@@ -66,7 +70,7 @@ func (a *arena) bareBurst(b *testing.B) {
 func (a *arena) idealBurst(b *testing.B) {
 	const taint = "example.com/ideal"
 	patch := []byte(`{"spec":{"taints":[{"key":"` + taint + `","effect":"PreferNoSchedule"}]}}`)
-	a.bursts(b, subject{}, a.sightTaint(b, taint), func(node string) error {
+	a.ideal = a.bursts(b, subject{}, a.sightTaint(b, taint), func(node string) error {
 		err := a.SetCondition(b.Context(), node, "Ideal", corev1.ConditionFalse)
 		if err == nil {
 			_, err = a.Client.CoreV1().Nodes().Patch(b.Context(), node, types.MergePatchType, patch, metav1.PatchOptions{})

@@ -57,8 +57,9 @@ type arena struct {
 	*sandbox.Sandbox
 	// floor is the median time of one write, until a watch sees it.
 	floor time.Duration
-	// bare is the time of one burst of patches that nothing reacts to.
-	bare           time.Duration
+	// bare is the time of one burst of patches that nothing reacts to. Ideal is that of a burst
+	// with its taints, from a controller that costs nothing.
+	bare, ideal    time.Duration
 	samples, burst int
 	// used counts the nodes that experiments have changed, so that each gets fresh ones.
 	used int

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/isoline-project/isoline/integration/harness"
@@ -87,8 +88,14 @@ func put(kind pb.Kind, object runtime.Object) *pb.Item {
 
 // snapshot returns the batches that list every kind, already encoded, so that the
 // generator's own work and garbage stay out of the measurement.
-func (c cluster) snapshot(b *testing.B) (batches []*pb.Batch) {
+func (c cluster) snapshot(b *testing.B) []*pb.Batch {
 	b.Helper()
+	batches, err := c.encodeSnapshot(modelPod(b))
+	harness.Must(b, err)
+	return batches
+}
+
+func (c cluster) encodeSnapshot(model *corev1.Pod) (batches []*pb.Batch, err error) {
 	var items []*pb.Item
 	for _, kind := range slices.DeleteFunc(fact.Kinds(), func(k pb.Kind) bool { return !fact.Watched(k) }) {
 		items = append(items, &pb.Item{Item: &pb.Item_SnapshotBegin{SnapshotBegin: &pb.SnapshotBegin{Kind: kind, Id: 1}}})
@@ -100,28 +107,37 @@ func (c cluster) snapshot(b *testing.B) (batches []*pb.Batch) {
 				items = append(items, put(kind, node))
 			}
 		case pb.Kind_KIND_POD:
-			for pod := range c.allPods(modelPod(b)) {
+			for pod := range c.allPods(model) {
 				items = append(items, put(kind, pod))
 			}
+		case pb.Kind_KIND_NAMESPACE:
+			items = append(items, put(kind, c.trainingNamespace()))
+		case pb.Kind_KIND_PRIORITY_CLASS:
+			items = append(items, put(kind, c.trainingClass()))
 		}
 		items = append(items, &pb.Item{Item: &pb.Item_SnapshotEnd{SnapshotEnd: &pb.SnapshotEnd{Kind: kind, Id: 1}}})
 	}
 	for chunk := range slices.Chunk(items, batchItems) {
 		wire, err := proto.Marshal(&pb.Batch{Items: chunk})
 		if err != nil {
-			b.Fatal(err)
+			return nil, err
 		}
 		batch := &pb.Batch{}
 		batch.ProtoReflect().SetUnknown(wire) // These bytes are sent as they are.
 		batches = append(batches, batch)
 	}
-	return batches
+	return batches, nil
 }
 
 // send returns once the batches are durable, with the revision after the last.
-func (f *feeder) send(b *testing.B, batches ...*pb.Batch) (revision uint64) {
+func (f *feeder) send(b *testing.B, batches ...*pb.Batch) uint64 {
 	b.Helper()
-	s := f.session(b)
+	revision, err := f.sendOn(f.session(b), batches)
+	harness.Must(b, err)
+	return revision
+}
+
+func (f *feeder) sendOn(s *openSession, batches []*pb.Batch) (revision uint64, err error) {
 	for _, batch := range batches {
 		batch.Cursor = f.cursor(1)
 		s.Send(&pb.IngestRequest{Message: &pb.IngestRequest_Batch{Batch: batch}})
@@ -130,8 +146,8 @@ func (f *feeder) send(b *testing.B, batches ...*pb.Batch) (revision uint64) {
 			f.acked.Add(1)
 			revision = message.GetAck().GetRevision()
 		case <-s.ended:
-			b.Fatalf("the session of cluster %s ended", f.name)
+			return 0, fmt.Errorf("the session of cluster %s ended", f.name)
 		}
 	}
-	return revision
+	return revision, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
+	"github.com/isoline-project/isoline/internal/gate"
 )
 
 const (
@@ -54,6 +56,15 @@ func (c cluster) node(i int) *corev1.Node {
 		Type: healthCondition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now(), LastTransitionTime: created,
 	})
 	return node
+}
+
+// trainingNamespace gates its pods, so a manifest for it reads differently with a cluster than without.
+func (c cluster) trainingNamespace() *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "training", UID: c.uid("namespace"), Labels: map[string]string{gate.Label: "true"}}}
+}
+
+func (c cluster) trainingClass() *schedulingv1.PriorityClass {
+	return &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "training", UID: c.uid("class")}, Value: 1000}
 }
 
 func modelPod(b *testing.B) *corev1.Pod {

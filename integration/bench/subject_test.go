@@ -21,10 +21,10 @@ type service struct {
 	gangs       pb.GangServiceClient
 }
 
-func startService(b *testing.B) *service {
+func startService(b *testing.B, env ...string) *service {
 	b.Helper()
 	s := &service{databaseURL: pgtest.NewServer(b).URL()}
-	s.Process = harness.Start(b, harness.Command{Args: []string{"topology", "--database-url", s.databaseURL, "--pprof"}})
+	s.Process = harness.Start(b, harness.Command{Args: []string{"topology", "--database-url", s.databaseURL, "--pprof"}, Env: env})
 	s.WaitReady()
 	conn, err := rpc.Transport{}.Dial(s.Address)
 	harness.Must(b, err)
@@ -44,18 +44,27 @@ func (s *service) holds(b *testing.B, c cluster, writing bool) error {
 	if err != nil {
 		return err
 	}
-	status, counts := reply.Clusters[0], map[pb.Kind]int{}
-	for _, kind := range status.Kinds {
-		counts[kind.Kind] = int(kind.Objects)
-	}
-	if nodes, pods := counts[pb.Kind_KIND_NODE], counts[pb.Kind_KIND_POD]; nodes != c.nodes || pods < c.pods {
-		return fmt.Errorf("cluster %s has %d nodes and %d pods, want %s", c.name, nodes, pods, c)
+	status := reply.Clusters[0]
+	if err := c.countedIn(status); err != nil {
+		return err
 	}
 	if status.Basis.Stale {
 		return fmt.Errorf("cluster %s is stale: %s", c.name, status.Basis.StaleReason)
 	}
 	if writing && status.PendingWrites > 0 {
 		return fmt.Errorf("cluster %s has %d writes pending", c.name, status.PendingWrites)
+	}
+	return nil
+}
+
+// countedIn returns nil if a status has all of the cluster's nodes and pods.
+func (c cluster) countedIn(status *pb.ClusterStatus) error {
+	counts := map[pb.Kind]int{}
+	for _, kind := range status.Kinds {
+		counts[kind.Kind] = int(kind.Objects)
+	}
+	if nodes, pods := counts[pb.Kind_KIND_NODE], counts[pb.Kind_KIND_POD]; nodes != c.nodes || pods < c.pods {
+		return fmt.Errorf("cluster %s has %d nodes and %d pods, want %s", c.name, nodes, pods, c)
 	}
 	return nil
 }

@@ -16,14 +16,15 @@ import (
 
 func main() {
 	chart := flag.String("chart", "", "also draw the results in this SVG `file`")
+	page := flag.String("update", "", "also put the results in the tables of this Markdown `file`")
 	flag.Parse()
-	if err := run(os.Stdin, os.Stdout, *chart); err != nil {
+	if err := run(os.Stdin, os.Stdout, *chart, *page); err != nil {
 		fmt.Fprintln(os.Stderr, "scorecard:", err)
 		os.Exit(1)
 	}
 }
 
-func run(in io.Reader, out io.Writer, chart string) error {
+func run(in io.Reader, out io.Writer, chart, page string) error {
 	results, err := read(in)
 	if err != nil {
 		return err
@@ -37,10 +38,19 @@ func run(in io.Reader, out io.Writer, chart string) error {
 	if len(scores) == 0 {
 		return errors.New("the input has no benchmark with a target")
 	}
-	if _, err := io.WriteString(out, table(scores)+cpuTable(results)+peerTable(results)); err != nil || chart == "" {
+	tables := table(scores) + cpuTable(results) + peerTable(results)
+	if _, err := io.WriteString(out, tables); err != nil {
 		return err
 	}
-	return os.WriteFile(chart, []byte(draw(scores)), 0o644)
+	if chart != "" {
+		if err := os.WriteFile(chart, []byte(draw(scores)), 0o644); err != nil {
+			return err
+		}
+	}
+	if page == "" {
+		return nil
+	}
+	return updateFile(page, tables)
 }
 
 type results []*benchfmt.Result

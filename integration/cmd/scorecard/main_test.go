@@ -12,17 +12,17 @@ import (
 
 func TestScorecard(t *testing.T) {
 	const input = `goos: linux
-BenchmarkControllers/nodes=5000/pods=20000/isoline/burst-2  1  3.25 s  2.5 x-bare  4 kube-apiserver-cpu-s  1 load-cpu-s  0.5 writer-cpu-s
+BenchmarkControllers/nodes=5000/pods=20000/isoline/burst-2  1  3.25 s  2.5 x-bare  1.5 x-ideal  2.17 ideal-s  4 kube-apiserver-cpu-s  1 load-cpu-s  0.5 writer-cpu-s
 BenchmarkControllers/nodes=5000/pods=20000/peer-readiness/burst-2  1  65 s  50 x-bare  400 unfinished
 BenchmarkPlace/nodes=2500/pods=2304/full=70%-2  800  1500000 ns/op
-BenchmarkIngest/nodes=5000/pods=150000  1  60 %-of-sql  12000 rows/s  20000 sql-rows/s
+BenchmarkIngest/nodes=5000/pods=150000  1  72 %-of-sql  14400 rows/s  20000 sql-rows/s
 PASS
 `
 	const want = `| Work | Result | Target | Met |
 |---|---|---|---|
-| 500 flips at once | 2.5× bare patches (3.25 s) | ≤ 2× | **no** |
-| The same, 70% full | 1.5 ms | ≤ 2 | yes |
-| Durable ingest over gRPC | 60% of plain SQL (12000 against 20000 rows/s) | ≥ 50% | yes |
+| 500 flips at once | 1.5× a controller that costs nothing (3.25 s against 2.17 s) | ≤ 1.2× | **no** |
+| Place them on nodes that are 70% full | 1.5 ms | ≤ 2 | yes |
+| Durable ingest over gRPC | 72% of plain SQL (14400 against 20000 rows/s) | ≥ 60% | yes |
 
 | Seconds | Elapsed | API server | etcd and load | Postgres | Service | Watcher | Writer |
 |---|---|---|---|---|---|---|---|
@@ -34,7 +34,7 @@ PASS
 `
 	var out strings.Builder
 	chart := filepath.Join(t.TempDir(), "chart.svg")
-	if err := run(strings.NewReader(input), &out, chart); err != nil {
+	if err := run(strings.NewReader(input), &out, chart, ""); err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(want, out.String()); diff != "" {
@@ -60,7 +60,7 @@ PASS
 }
 
 func TestNothingToScoreIsAnError(t *testing.T) {
-	if err := run(strings.NewReader("FAIL\n"), &strings.Builder{}, ""); err == nil {
+	if err := run(strings.NewReader("FAIL\n"), &strings.Builder{}, "", ""); err == nil {
 		t.Error("no error")
 	}
 }

@@ -23,21 +23,23 @@ const (
 	peer            = controllers + "peer-"
 	bindings        = "Bindings/.*/"
 	queue           = "Queue/.*/"
+	fleet           = "Fleet/.*/"
 )
 
 var targets = []target{
 	{"A node changes rack, p50", isoline + "move", "p50-x-floor", 8, atMost, "%s× floor", "{p50-ms} ms"},
 	{"Writes for that move", isoline + "move", "writes/move", 4, atMost, "%s", ""},
 	{"A condition flips, 5 a second, p50", isoline + "flip", "p50-x-floor", 5, atMost, "%s× floor", "{p50-ms} ms"},
-	{"The same, p99", isoline + "flip", "p99-x-floor", 30, atMost, "%s× floor", "{p99-ms} ms"},
-	{"500 flips at once", isoline + "burst", "x-bare", 2, atMost, "%s× bare patches", "{s} s"},
+	{"A condition flips, p99", isoline + "flip", "p99-x-floor", 30, atMost, "%s× floor", "{p99-ms} ms"},
+	{"500 flips at once", isoline + "burst", "x-ideal", 1.2, atMost, "%s× a controller that costs nothing", "{s} s against {ideal-s} s"},
 	{"A pod until its PodGroup, p50", isoline + "podgroup", "p50-x-floor", 5, atMost, "%s× floor", "{p50-ms} ms"},
 	{"Fit over gRPC, bound local PV", "Fit/nodes=[0-9]+/pods=[0-9]+", "x-faster", 100, atLeast, "%s× kube-scheduler's speed", "{mean-ms} ms against {scheduler-mean-ms} ms"},
-	{"Place 2,304 pods on 2,500 nodes", "Place/.*/empty", "ms/op", 2, atMost, "%s ms", ""},
-	{"The same, 70% full", "Place/.*/full=70%", "ms/op", 2, atMost, "%s ms", ""},
-	{"A preemption for 64 nodes", "Plan/.*/preempt", "x-place", 50, atMost, "%s× one Place", "{cpu-ms} ms of CPU"},
-	{"A drain of a block", "Plan/.*/drain", "x-place", 50, atMost, "%s× one Place", "{cpu-ms} ms of CPU"},
-	{"A defragmentation of 5,000 nodes", "Plan/.*/defrag", "ms/op", 5000, atMost, "%s ms", ""},
+	{"Place 2,304 pods on 2,500 nodes, in process", "Place/.*/empty", "ms/op", 2, atMost, "%s ms", ""},
+	{"Place them on nodes that are 70% full", "Place/.*/full=70%", "ms/op", 2, atMost, "%s ms", ""},
+	{"Place 2,304 pods over gRPC, manifest included", "PlaceCall/.*", "mean-ms", 10, atMost, "%s ms", "p50 {p50-ms} ms, p99 {p99-ms} ms"},
+	{"plan preempt, for 64 nodes in one block", "Plan/.*/preempt", "x-place", 50, atMost, "%s× one Place", "{cpu-ms} ms of CPU"},
+	{"plan drain, for a block of 256 nodes", "Plan/.*/drain", "x-place", 50, atMost, "%s× one Place", "{cpu-ms} ms of CPU"},
+	{"plan defrag, for the cluster", "Plan/.*/defrag", "ms/op", 5000, atMost, "%s ms", ""},
 	{"Fit for a GPU and a NIC on one root, over gRPC", "DeviceFit/.*", "x-faster", 100, atLeast, "%s× kube-scheduler's speed", "{mean-ms} ms against {scheduler-mean-ms} ms"},
 	{"Place 1,024 such pods", "Devices/.*/place/.*", "x-plugin", 3, atMost, "%s× with a device plugin", "{fastest-ms} ms against {plugin-ms} ms"},
 	{"Refuse 32 devices of 31 free", "Devices/.*/refuse", "fastest-ms", 10, atMost, "%s ms", "{first-ms} ms the first time"},
@@ -48,7 +50,7 @@ var targets = []target{
 	{"CPU for a pod event while they wait", queue + "deep/pod-event", "x-empty", 2, atMost, "%s× an empty queue", "{cpu-ms} ms against {empty-cpu-ms} ms"},
 	{"CPU for each of 2,000 gangs that fit at once", queue + "many-at-once", "x-few", 1.5, atMost, "%s× each of 200", "{cpu-ms/gang} ms against {few-cpu-ms/gang} ms"},
 	{"1,000 Karmada bindings", bindings + "isoline", "x-bare", 2, atMost, "%s× bare writes", "{s} s"},
-	{"Durable ingest over gRPC", "Ingest/.*", "%-of-sql", 50, atLeast, "%s%% of plain SQL", "{rows/s} against {sql-rows/s} rows/s"},
+	{"Durable ingest over gRPC", "Ingest/.*", "%-of-sql", 60, atLeast, "%s%% of plain SQL", "{rows/s} against {sql-rows/s} rows/s"},
 	{"Peak memory: watcher", "Memory/.*", "watcher-MiB", 100, atMost, "%s MiB", ""},
 	{"Peak memory: service", "Memory/.*", "service-MiB", 600, atMost, "%s MiB", ""},
 	{"Peak memory: writer", "Memory/.*", "writer-MiB", 60, atMost, "%s MiB", ""},
@@ -56,6 +58,10 @@ var targets = []target{
 	{"Ten clusters: start-up", "Clusters/.*/ten", "start-x-one", 12, atMost, "%s× one", "{start-s} s"},
 	{"Ten clusters: CPU for one delta", "Clusters/.*/ten", "delta-x-one", 1.5, atMost, "%s× one", "{delta-cpu-ms} ms"},
 	{"Query p99 during another's snapshot", "Clusters/.*/during-snapshot", "x-rest", 5, atMost, "%s× at rest", "{p99-ms} ms against {rest-p99-ms} ms"},
+	{"100 clusters: a replica's peak memory", fleet + "memory", "peak-GiB", 8, atMost, "%s GiB", "live heap {live-GiB} GiB"},
+	{"100 clusters: ready after a restart", fleet + "restart", "ready-s", 60, atMost, "%s s", "every watcher is back after {fresh-s} s"},
+	{"100 clusters: Place 2,304 pods in any of them", fleet + "place/gang=2304", "x-one", 20, atMost, "%s× one cluster", "{all-p50-ms} ms against {one-p50-ms} ms"},
+	{"100 clusters: Place 64 pods in any of them", fleet + "place/gang=64", "x-one", 20, atMost, "%s× one cluster", "{all-p50-ms} ms against {one-p50-ms} ms"},
 }
 
 var placeholder = regexp.MustCompile(`\{.*?\}`)
@@ -125,6 +131,7 @@ func cpuTable(all results) string {
 		{"1,000 bindings, bare writes", bindings + "bare"},
 		{"1,000 bindings, by Isoline", bindings + "isoline"},
 		{"Ingest over gRPC", "Ingest/.*"},
+		{"100 clusters: first snapshots", fleet + "first-snapshots"},
 	} {
 		if _, ran := all.find(row.benchmark, "load-cpu-s"); !ran {
 			continue
