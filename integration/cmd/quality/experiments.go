@@ -72,6 +72,7 @@ func p95(minNodes uint32) func(*pb.PolicyResult) float64 {
 var (
 	allocated  = measure{"GPUs allocated", (*pb.PolicyResult).GetAllocatedPercent, decimals("%.1f%%")}
 	largeWait  = measure{"p95 wait, 32+ nodes", p95(32), report.Duration}
+	longest    = measure{"Longest", func(p *pb.PolicyResult) float64 { return p.Waits[len(p.Waits)-1].MaxSeconds }, report.Duration}
 	smallWait  = measure{"p95 wait, up to 1 node", p95(1), report.Duration}
 	blocks     = measure{"Blocks per gang", func(p *pb.PolicyResult) float64 { return p.Spans[0].Domains }, decimals("%.3f")}
 	racks      = measure{"Racks per gang", func(p *pb.PolicyResult) float64 { return p.Spans[1].Domains }, decimals("%.3f")}
@@ -139,7 +140,7 @@ func target(met bool, format string, args ...any) string {
 
 // weeks prints a table of some policies at each load, and then what judge says of each load's results.
 func (b *bench) weeks(ctx context.Context, closeness trace.Closeness, policies []string, judge func(map[string]results) []string) error {
-	measures, verdicts := []measure{allocated, largeWait, smallWait, blocks, racks, lost}, ""
+	measures, verdicts := []measure{allocated, largeWait, longest, smallWait, blocks, racks, lost}, ""
 	printHeader(measures...)
 	for _, load := range b.loads {
 		all, err := b.simulate(ctx, trace.Generator{Span: week, Load: load, Closeness: closeness}, nil, policies...)
@@ -158,17 +159,20 @@ func (b *bench) weeks(ctx context.Context, closeness trace.Closeness, policies [
 }
 
 func (b *bench) required(ctx context.Context) error {
-	return b.weeks(ctx, trace.Required, []string{"isoline", "kueue-best-effort", "kueue-strict", "blind"}, func(all map[string]results) []string {
-		own, bestEffort, strict := all["isoline"], all["kueue-best-effort"], all["kueue-strict"]
-		behind := all["blind"].mean(allocated) - own.mean(allocated)
-		ahead := own.mean(allocated) - max(bestEffort.mean(allocated), strict.mean(allocated))
-		ratio := own.mean(largeWait) / bestEffort.mean(largeWait)
-		return []string{
-			target(behind <= 1, "allocation within 1 point of blind packing (%.2f behind)", behind),
-			target(ahead > 0, "allocation above both models of Kueue (%.2f ahead)", ahead),
-			target(ratio <= 0.5, "p95 wait of large gangs half that of best-effort FIFO (%.2f of it)", ratio),
-			target(own.mean(smallWait) <= strict.mean(smallWait), "p95 wait of small jobs no worse than under strict FIFO"),
+	return b.weeks(ctx, trace.Required, []string{"isoline", "isoline-short-first", "kueue-best-effort", "kueue-strict", "blind"}, func(all map[string]results) (verdicts []string) {
+		for _, policy := range []string{"isoline", "isoline-short-first"} {
+			own, bestEffort, strict := all[policy], all["kueue-best-effort"], all["kueue-strict"]
+			gain := own.mean(allocated) - all["blind"].mean(allocated)
+			lead := own.mean(allocated) - max(bestEffort.mean(allocated), strict.mean(allocated))
+			ratio := own.mean(largeWait) / bestEffort.mean(largeWait)
+			verdicts = append(verdicts,
+				target(gain >= -1, "%s allocates within 1 point of blind packing (%+.2f)", policy, gain),
+				target(lead > 0, "%s allocates more than both models of Kueue (%+.2f)", policy, lead),
+				target(ratio <= 0.5, "%s halves the p95 wait of large gangs under best-effort FIFO (%.2f of it)", policy, ratio),
+				target(own.mean(smallWait) <= strict.mean(smallWait), "%s keeps the p95 wait of small jobs within that under strict FIFO", policy),
+			)
 		}
+		return verdicts
 	})
 }
 

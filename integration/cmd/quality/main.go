@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -27,6 +28,7 @@ func run(ctx context.Context) (err error) {
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	load := flag.Float64("load", 0, "the one load to simulate weeks at, such as 0.9; both 0.9 and 1.1 by default")
 	flag.Parse()
+	debug.SetGCPercent(400) // the heap is small, and would be collected all the time
 
 	b := &bench{network: generatedNetwork(), firstSeed: *first, seeds: *seeds, loads: []float64{0.9, 1.1}}
 	if *load > 0 {

@@ -32,7 +32,9 @@ type GangSettings struct {
 	// Delete stranded pods for their owners to recreate, unless they say otherwise.
 	DeleteStranded bool `protobuf:"varint,3,opt,name=delete_stranded,json=deleteStranded,proto3" json:"delete_stranded,omitempty"`
 	// How long capacity is held for a gang's pods that are yet to be created; 15 minutes if absent.
-	StageTimeout  *durationpb.Duration `protobuf:"bytes,4,opt,name=stage_timeout,json=stageTimeout,proto3" json:"stage_timeout,omitempty"`
+	StageTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=stage_timeout,json=stageTimeout,proto3" json:"stage_timeout,omitempty"`
+	// Within one priority, let gangs with short time limits go ahead of older ones with long limits.
+	ShortFirst    bool `protobuf:"varint,5,opt,name=short_first,json=shortFirst,proto3" json:"short_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -93,6 +95,13 @@ func (x *GangSettings) GetStageTimeout() *durationpb.Duration {
 		return x.StageTimeout
 	}
 	return nil
+}
+
+func (x *GangSettings) GetShortFirst() bool {
+	if x != nil {
+		return x.ShortFirst
+	}
+	return false
 }
 
 // GangWrite is a write to a pod that has Isoline's gate.
@@ -240,12 +249,14 @@ var File_isoline_v1_gang_proto protoreflect.FileDescriptor
 const file_isoline_v1_gang_proto_rawDesc = "" +
 	"\n" +
 	"\x15isoline/v1/gang.proto\x12\n" +
-	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x01\n" +
+	"isoline.v1\x1a\x1egoogle/protobuf/duration.proto\"\x91\x02\n" +
 	"\fGangSettings\x125\n" +
 	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\x12@\n" +
 	"\x0estranded_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\rstrandedAfter\x12'\n" +
 	"\x0fdelete_stranded\x18\x03 \x01(\bR\x0edeleteStranded\x12>\n" +
-	"\rstage_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\fstageTimeout\"`\n" +
+	"\rstage_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\fstageTimeout\x12\x1f\n" +
+	"\vshort_first\x18\x05 \x01(\bR\n" +
+	"shortFirst\"`\n" +
 	"\tGangWrite\x12&\n" +
 	"\x03pin\x18\x01 \x01(\v2\x12.isoline.v1.PinPodH\x00R\x03pin\x12\"\n" +
 	"\vwithdrawals\x18\x02 \x01(\rH\x00R\vwithdrawalsB\a\n" +

@@ -29,7 +29,7 @@ type attempt struct {
 	shortfalls             []*pb.Shortfall
 }
 
-// compareInQueue orders gangs by priority, and then by age. Among those of one priority, a
+// compareInQueue orders gangs by priority, and then by their turn. Among those of one priority, a
 // gang that needs repair goes first, since its other pods already use capacity.
 func compareInQueue(a, b *gang) int {
 	switch {
@@ -40,7 +40,7 @@ func compareInQueue(a, b *gang) int {
 	case b.repairing && !a.repairing:
 		return +1
 	}
-	return cmp.Or(cmp.Compare(a.members[0].CreateTime.GetSeconds(), b.members[0].CreateTime.GetSeconds()), a.key.Compare(b.key))
+	return cmp.Or(cmp.Compare(a.turn, b.turn), a.key.Compare(b.key))
 }
 
 // evaluate looks for nodes for a gang's unplaced members, and leaves the snapshot as it was.

@@ -7,8 +7,11 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
+	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 func limited(limit string) option { return says("isoline.dev/time-limit", limit) }
@@ -165,4 +168,26 @@ func TestAnEstimateObeysRulesBesidesResources(t *testing.T) {
 	w.addJob("j", 2, gpus(4), oneToAHost("x"))
 	w.now = w.now.Add(gangs.DefaultPatience)
 	equal(t, "estimate", w.estimate(t, "j-0", start), "3h0m0s")
+}
+
+func TestWithShortGangsFirstAnAnswerAgreesWithTheGate(t *testing.T) {
+	w := newWorld(t, "a1", "a2")
+	settings := &pb.Settings{Levels: []string{"rack"}, Gangs: &pb.GangSettings{ShortFirst: true}}
+	w.append(false, fact.Put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: settings}}))
+	w.addPod("running", on("a1"))
+	w.addJob("large", 2, limited("3h")) // so its turn is in 6 hours
+	w.now = w.now.Add(time.Hour)
+	for _, c := range []struct {
+		limit time.Duration
+		want  string
+	}{{3 * time.Hour, "-"}, {2 * time.Hour, "a2"}} {
+		w.settle()
+		pod := workload.Pod{Namespace: "ns", Name: "asked", Spec: &pb.PodSpec{Requests: map[string]int64{gpu: nodeGPUs}}}
+		snapshot := placement.NewSnapshot(w.main.State, placement.SnapshotOptions{Tree: w.main.Tree, Now: w.now, Reserved: w.main.Gangs.Reserved})
+		answer, err := snapshot.Place(t.Context(), &workload.Gang{TimeLimit: c.limit, Roles: []workload.Role{{Members: []workload.Member{{Pod: pod}}}}}, placement.PlaceOptions{})
+		equal(t, "the answer", err == nil && answer.Fits(), c.want != "-")
+		name := fmt.Sprint("j", c.limit.Hours())
+		w.addJob(name, 1, limited(c.limit.String()))
+		w.expect(name, c.want)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -35,6 +36,9 @@ type gang struct {
 	hold         *pb.Hold
 
 	priority int32
+	// turn orders the gangs of one priority, in Unix seconds. It is when the oldest member was created, unless short gangs go first.
+	turn       int64
+	shortFirst bool
 	// atMinimum is true once enough members have a node, so that it only wants more. Otherwise a gang
 	// that has started is repairing: it goes first in the queue, and may use reserved nodes.
 	atMinimum, repairing bool
@@ -172,6 +176,10 @@ func read(state *model.State, key fact.Key, names sets.Set[string], now time.Tim
 		if err := g.layOut(now); err != nil {
 			g.invalidReason = err.Error()
 		}
+	}
+	g.turn, g.shortFirst = pods[0].CreateTime.GetSeconds(), state.Settings().GetGangs().GetShortFirst()
+	if g.shortFirst && g.layout != nil {
+		g.turn = placement.Turn(time.Unix(g.turn, 0), g.layout.TimeLimit).Unix()
 	}
 	return g
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 	"google.golang.org/protobuf/proto"
@@ -142,9 +143,11 @@ func (g *queuedGang) newReservation(domain *pb.DomainReference, nodes []string) 
 	if len(g.last.shortfalls) > 0 {
 		reason = g.last.shortfalls[0].Message // the summary would repeat why the gangs further ahead wait
 	}
-	return &nodeReservation{gang: g.gang, domain: domain, nodes: &placement.ReservedNodes{
-		Namespace: g.Namespace, Name: g.Name, Priority: g.reservesAgainst(), WaitsBecause: reason, Nodes: nodes,
-	}}
+	reserved := &placement.ReservedNodes{Namespace: g.Namespace, Name: g.Name, Priority: g.reservesAgainst(), WaitsBecause: reason, Nodes: nodes}
+	if g.shortFirst && g.starving && !g.repairing {
+		reserved.Turn = time.Unix(g.turn, 0)
+	}
+	return &nodeReservation{gang: g.gang, domain: domain, nodes: reserved}
 }
 
 // reserve replaces a gang's reservation; nil removes it. The gangs that were kept off nodes

@@ -1,6 +1,8 @@
 package placement
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -23,6 +25,15 @@ type ReservedNodes struct {
 	// EstimatedStart is when the gang is expected to start, or the zero time. A gang whose time
 	// limit ends by then may use the nodes, which is called backfill.
 	EstimatedStart time.Time
+	// Turn is set if short gangs go first. A new gang of Priority whose [Turn] is earlier is ahead in the queue, and may use the nodes.
+	Turn time.Time
+}
+
+// Turn returns the time by which a gang is ordered in its priority if short gangs go first. It is later than
+// the gang's creation by twice its time limit, up to four days, or by one day if it has none. As that is
+// bounded, no gang waits for ever. The figures were chosen with the simulator.
+func Turn(created time.Time, timeLimit time.Duration) time.Time {
+	return created.Add(2 * min(cmp.Or(timeLimit, 12*time.Hour), 48*time.Hour))
 }
 
 var (
@@ -45,6 +56,15 @@ type Reservations struct {
 	TimeLimit time.Duration
 }
 
+// admits reports whether a gang that starts now may use the nodes.
+func (r *ReservedNodes) admits(gang Reservations, now time.Time) bool {
+	if r.Priority < gang.Priority || now.IsZero() {
+		return r.Priority < gang.Priority
+	}
+	backfills := gang.TimeLimit > 0 && !now.Add(gang.TimeLimit).After(r.EstimatedStart)
+	return backfills || r.Priority == gang.Priority && Turn(now, gang.TimeLimit).Before(r.Turn)
+}
+
 // restrictions keeps pods of a priority and a time limit off the snapshot's reserved nodes.
 func (s *Snapshot) restrictions(priority int32, timeLimit time.Duration) []*framework.NodeRestriction {
 	return s.restrictionsOf(Reservations{s.Reserved, priority, timeLimit})
@@ -53,8 +73,7 @@ func (s *Snapshot) restrictions(priority int32, timeLimit time.Duration) []*fram
 func (s *Snapshot) restrictionsOf(gang Reservations) (list []*framework.NodeRestriction) {
 	const maxRemembered = 64
 	for _, r := range gang.Ahead {
-		backfills := gang.TimeLimit > 0 && !s.Now.IsZero() && !s.Now.Add(gang.TimeLimit).After(r.EstimatedStart)
-		if r.Priority < gang.Priority || backfills {
+		if r.admits(gang, s.Now) {
 			continue
 		}
 		if s.unreserved[r] == nil {
@@ -71,7 +90,7 @@ func (s *Snapshot) restrictionsOf(gang Reservations) (list []*framework.NodeRest
 
 // Unreserved returns the nodes that no reservation keeps from a gang's priority, whatever its time limit.
 func (s *Snapshot) Unreserved(gang *workload.Gang) *roaring.Bitmap {
-	return s.nodesWithin(s.restrictions(Priority(gang), 0))
+	return s.nodesWithin(s.restrictions(Priority(gang), math.MaxInt64))
 }
 
 func (s *Snapshot) nodesWithin(restrictions []*framework.NodeRestriction) *roaring.Bitmap {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/disruption"
@@ -17,7 +19,7 @@ import (
 )
 
 // features is what the policies that run Isoline differ in.
-type features struct{ preempts, defragments, hidesLimits bool }
+type features struct{ preempts, defragments, shortFirst, hidesLimits bool }
 
 // isoline feeds the product's own results with the objects that a watcher would send, and carries out
 // what they ask for. No brake applies: it is as if an operator approved every eviction at once.
@@ -55,6 +57,11 @@ func isolineWith(f features) func(*Cluster, Options) scheduler {
 			if fact.Watched(kind) && !c.state.Complete(kind) { // the jobs need none that a dump can leave out
 				s.builder.Apply(fact.Put(view.Listed(kind, epoch)))
 			}
+		}
+		if f.shortFirst {
+			settings := &pb.Settings{Gangs: &pb.GangSettings{ShortFirst: true}}
+			proto.Merge(settings, c.state.Settings())
+			s.builder.Apply(fact.Put(&pb.Fact{Key: fact.SettingsKey.Proto(), Body: &pb.Fact_Settings{Settings: settings}}))
 		}
 		return s
 	}

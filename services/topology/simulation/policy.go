@@ -18,8 +18,9 @@ type Policy struct {
 // Policies lists them all. Those that begin with "isoline" run the product's own code.
 var Policies = []Policy{
 	{"isoline", "Isoline's queue and placement, as with --write gangs", isolineWith(features{})},
-	{"isoline-preempt", "The same with preemption, as with --write gangs,evictions", isolineWith(features{preempts: true})},
+	{"isoline-preempt", "The same as isoline, with preemption, as with --write gangs,evictions", isolineWith(features{preempts: true})},
 	{"isoline-defrag", "The same as isoline, and `plan defrag` is carried out at intervals", isolineWith(features{defragments: true})},
+	{"isoline-short-first", "The same as isoline, with --gang-short-first", isolineWith(features{shortFirst: true})},
 	{"isoline-no-limits", "The same as isoline, but jobs do not tell it their time limits, so nothing is backfilled", isolineWith(features{hidesLimits: true})},
 	{"blind", "A model of topology-blind packing: best-effort FIFO, fullest nodes first, and levels ignored", modelOf(packBlindly, bestEffortFIFO)},
 	{"kueue-strict", "A model of Kueue's topology-aware scheduling: best fit, with StrictFIFO", modelOf(bestFit, strictFIFO)},

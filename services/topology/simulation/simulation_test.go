@@ -29,6 +29,13 @@ first 0-100 [xa1]
 large 100-150 [xa1 xa2]
 endless 150-650 [xa1]
 short 150-190 [xa2]`},
+		{"takes the shortest limit first, but not from a job that has waited for days", "isoline-short-first", "xa1",
+			"first,0,400000,1,8\nlong,1,10,1,8,999999\nday,399000,10,1,8,86400\nnone,399001,10,1,8\nbrief,399002,10,1,8,60", `
+first 0-400000 [xa1]
+long 400000-400010 [xa1]
+day 400030-400040 [xa1]
+none 400020-400030 [xa1]
+brief 400010-400020 [xa1]`},
 		{"lets nothing pass", "kueue-strict", "xa1 xa2", blocked, `
 first 0-100 [xa1]
 large 100-150 [xa1 xa2]

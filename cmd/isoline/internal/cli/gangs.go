@@ -25,6 +25,7 @@ func gangSettings(flags *pflag.FlagSet) setting {
 	strandedAfter := flags.Duration("gang-stranded-after", gangs.DefaultStrandedAfter, "how long kube-scheduler may refuse the node that Isoline chose for a pod, before the pod counts as stranded")
 	stageTimeout := flags.Duration("gang-stage-timeout", gangs.DefaultStageTimeout, "how long capacity is held for a gang's pods that its controller has yet to create")
 	deleteStranded := flags.Bool("gang-delete-stranded", false, "delete stranded pods, so that their controllers create them again")
+	shortFirst := flags.Bool("gang-short-first", false, "within one priority, let gangs with short time limits go ahead of older ones with long limits")
 	return func(s *pb.Settings) error {
 		if *patience < 0 {
 			return errors.New("--gang-patience: it cannot be negative")
@@ -37,7 +38,7 @@ func gangSettings(flags *pflag.FlagSet) setting {
 		}
 		s.Gangs = &pb.GangSettings{
 			Patience: durationpb.New(*patience), StrandedAfter: durationpb.New(*strandedAfter), DeleteStranded: *deleteStranded,
-			StageTimeout: durationpb.New(*stageTimeout),
+			StageTimeout: durationpb.New(*stageTimeout), ShortFirst: *shortFirst,
 		}
 		return nil
 	}

@@ -72,7 +72,7 @@ Policies:` + describePolicies(),
 	settings := pflag.NewFlagSet("", pflag.ContinueOnError)
 	s.settings.bind(settings)
 	settings.VisitAll(func(f *pflag.Flag) {
-		f.Hidden = !slices.Contains([]string{"levels", "accelerators", slurmFileFlag, "gang-patience"}, f.Name)
+		f.Hidden = !slices.Contains([]string{"levels", "accelerators", slurmFileFlag, "gang-patience", "gang-short-first"}, f.Name)
 	})
 	flags.AddFlagSet(settings)
 	cmd.AddCommand(exportJobsCommand())
@@ -81,7 +81,7 @@ Policies:` + describePolicies(),
 
 func describePolicies() (text string) {
 	for _, p := range simulation.Policies {
-		text += fmt.Sprintf("\n  %-18s %s", p.Name, p.Description)
+		text += fmt.Sprintf("\n  %-20s %s", p.Name, p.Description)
 	}
 	return text
 }
