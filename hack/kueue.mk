@@ -12,6 +12,7 @@ test-kueue: build ## Compare placements with Kueue's recorded ones (KUEUE_CASES=
 		echo "$$report"; \
 		[[ $$(tail -n 1 <<<"$$report") == '0 wrong, 0 wider '* ]] || failed=1; \
 	done; exit $${failed:-0}
+	go test ./services/topology/simulation -run ModelOfKueue -kueue-cases '$(abspath $(KUEUE_CASES))/random.jsonl.gz'
 
 # It is not part of `make test`, since Kueue takes minutes to build.
 .PHONY: test-under-kueue

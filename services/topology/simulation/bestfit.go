@@ -3,6 +3,8 @@ package simulation
 import (
 	"cmp"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // bestFit follows the rules of Kueue's topology-aware scheduling, with its default profile:
@@ -25,6 +27,9 @@ func bestFit(b *baseline, s shape, candidates []candidate) []int {
 	}
 	if s.preferred != "" {
 		wider := slices.IndexFunc(b.cluster.levels, func(l level) bool { return l.name == s.preferred })
+		if s.preferred == corev1.LabelHostname {
+			wider = len(b.cluster.levels)
+		}
 		for _, l := range slices.Backward(append(slices.Clone(b.cluster.levels[:max(wider, 0)]), b.level(s.preferred))) {
 			if within := tightestDomain(l, candidates, s.pods); within != nil {
 				candidates = within

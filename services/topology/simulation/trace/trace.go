@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/workload"
@@ -35,7 +36,7 @@ func ReadJobs(file string, r io.Reader) (jobs []*pb.TraceJob, ignored []string, 
 	if err != nil {
 		return nil, nil, err
 	}
-	lineOf := map[string]int{}
+	lineOf, pods := map[string]int{}, uint32(0)
 	err = t.each(func(r *row) {
 		r.require(requiredJobColumns)
 		job := &pb.TraceJob{
@@ -46,10 +47,12 @@ func ReadJobs(file string, r io.Reader) (jobs []*pb.TraceJob, ignored []string, 
 		}
 		if line, taken := lineOf[job.Name]; taken {
 			r.fail("the name %.64q is also on line %d; give each job its own", job.Name, line)
+		} else if strings.EqualFold(job.Name, "total") && len(jobs) > 0 && job.Pods == pods {
+			r.fail("it looks like a row of totals; remove it")
 		} else if len(jobs) == MaxJobs {
 			r.fail("there are more than the limit of %d jobs", MaxJobs)
 		}
-		jobs, lineOf[job.Name] = append(jobs, job), r.line
+		jobs, lineOf[job.Name], pods = append(jobs, job), r.line, pods+job.Pods
 	})
 	if err == nil && len(jobs) == 0 {
 		err = fmt.Errorf("%s: it has a header, and no jobs", file)

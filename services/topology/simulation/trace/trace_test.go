@@ -45,6 +45,7 @@ func TestBadJobsAreRefusedWithTheirLine(t *testing.T) {
 		header + "a,-1,1,1,1":                 "line 2: submit: -1 is not from 0 to 315360000",
 		header + "a,0,1,0,1":                  "line 2: pods: 0 is not from 1 to 20000",
 		header + "a,0,1,1,0.5":                "line 2: gpus: 0.5 is not a whole number",
+		header + "a,0,1,2,1\nTotal,0,1,2,1":   "line 3: it looks like a row of totals",
 		header + "a,0,1,1":                    "line 2: the column gpus is empty",
 		header + "a,0,1,500,1,1":              "line 2: it has 6 values, and the header has 5 columns",
 		header + "a,0,1,1,1\n\na,0,1,1,1":     `line 4: the name "a" is also on line 2`,

@@ -34,7 +34,10 @@ export async function gangPage(fleet, cluster, path) {
   const { gangs } = await call("GangService/ListGangs", { cluster, namespace, name, at: route.at || undefined });
   const pods = withIds(gangs).find((g) => g.id === gang.id)?.pods ?? [];
   const looks = memberLooks(fleet, gang), short = new Map(shortMarks(cluster, gang.shortfalls));
-  const facts = [gang.kind, count(gang.size, "pod"), gang.position > 0 && `number ${gang.position} in the queue`, gang.createTime && `created ${moment(gang.createTime)}`];
+  const facts = [
+    gang.kind, count(gang.size, "pod"), gang.position > 0 && `number ${gang.position} in the queue`, gang.createTime && `created ${moment(gang.createTime)}`,
+    gang.estimatedStartTime && `should start by ${moment(gang.estimatedStartTime)}`,
+  ];
   return {
     title,
     marks: { looks, highlighted: looks.size > 0 ? new Set(looks.keys()) : undefined, short },

@@ -47,7 +47,7 @@
  *   notEvaluated: string[], warnings: string[]}} ClusterPlacement
  * @typedef {{placed: boolean, cluster: string, pods: Pod[], clusters: ClusterPlacement[]}} Placement
  * @typedef {{cluster: string, namespace: string, name: string, kind: string, state: string, message: string, position: number,
- *   createTime?: string, size: number, bound: number, nodes: string[], shortfalls: Shortfall[], pods: Pod[]}} Gang
+ *   createTime?: string, estimatedStartTime?: string, size: number, bound: number, nodes: string[], shortfalls: Shortfall[], pods: Pod[]}} Gang
  *
  * @typedef {{level: string, domains: number, fewest: number}} Span
  * @typedef {{cluster: string, namespace: string, kind: string, name: string, pods: number, gpus: number, priority: number,
