@@ -13,8 +13,8 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Overdue is how long after its end a pod that is still there is no longer expected to end.
-const Overdue = time.Minute
+// overdueAfter is how long after its end a pod that is still there is no longer expected to end.
+const overdueAfter = time.Minute
 
 // podEnd is a pod with the time, in Unix seconds, by which it will be gone.
 type podEnd struct {
@@ -82,7 +82,7 @@ type timetable struct {
 
 func (e *Ends) timetable(snapshot *placement.Snapshot) *timetable {
 	state := snapshot.State()
-	t := &timetable{ends: e, state: state, objects: workload.ObjectsOf(state), overdue: snapshot.Now.Add(-Overdue).Unix(), expected: map[uint32][]podEnd{}}
+	t := &timetable{ends: e, state: state, objects: workload.ObjectsOf(state), overdue: snapshot.Now.Add(-overdueAfter).Unix(), expected: map[uint32][]podEnd{}}
 	for pod, name := range snapshot.Expected() {
 		node := state.Node(name)
 		if node == nil {

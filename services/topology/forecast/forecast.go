@@ -15,6 +15,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
@@ -42,9 +43,22 @@ type Gang struct {
 // For returns the forecaster of a gang, which it does not modify.
 func For(gang *workload.Gang) *Gang { return &Gang{gang: gang} }
 
-// Reset must be called when the nodes or the domains change. It also makes the next forecast check
-// everything again, rather than trust the last one while the same resources come free at the same time.
+// Reset must be called when the domains change, or an object for which [NeedsReset] is true.
 func (g *Gang) Reset() { *g = Gang{gang: g.gang} }
+
+// NeedsReset reports whether a change could alter on which nodes a gang could run if they were empty.
+func NeedsReset(c model.Change) bool {
+	switch c.Key.Kind {
+	case pb.Kind_KIND_POD, pb.Kind_KIND_HOLD, pb.Kind_KIND_JOB, pb.Kind_KIND_RESOURCE_CLAIM:
+		return false
+	default:
+		return true
+	}
+}
+
+// Recheck has the next forecast ask placement again. Otherwise the last one is trusted for as
+// long as the same resources come free at the same time.
+func (g *Gang) Recheck() { g.counted = count{} }
 
 // Start returns nil if the gang would not fit even after every pod with a time limit has ended.
 // It keeps off the snapshot's reserved nodes, takes the snapshot's Now as the present, and
@@ -67,6 +81,21 @@ func (g *Gang) Start(ctx context.Context, snapshot *placement.Snapshot, ends *En
 		g.last = g.search(ctx, snapshot, pods)
 	}
 	return g.last
+}
+
+// Expires returns when the last forecast must be made again though nothing changes, as a pod that
+// it may count on is overdue by then. It is the zero time if that forecast gave no start.
+func (g *Gang) Expires() time.Time {
+	if g.last == nil {
+		return time.Time{}
+	}
+	first := g.last.Time.Unix()
+	for _, node := range g.counter.byNode {
+		if node.edition != 0 {
+			first = min(first, node.firstEnd)
+		}
+	}
+	return time.Unix(first, 0).Add(overdueAfter)
 }
 
 // SameFree reports whether the last forecast found as much free for the gang, on each node, as the one before.

@@ -113,7 +113,7 @@ type schedulerStatus struct {
 	active, unexplained bool
 	// outdated is set if explanations or reserved nodes date from an earlier state.
 	outdated, reserving bool
-	// overdue is when an estimated start will have been missed, or the zero time.
+	// overdue is when an estimated start may rest on a pod that has outstayed its limit, or the zero time.
 	overdue time.Time
 }
 
@@ -131,14 +131,14 @@ func (s *scheduler) work() int { return s.snapshot.Work() + s.future.work() }
 // beginCycle moves on to a new state, and takes the first step in it.
 func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 	var helped []*queuedGang
-	nodesChanged := slices.ContainsFunc(in.changes, func(c model.Change) bool { return c.Key.Kind == pb.Kind_KIND_NODE })
+	reset := slices.ContainsFunc(in.changes, forecast.NeedsReset)
 	if s.snapshot == nil {
 		s.snapshot = placement.NewSnapshot(in.state, placement.SnapshotOptions{Tree: in.tree})
 		s.refused = placement.NewRefused[*queuedGang](s.snapshot)
 		s.refused.Reservations, s.future.reservations = s.keptFrom, s.keptFrom
 	} else {
 		s.cycleStart = s.work()
-		nodesChanged = nodesChanged || s.snapshot.Tree() != in.tree()
+		reset = reset || s.snapshot.Tree() != in.tree()
 		helped = s.refused.TakeHelped(s.snapshot.Update(in.state, in.tree, in.changes))
 	}
 	s.snapshot.Now = in.now
@@ -163,8 +163,10 @@ func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 		if in.renew {
 			g.explainedIn = -1
 		}
-		if nodesChanged || in.renew && !s.simulated {
+		if reset {
 			g.forecast.Reset()
+		} else if in.renew && !s.simulated {
+			g.forecast.Recheck()
 		}
 	}
 	return s.continueCycle(ctx)
@@ -243,9 +245,7 @@ func (s *scheduler) endStep() stepOutput {
 		outdated: s.renewedEpoch < s.epoch, reserving: len(s.reservations) > 0,
 	}
 	for _, r := range s.reservations {
-		if start := r.nodes.EstimatedStart; !start.IsZero() {
-			output.status.overdue = plan.Earliest(output.status.overdue, start.Add(forecast.Overdue))
-		}
+		output.status.overdue = plan.Earliest(output.status.overdue, s.byKey[r.gang.key].forecast.Expires())
 	}
 	return output
 }
