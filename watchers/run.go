@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -22,12 +23,20 @@ import (
 // watches stand still meanwhile, and the backlog would be taken for fresh.
 const maxAbsence = 30 * time.Second
 
+// A commit costs much the same for one change as for ten. So a watcher that has sent batchBurst batches in
+// quick succession leaves batchInterval between the next ones, in which more changes can queue up.
+const (
+	batchBurst    = 20
+	batchInterval = 25 * time.Millisecond
+)
+
 // run is one pass over the cluster: a snapshot of every kind, then its changes.
 // Only the goroutine that serves sessions may call its methods.
 type run struct {
 	*Watcher
 	id      string
 	queue   *queue
+	pace    *rate.Limiter
 	cancel  context.CancelFunc
 	sources *errgroup.Group
 	// running ends if a source fails for good.
@@ -49,6 +58,7 @@ type run struct {
 
 func (w *Watcher) start(ctx context.Context) *run {
 	r := &run{Watcher: w, id: rand.Text(), queue: newQueue(), listing: sets.New[pb.Kind](), unreported: sets.New(pb.Kind_KIND_SETTINGS)}
+	r.pace = rate.NewLimiter(rate.Every(batchInterval), batchBurst)
 	ctx, r.cancel = context.WithCancel(ctx)
 	r.sources, r.running = errgroup.WithContext(ctx)
 
@@ -90,7 +100,7 @@ func (r *run) cursor() *pb.Cursor {
 }
 
 // sendBatches runs until the session ends. A batch is whatever queued up while
-// the one before was committed, so no timer adds latency.
+// the one before was committed. Only a steady stream of changes is ever delayed.
 func (r *run) sendBatches(ctx context.Context, s *ingestSession) error {
 	if r.expiry != nil && !r.expiry.Stop() {
 		return errors.New("the watcher was away too long to resume")
@@ -107,6 +117,7 @@ func (r *run) sendBatches(ctx context.Context, s *ingestSession) error {
 			case <-r.running.Done():
 				return session.Fatal(r.sources.Wait())
 			case first := <-r.queue.items:
+				sleep(ctx, r.pace.Reserve().Delay())
 				r.formBatch(ctx, first)
 			}
 		}
