@@ -2,8 +2,6 @@ package fact
 
 import (
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protopath"
-	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -28,37 +26,42 @@ var lastPortableField = map[protoreflect.Name]protoreflect.FieldNumber{
 // object with what a watcher saw of it in this form, so the two may be of different releases.
 // It returns f itself, which may be nil, if that has no other field.
 func Portable(f *pb.Fact) *pb.Fact {
-	if f == nil || !laterFields(f, false) {
+	if f == nil || !laterFields(f.ProtoReflect(), false) {
 		return f
 	}
 	f = proto.CloneOf(f)
-	laterFields(f, true)
+	laterFields(f.ProtoReflect(), true)
 	return f
 }
 
-// laterFields reports whether f has fields that are not portable, and can drop them.
-func laterFields(f *pb.Fact, drop bool) (found bool) {
-	_ = protorange.Range(f.ProtoReflect(), func(path protopath.Values) error { // fails only if this function does
-		m, ok := path.Index(-1).Value.Interface().(protoreflect.Message)
-		if !ok {
-			return nil
-		}
-		if len(m.GetUnknown()) > 0 {
+var bodyField = (*pb.Fact)(nil).ProtoReflect().Descriptor().Oneofs().ByName("body")
+
+// laterFields reports whether a message, or one inside it, has fields that are not portable, and can drop them.
+// It runs for every write, and protorange takes several times as long.
+func laterFields(m protoreflect.Message, drop bool) (found bool) {
+	if found = len(m.GetUnknown()) > 0; found && drop {
+		m.SetUnknown(nil)
+	}
+	inside := func(v protoreflect.Value) { found = laterFields(v.Message(), drop) || found }
+	last, listed := lastPortableField[m.Descriptor().Name()]
+	for field, value := range m.Range {
+		switch {
+		case listed && field.Number() > last && field.ContainingOneof() != bodyField:
 			if found = true; drop {
-				m.SetUnknown(nil)
+				m.Clear(field)
 			}
+		case field.Message() == nil, field.IsMap() && field.MapValue().Message() == nil:
+		case field.IsMap():
+			for _, item := range value.Map().Range {
+				inside(item)
+			}
+		case field.IsList():
+			for i := range value.List().Len() {
+				inside(value.List().Get(i))
+			}
+		default:
+			inside(value)
 		}
-		last, listed := lastPortableField[m.Descriptor().Name()]
-		m.Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
-			isBody := path.Len() == 1 && field.ContainingOneof() != nil && !field.ContainingOneof().IsSynthetic()
-			if listed && field.Number() > last && !isBody {
-				if found = true; drop {
-					m.Clear(field)
-				}
-			}
-			return true
-		})
-		return nil
-	})
+	}
 	return found
 }
