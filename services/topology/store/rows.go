@@ -31,7 +31,7 @@ type putColumns struct {
 	keyColumns
 	digests                  []int64
 	uids                     []string
-	labels, summaries, facts [][]byte
+	labels, summaries, facts byteArray
 }
 
 // chunkRows is how many facts one statement stores.
@@ -58,7 +58,7 @@ func putChunks(deltas map[fact.Key]*pb.Delta) (chunks []putChunk) {
 func encodeFacts(facts []*pb.Fact) (c putColumns, err error) {
 	n := len(facts)
 	c.digests, c.uids = make([]int64, n), make([]string, n)
-	c.labels, c.summaries, c.facts = make([][]byte, n), make([][]byte, n), make([][]byte, n)
+	c.labels, c.summaries, c.facts = make(byteArray, n), make(byteArray, n), make(byteArray, n)
 	for i, f := range facts {
 		c.add(fact.KeyOf(f))
 		wire, digest, err := fact.Encode(f)
