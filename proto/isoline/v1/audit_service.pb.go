@@ -31,7 +31,7 @@ type ListWorkloadsRequest struct {
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
 	At *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
-	// Give the names of each workload's nodes.
+	// Include the names of each workload's nodes.
 	WithNodeNames bool `protobuf:"varint,4,opt,name=with_node_names,json=withNodeNames,proto3" json:"with_node_names,omitempty"`
 	// A Kubernetes label selector. Only the workloads with a pod that matches.
 	Selector      string `protobuf:"bytes,5,opt,name=selector,proto3" json:"selector,omitempty"`
@@ -192,7 +192,8 @@ type RunningWorkload struct {
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// One for each level of the tree that it is in, the widest first.
 	Spans []*Span `protobuf:"bytes,11,rep,name=spans,proto3" json:"spans,omitempty"`
-	// True if its pods do not work together, as with a Deployment. Being spread out is then no fault.
+	// True if its pods do not work together, as with a Deployment. Spreading such pods out does
+	// no harm.
 	Independent bool `protobuf:"varint,12,opt,name=independent,proto3" json:"independent,omitempty"`
 	// Sorted; only on request.
 	NodeNames     []string `protobuf:"bytes,13,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
@@ -327,7 +328,7 @@ type Span struct {
 	Level string                 `protobuf:"bytes,1,opt,name=level,proto3" json:"level,omitempty"`
 	// The domains that it has pods in. A node in no domain of the level counts as one.
 	Domains uint32 `protobuf:"varint,2,opt,name=domains,proto3" json:"domains,omitempty"`
-	// The fewest that could hold it, were the cluster empty.
+	// The fewest domains that could hold it in an empty cluster.
 	Fewest        uint32 `protobuf:"varint,3,opt,name=fewest,proto3" json:"fewest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -577,7 +578,7 @@ func (x *GetFragmentationResponse) GetClusters() []*Fragmentation {
 	return nil
 }
 
-// Fragmentation is how the free GPUs of one cluster lie.
+// Fragmentation says how usable the free GPUs of one cluster are.
 type Fragmentation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Basis *Basis                 `protobuf:"bytes,1,opt,name=basis,proto3" json:"basis,omitempty"`
@@ -648,7 +649,7 @@ func (x *Fragmentation) GetDomains() []*DomainGPUs {
 	return nil
 }
 
-// FreeGPUs divides up the GPUs of some nodes.
+// FreeGPUs counts the GPUs of a set of nodes, by whether they can be used.
 type FreeGPUs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Gpus  uint32                 `protobuf:"varint,1,opt,name=gpus,proto3" json:"gpus,omitempty"`
@@ -870,7 +871,7 @@ type GangSize struct {
 	Gangs uint32 `protobuf:"varint,3,opt,name=gangs,proto3" json:"gangs,omitempty"`
 	// Each within one domain, for every level, the widest first.
 	Levels []*LevelGangs `protobuf:"bytes,4,rep,name=levels,proto3" json:"levels,omitempty"`
-	// How many would fit if the usable GPUs all lay together.
+	// How many would fit if the usable GPUs were not fragmented.
 	Unfragmented  uint32 `protobuf:"varint,5,opt,name=unfragmented,proto3" json:"unfragmented,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

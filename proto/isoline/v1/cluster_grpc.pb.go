@@ -29,15 +29,16 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ClusterService lets operators steer what Isoline does to a cluster.
+// ClusterService lets operators pause, resume and approve Isoline's writes to a cluster, and
+// forget the cluster.
 type ClusterServiceClient interface {
 	// PauseCluster stops writes to the cluster. Ingest and queries go on. Writes
 	// that a writer has already begun may still finish.
 	PauseCluster(ctx context.Context, in *PauseClusterRequest, opts ...grpc.CallOption) (*PauseClusterResponse, error)
 	// ResumeCluster undoes PauseCluster.
 	ResumeCluster(ctx context.Context, in *ResumeClusterRequest, opts ...grpc.CallOption) (*ResumeClusterResponse, error)
-	// ApproveCluster lets the writes that the brake holds now go ahead. It does
-	// not cover later ones, and fails on a stale cluster.
+	// ApproveCluster approves the destructive writes that the brake has stopped. It does not
+	// cover later ones, and fails on a stale cluster.
 	ApproveCluster(ctx context.Context, in *ApproveClusterRequest, opts ...grpc.CallOption) (*ApproveClusterResponse, error)
 	// ForgetCluster deletes all that is stored about the cluster, its log
 	// included, and frees its name. The cluster itself is not touched. It fails
@@ -97,15 +98,16 @@ func (c *clusterServiceClient) ForgetCluster(ctx context.Context, in *ForgetClus
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// ClusterService lets operators steer what Isoline does to a cluster.
+// ClusterService lets operators pause, resume and approve Isoline's writes to a cluster, and
+// forget the cluster.
 type ClusterServiceServer interface {
 	// PauseCluster stops writes to the cluster. Ingest and queries go on. Writes
 	// that a writer has already begun may still finish.
 	PauseCluster(context.Context, *PauseClusterRequest) (*PauseClusterResponse, error)
 	// ResumeCluster undoes PauseCluster.
 	ResumeCluster(context.Context, *ResumeClusterRequest) (*ResumeClusterResponse, error)
-	// ApproveCluster lets the writes that the brake holds now go ahead. It does
-	// not cover later ones, and fails on a stale cluster.
+	// ApproveCluster approves the destructive writes that the brake has stopped. It does not
+	// cover later ones, and fails on a stale cluster.
 	ApproveCluster(context.Context, *ApproveClusterRequest) (*ApproveClusterResponse, error)
 	// ForgetCluster deletes all that is stored about the cluster, its log
 	// included, and frees its name. The cluster itself is not touched. It fails

@@ -92,7 +92,7 @@ const (
 	PlanState_PLAN_STATE_DONE PlanState = 2
 	// An operator has stopped it.
 	PlanState_PLAN_STATE_STOPPED PlanState = 3
-	// The cluster has changed under it, or its time has run out.
+	// It was blocked by a change in the cluster, or it timed out.
 	PlanState_PLAN_STATE_FAILED PlanState = 4
 )
 

@@ -27,8 +27,8 @@ const (
 type ApplyPlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// The request that gave the plan, with no time. It may be left out if this replica
-	// answered it lately; otherwise that gives NOT_FOUND.
+	// The request that produced the plan, without `at`. It may be left out if this replica still
+	// remembers the plan; if it does not, the call fails with NOT_FOUND.
 	//
 	// Types that are valid to be assigned to Question:
 	//
@@ -130,7 +130,7 @@ func (*ApplyPlanRequest_Drain) isApplyPlanRequest_Question() {}
 type ApplyPlanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Plan  *PlanStatus            `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
-	// What cannot be promised.
+	// Ways in which the outcome may differ from the plan.
 	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

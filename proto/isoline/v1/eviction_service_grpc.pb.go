@@ -31,14 +31,14 @@ const (
 // EvictionService carries out the plans of PlanService, and shows those that the gang
 // queue carries out by itself. Pods are evicted only by a writer with --write evictions.
 type EvictionServiceClient interface {
-	// ApplyPlan makes a defragmentation or a drain afresh, and starts it if it still has the
-	// given id. It fails with FAILED_PRECONDITION if the cluster has changed under the plan,
-	// or has no writer for evictions. Applying a plan that is running changes nothing.
+	// ApplyPlan computes a defragmentation or a drain again, and starts it if it still has the
+	// given id. It fails with FAILED_PRECONDITION if the cluster has changed so that the plan
+	// differs, or has no writer for evictions. Applying a plan that is running changes nothing.
 	ApplyPlan(ctx context.Context, in *ApplyPlanRequest, opts ...grpc.CallOption) (*ApplyPlanResponse, error)
 	// StopPlan ends a plan, and frees the capacity that it holds. Evictions that a writer
 	// has already begun may still finish. Nodes stay cordoned.
 	StopPlan(ctx context.Context, in *StopPlanRequest, opts ...grpc.CallOption) (*StopPlanResponse, error)
-	// ListAppliedPlans lists the plans that are running, and those that ended lately.
+	// ListAppliedPlans lists the plans that are running, and those that ended in the last hour.
 	ListAppliedPlans(ctx context.Context, in *ListAppliedPlansRequest, opts ...grpc.CallOption) (*ListAppliedPlansResponse, error)
 }
 
@@ -87,14 +87,14 @@ func (c *evictionServiceClient) ListAppliedPlans(ctx context.Context, in *ListAp
 // EvictionService carries out the plans of PlanService, and shows those that the gang
 // queue carries out by itself. Pods are evicted only by a writer with --write evictions.
 type EvictionServiceServer interface {
-	// ApplyPlan makes a defragmentation or a drain afresh, and starts it if it still has the
-	// given id. It fails with FAILED_PRECONDITION if the cluster has changed under the plan,
-	// or has no writer for evictions. Applying a plan that is running changes nothing.
+	// ApplyPlan computes a defragmentation or a drain again, and starts it if it still has the
+	// given id. It fails with FAILED_PRECONDITION if the cluster has changed so that the plan
+	// differs, or has no writer for evictions. Applying a plan that is running changes nothing.
 	ApplyPlan(context.Context, *ApplyPlanRequest) (*ApplyPlanResponse, error)
 	// StopPlan ends a plan, and frees the capacity that it holds. Evictions that a writer
 	// has already begun may still finish. Nodes stay cordoned.
 	StopPlan(context.Context, *StopPlanRequest) (*StopPlanResponse, error)
-	// ListAppliedPlans lists the plans that are running, and those that ended lately.
+	// ListAppliedPlans lists the plans that are running, and those that ended in the last hour.
 	ListAppliedPlans(context.Context, *ListAppliedPlansRequest) (*ListAppliedPlansResponse, error)
 	mustEmbedUnimplementedEvictionServiceServer()
 }

@@ -24,14 +24,14 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// GangState says how far a gang has come. Where several apply, the first is given.
+// GangState says how close a gang is to running. If several values apply, the first is used.
 type GangState int32
 
 const (
 	GangState_GANG_STATE_UNSPECIFIED GangState = 0
 	// The scheduler refuses one of its pinned pods.
 	GangState_GANG_STATE_STRANDED GangState = 1
-	// Its pods say something that Isoline cannot read or cannot check.
+	// Its pods have an annotation that Isoline cannot parse, or a rule that it cannot check.
 	GangState_GANG_STATE_INVALID GangState = 2
 	// Some of its pods do not exist yet, or have another controller's gate.
 	GangState_GANG_STATE_INCOMPLETE GangState = 3
@@ -103,7 +103,7 @@ type ListGangsRequest struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// The most gangs in one reply; 500 if unset. A page also ends at about 2 MiB.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The next_page_token of the page before. Pages may rest on different revisions.
+	// The next_page_token of the page before. Pages may come from different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent.
 	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
@@ -276,9 +276,9 @@ type Gang struct {
 	State GangState `protobuf:"varint,5,opt,name=state,proto3,enum=isoline.v1.GangState" json:"state,omitempty"`
 	// One line that says where the gang is, or what it waits for.
 	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
-	// Its place among the cluster's waiting gangs, from 1; 0 unless it is waiting.
+	// Its position among the cluster's waiting gangs, from 1; 0 unless it is waiting.
 	Position uint32 `protobuf:"varint,7,opt,name=position,proto3" json:"position,omitempty"`
-	// The highest of its pods.
+	// The highest priority among its pods.
 	Priority int32 `protobuf:"varint,8,opt,name=priority,proto3" json:"priority,omitempty"`
 	// When its oldest pod was made.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
@@ -295,13 +295,13 @@ type Gang struct {
 	Domain *DomainReference `protobuf:"bytes,14,opt,name=domain,proto3" json:"domain,omitempty"`
 	// The nodes that its pods are bound or pinned to, by name.
 	Nodes []string `protobuf:"bytes,15,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	// For a waiting gang, the domains that come nearest, nearest first.
+	// For a waiting gang, the domains that come closest to holding it, closest first.
 	Shortfalls []*Shortfall `protobuf:"bytes,16,rep,name=shortfalls,proto3" json:"shortfalls,omitempty"`
 	// By role and rank. Only if the request names the gang.
 	Pods []*GangPod `protobuf:"bytes,17,rep,name=pods,proto3" json:"pods,omitempty"`
-	// How many pods start it, if that is fewer than its size.
+	// The fewest pods with which it can start, if that is less than its size.
 	MinSize uint32 `protobuf:"varint,18,opt,name=min_size,json=minSize,proto3" json:"min_size,omitempty"`
-	// For how many pods that are yet to be created capacity is held.
+	// How many pods do not exist yet and have capacity held for them.
 	Expected uint32 `protobuf:"varint,19,opt,name=expected,proto3" json:"expected,omitempty"`
 	// When a waiting gang will start if the pods in its way run until their time limits. Absent if
 	// those limits do not show that, or if it is not among the first four gangs to wait.

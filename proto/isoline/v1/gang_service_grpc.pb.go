@@ -32,9 +32,10 @@ const (
 type GangServiceClient interface {
 	// ListGangs lists the gangs that have unfinished pods, and the reservations.
 	ListGangs(ctx context.Context, in *ListGangsRequest, opts ...grpc.CallOption) (*ListGangsResponse, error)
-	// Reserve places a workload as Place does, and keeps that capacity from gangs and
-	// from other reservations until it is released or expires. The scheduler knows
-	// nothing of it. "Nowhere" is an answer, not an error.
+	// Reserve places a workload as Place does, and keeps that capacity from gangs and from other
+	// reservations until it is released or expires. kube-scheduler cannot see a reservation, so
+	// pods without Isoline's gate can still take that capacity. A workload that does not fit
+	// gets a normal reply, not an error.
 	//
 	// Repeating a request renews the reservation on the same nodes. A name that is
 	// in use with another holder or workload gives ALREADY_EXISTS.
@@ -90,9 +91,10 @@ func (c *gangServiceClient) Release(ctx context.Context, in *ReleaseRequest, opt
 type GangServiceServer interface {
 	// ListGangs lists the gangs that have unfinished pods, and the reservations.
 	ListGangs(context.Context, *ListGangsRequest) (*ListGangsResponse, error)
-	// Reserve places a workload as Place does, and keeps that capacity from gangs and
-	// from other reservations until it is released or expires. The scheduler knows
-	// nothing of it. "Nowhere" is an answer, not an error.
+	// Reserve places a workload as Place does, and keeps that capacity from gangs and from other
+	// reservations until it is released or expires. kube-scheduler cannot see a reservation, so
+	// pods without Isoline's gate can still take that capacity. A workload that does not fit
+	// gets a normal reply, not an error.
 	//
 	// Repeating a request renews the reservation on the same nodes. A name that is
 	// in use with another holder or workload gives ALREADY_EXISTS.

@@ -579,10 +579,10 @@ type HistoryEntry struct {
 	TraceId string `protobuf:"bytes,3,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	// The changes to the subject.
 	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
-	// If the revision left the subject alone and yet called for a write to it:
-	// the first few changes that it made to other objects.
+	// The first few changes that the revision made to other objects. Set only if it caused a
+	// write to the subject without changing the subject.
 	Causes []*Change `protobuf:"bytes,5,rep,name=causes,proto3" json:"causes,omitempty"`
-	// The writes that the revision called for, oldest first.
+	// The writes that Isoline made because of the revision, oldest first.
 	Writes []*RecordedWrite `protobuf:"bytes,6,rep,name=writes,proto3" json:"writes,omitempty"`
 	// How many more changes and writes there are than the entry can hold.
 	OmittedChanges uint32 `protobuf:"varint,7,opt,name=omitted_changes,json=omittedChanges,proto3" json:"omitted_changes,omitempty"`

@@ -27,11 +27,10 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// HistoryService reads the log by subject.
+// HistoryService says what has happened to one object, domain or gang, called the subject.
 type HistoryServiceClient interface {
-	// GetHistory lists what changed about an object, a domain or a gang, and what
-	// Isoline wrote because of it, newest first. A subject of which the log holds
-	// nothing gives NOT_FOUND.
+	// GetHistory lists what changed about an object, a domain or a gang, and what Isoline wrote
+	// because of it, newest first. A subject with no history gives NOT_FOUND.
 	GetHistory(ctx context.Context, in *GetHistoryRequest, opts ...grpc.CallOption) (*GetHistoryResponse, error)
 	// ExportJobs lists the workloads that ran on GPUs in one cluster, as jobs to simulate. More than
 	// a million pods in the time asked for give RESOURCE_EXHAUSTED.
@@ -70,11 +69,10 @@ func (c *historyServiceClient) ExportJobs(ctx context.Context, in *ExportJobsReq
 // All implementations must embed UnimplementedHistoryServiceServer
 // for forward compatibility.
 //
-// HistoryService reads the log by subject.
+// HistoryService says what has happened to one object, domain or gang, called the subject.
 type HistoryServiceServer interface {
-	// GetHistory lists what changed about an object, a domain or a gang, and what
-	// Isoline wrote because of it, newest first. A subject of which the log holds
-	// nothing gives NOT_FOUND.
+	// GetHistory lists what changed about an object, a domain or a gang, and what Isoline wrote
+	// because of it, newest first. A subject with no history gives NOT_FOUND.
 	GetHistory(context.Context, *GetHistoryRequest) (*GetHistoryResponse, error)
 	// ExportJobs lists the workloads that ran on GPUs in one cluster, as jobs to simulate. More than
 	// a million pods in the time asked for give RESOURCE_EXHAUSTED.

@@ -22,12 +22,12 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Hold keeps capacity on certain nodes: for the pods of a gang until they bind, or
-// for another tool until it lets go or its time runs out.
+// Hold keeps capacity on certain nodes: for the pods of a gang until they bind, or for a
+// reservation until it is released or expires.
 type Hold struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pins  []*Pin                 `protobuf:"bytes,1,rep,name=pins,proto3" json:"pins,omitempty"`
-	// The pods that the pins without a UID stand for.
+	// Templates for the pods that do not exist yet, whose pins have no UID.
 	Templates []*HeldPod `protobuf:"bytes,2,rep,name=templates,proto3" json:"templates,omitempty"`
 	// When the hold stops keeping capacity. Absent if only its removal ends it.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`

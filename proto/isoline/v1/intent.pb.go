@@ -21,7 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// OutcomeResult sorts outcomes.
+// OutcomeResult says whether a write was applied.
 type OutcomeResult int32
 
 const (
@@ -85,8 +85,8 @@ type Intent struct {
 	Part string `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
 	// What the write does, in a few words.
 	Summary string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
-	// The target as it was when the intent was derived; absent if it did not
-	// exist. The write happens only if the object still normalizes to this.
+	// The target as it was when the intent was derived; absent if it did not exist. The write
+	// happens only if the fields that Isoline reads are still the same.
 	Observed *Fact `protobuf:"bytes,5,opt,name=observed,proto3" json:"observed,omitempty"`
 	// Emitted once the write has succeeded.
 	Events []*Event `protobuf:"bytes,6,rep,name=events,proto3" json:"events,omitempty"`
@@ -601,15 +601,16 @@ type Write struct {
 	// The revision whose changes called for the write.
 	CauseRevision uint64 `protobuf:"varint,6,opt,name=cause_revision,json=causeRevision,proto3" json:"cause_revision,omitempty"`
 	TraceId       string `protobuf:"bytes,7,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
-	// The revisions whose changes the write may answer, since several can be taken
-	// in together. There are none if the first is the greater, as when a time ran out.
+	// The range of revisions that may have caused the write, since several can be processed
+	// together. The range is empty, with the first greater than the last, if no change caused
+	// it, as after a timeout.
 	FirstRevision uint64 `protobuf:"varint,8,opt,name=first_revision,json=firstRevision,proto3" json:"first_revision,omitempty"`
 	LastRevision  uint64 `protobuf:"varint,9,opt,name=last_revision,json=lastRevision,proto3" json:"last_revision,omitempty"`
 	// What else the write is about: the members that a HyperNode gains or loses, or
 	// the rules behind a taint. At most 1,000.
 	Concerns []*Key `protobuf:"bytes,10,rep,name=concerns,proto3" json:"concerns,omitempty"`
-	// The write also answers the changes to its concerns that came while it waited, up
-	// to last_revision. Otherwise it answers only those up to cause_revision.
+	// True if the write also reflects changes to its `concerns` that arrived while it waited, up
+	// to last_revision. Otherwise it reflects only those up to cause_revision.
 	Cumulative    bool `protobuf:"varint,11,opt,name=cumulative,proto3" json:"cumulative,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -23,7 +23,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// CauseType sorts causes. Each comment names the cause's subject.
+// CauseType says which rule keeps a pod off a node. Each value's comment says what the cause's
+// `subject` then names.
 type CauseType int32
 
 const (
@@ -84,9 +85,10 @@ const (
 	CauseType_CAUSE_TYPE_DEVICES_TAINTED CauseType = 32
 	// The requests, whose free devices do not meet a constraint of their claim.
 	CauseType_CAUSE_TYPE_DEVICES_MISALIGNED CauseType = 33
-	// The pod's claims, which cannot be met in every order in which the pods that are expected may bind.
+	// The pod's claims, which could be allocated only if the pods on the node bound in a certain
+	// order.
 	CauseType_CAUSE_TYPE_DEVICE_ORDER CauseType = 34
-	// The request or claims, for which the node's devices could not be judged.
+	// The request or claims, for which the search gave up or a selector failed.
 	CauseType_CAUSE_TYPE_DEVICES_UNKNOWN CauseType = 35
 )
 
@@ -197,11 +199,11 @@ const (
 	Verdict_VERDICT_FITS        Verdict = 1
 	// No choice of nodes meets every rule.
 	Verdict_VERDICT_CANNOT_FIT Verdict = 2
-	// The search reached its limit of work. There may be a way.
+	// The search hit its work limit, so the gang might still fit.
 	Verdict_VERDICT_GAVE_UP Verdict = 3
 	// The gang requires a level that the cluster does not have.
 	Verdict_VERDICT_UNKNOWN_LEVEL Verdict = 4
-	// The cluster's facts may be out of date.
+	// Isoline's copy of the cluster may be out of date.
 	Verdict_VERDICT_STALE Verdict = 5
 )
 
@@ -255,7 +257,7 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 // FitRequest is the input of Fit.
 type FitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A Pod, or a workload whose first pod is meant.
+	// A Pod, or a workload, of which the first pod is checked.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// For objects that name no namespace; "default" if empty.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -353,8 +355,8 @@ func (x *FitRequest) GetWhatIf() *WhatIf {
 // FitResponse is the output of Fit.
 type FitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What bears on placement and was not evaluated, in any cluster. If there is
-	// anything here, the answer may not hold.
+	// Anything that could affect placement and was not evaluated, in any cluster. If this is not
+	// empty, the answer may be wrong.
 	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// By cluster and name.
 	Nodes         []*FittingNode `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
@@ -736,8 +738,8 @@ func (x *CauseCount) GetNodes() uint32 {
 // PlaceRequest is the input of Place.
 type PlaceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Workloads that Isoline's gate will hold are placed in turn, as they would be
-	// on the cluster. Any others are placed together.
+	// Workloads whose pods will have Isoline's gate are placed one after another, as they would
+	// be on the cluster. Any others are placed together.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// For objects that name no namespace; "default" if empty.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -826,8 +828,8 @@ func (x *PlaceRequest) GetWhatIf() *WhatIf {
 // PlaceResponse is the output of Place.
 type PlaceResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What bears on placement and was not evaluated, in any cluster. If there is
-	// anything here, the answer may not hold.
+	// Anything that could affect placement and was not evaluated, in any cluster. If this is not
+	// empty, the answer may be wrong.
 	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// Always set.
 	Placed *bool `protobuf:"varint,1,opt,name=placed,proto3,oneof" json:"placed,omitempty"`
@@ -915,7 +917,8 @@ type PlacedPod struct {
 	Rank      *uint32 `protobuf:"varint,2,opt,name=rank,proto3,oneof" json:"rank,omitempty"`
 	Node      string  `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	Namespace string  `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	// Its name, or one like that which its controller will give it.
+	// Its name. For a pod that does not exist yet, a name like the one that its controller will
+	// give it.
 	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -998,7 +1001,7 @@ type ClusterPlacement struct {
 	Domain *DomainReference `protobuf:"bytes,4,opt,name=domain,proto3" json:"domain,omitempty"`
 	// True if the gang fits, but not within a preferred level.
 	PreferenceMissed bool `protobuf:"varint,5,opt,name=preference_missed,json=preferenceMissed,proto3" json:"preference_missed,omitempty"`
-	// The domains that come nearest, nearest first; at most 5.
+	// The domains that come closest to holding the gang, closest first; at most 5.
 	Shortfalls []*Shortfall `protobuf:"bytes,6,rep,name=shortfalls,proto3" json:"shortfalls,omitempty"`
 	// Rules that the scheduler or admission will apply and Isoline did not.
 	NotEvaluated []string `protobuf:"bytes,7,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
@@ -1008,7 +1011,7 @@ type ClusterPlacement struct {
 	TooSmall bool `protobuf:"varint,9,opt,name=too_small,json=tooSmall,proto3" json:"too_small,omitempty"`
 	// The waiting gangs for which nodes of the nearest domains are reserved.
 	GangsAhead []*GangAhead `protobuf:"bytes,10,rep,name=gangs_ahead,json=gangsAhead,proto3" json:"gangs_ahead,omitempty"`
-	// How many pods above an elastic gang's minimum have no node, though it fits.
+	// For an elastic gang whose minimum fits, how many of its other pods must wait.
 	WaitingPods   uint32 `protobuf:"varint,11,opt,name=waiting_pods,json=waitingPods,proto3" json:"waiting_pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1215,7 +1218,7 @@ type Shortfall struct {
 	Fits uint32 `protobuf:"varint,4,opt,name=fits,proto3" json:"fits,omitempty"`
 	// What keeps that pod off the domain's other nodes, most nodes first.
 	Causes []*CauseCount `protobuf:"bytes,5,rep,name=causes,proto3" json:"causes,omitempty"`
-	// The nodes that only readiness taints keep it off.
+	// The nodes that the pod could use but for a readiness taint.
 	NodesAwaitingReadiness uint32 `protobuf:"varint,6,opt,name=nodes_awaiting_readiness,json=nodesAwaitingReadiness,proto3" json:"nodes_awaiting_readiness,omitempty"`
 	// The same in one line.
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
@@ -1404,8 +1407,8 @@ func (x *CapacityRequest) GetWhatIf() *WhatIf {
 // CapacityResponse is the output of Capacity.
 type CapacityResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// What bears on placement and was not evaluated, in any cluster. If there is
-	// anything here, the answer may not hold.
+	// Anything that could affect placement and was not evaluated, in any cluster. If this is not
+	// empty, the answer may be wrong.
 	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	// The sum over the clusters. Always set.
 	Gangs         *uint32            `protobuf:"varint,1,opt,name=gangs,proto3,oneof" json:"gangs,omitempty"`
@@ -1471,7 +1474,7 @@ type ClusterCapacity struct {
 	Basis *Basis                 `protobuf:"bytes,1,opt,name=basis,proto3" json:"basis,omitempty"`
 	// How many copies of the gang fit at once.
 	Gangs uint32 `protobuf:"varint,2,opt,name=gangs,proto3" json:"gangs,omitempty"`
-	// True if a cleverer packing might fit more.
+	// True if a better packing might fit more.
 	AtLeast bool `protobuf:"varint,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
 	// Depth first: each domain is followed by its descendants.
 	Domains []*DomainCapacity `protobuf:"bytes,4,rep,name=domains,proto3" json:"domains,omitempty"`
@@ -1625,8 +1628,8 @@ func (x *DomainCapacity) GetGangs() uint32 {
 	return 0
 }
 
-// WhatIf asks about a cluster that differs from the real one. Each part must name
-// something in one of the clusters that the request covers, and applies wherever it does.
+// WhatIf asks for an answer as if the cluster were different. Each item must match something
+// in at least one of the request's clusters, and applies in every cluster where it matches.
 type WhatIf struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Nodes to take away with their pods. Each is a node's name, or else a label selector.

@@ -28,12 +28,12 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PlacementService says where pods can run. It reserves nothing, and counts capacity
-// that holds keep as used.
+// PlacementService says where pods can run. It reserves nothing. Capacity that is held for
+// gangs or reservations counts as used.
 //
-// Each request carries a manifest as text: YAML or JSON, in one document or
-// several. One that cannot be read gives INVALID_ARGUMENT, naming the document
-// and the field. "Nowhere" is an answer, not an error.
+// Each request carries a manifest as text: YAML or JSON, in one document or several. One that
+// cannot be read gives INVALID_ARGUMENT, naming the document and the field. A workload that
+// does not fit gets a normal reply, not an error.
 //
 // A request covers the cluster that it names, or else all that its selector
 // picks. A stale cluster is listed with its basis, and offers no capacity.
@@ -88,12 +88,12 @@ func (c *placementServiceClient) Capacity(ctx context.Context, in *CapacityReque
 // All implementations must embed UnimplementedPlacementServiceServer
 // for forward compatibility.
 //
-// PlacementService says where pods can run. It reserves nothing, and counts capacity
-// that holds keep as used.
+// PlacementService says where pods can run. It reserves nothing. Capacity that is held for
+// gangs or reservations counts as used.
 //
-// Each request carries a manifest as text: YAML or JSON, in one document or
-// several. One that cannot be read gives INVALID_ARGUMENT, naming the document
-// and the field. "Nowhere" is an answer, not an error.
+// Each request carries a manifest as text: YAML or JSON, in one document or several. One that
+// cannot be read gives INVALID_ARGUMENT, naming the document and the field. A workload that
+// does not fit gets a normal reply, not an error.
 //
 // A request covers the cluster that it names, or else all that its selector
 // picks. A stale cluster is listed with its basis, and offers no capacity.

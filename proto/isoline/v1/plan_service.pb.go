@@ -75,7 +75,7 @@ func (PlanAction) EnumDescriptor() ([]byte, []int) {
 	return file_isoline_v1_plan_service_proto_rawDescGZIP(), []int{0}
 }
 
-// BlockerType sorts blockers.
+// BlockerType says what kind of thing prevents a plan.
 type BlockerType int32
 
 const (
@@ -88,7 +88,7 @@ const (
 	BlockerType_BLOCKER_TYPE_BUDGET BlockerType = 3
 	// A pod has no controller, or is marked not to be disrupted.
 	BlockerType_BLOCKER_TYPE_UNMOVABLE BlockerType = 4
-	// A workload would not run again.
+	// A moved workload would fit nowhere else.
 	BlockerType_BLOCKER_TYPE_NO_DESTINATION BlockerType = 5
 )
 
@@ -223,7 +223,7 @@ func (x *PlanPreemptionRequest) GetAt() *timestamppb.Timestamp {
 // PlanDefragmentationRequest is the input of PlanDefragmentation.
 type PlanDefragmentationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The workload to make capacity for. If empty, the plan frees the most nodes, and then racks.
+	// The workload that must fit. If empty, the plan frees the most nodes, and then racks.
 	Manifest string `protobuf:"bytes,1,opt,name=manifest,proto3" json:"manifest,omitempty"`
 	// For objects that name no namespace; "default" if empty.
 	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -304,7 +304,8 @@ func (x *PlanDefragmentationRequest) GetAt() *timestamppb.Timestamp {
 // PlanDrainRequest is the input of PlanDrain.
 type PlanDrainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A Kubernetes label selector over nodes. With nodes, it must leave at least one to drain.
+	// A Kubernetes label selector over nodes. This and `nodes` together must select at least one
+	// node.
 	Selector string `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
 	// More nodes to drain, by name.
 	Nodes   []string `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
@@ -454,7 +455,7 @@ func (x *PlanGrowthRequest) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
-// Plan is what it takes to reach an aim in one cluster.
+// Plan is what to evict, move or add in one cluster.
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always set.
@@ -468,7 +469,7 @@ type Plan struct {
 	Summary string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
 	// Where the manifest's pods go, by role and rank; empty unless feasible.
 	Pods []*PlacedPod `protobuf:"bytes,5,rep,name=pods,proto3" json:"pods,omitempty"`
-	// In the order of the steps. Only a drain lists any if it is not feasible.
+	// In the order of the steps. Empty if the plan is not feasible, except for a drain.
 	Evictions []*Eviction `protobuf:"bytes,6,rep,name=evictions,proto3" json:"evictions,omitempty"`
 	// The workloads that lose those pods, in the same order.
 	Victims []*Victim `protobuf:"bytes,7,rep,name=victims,proto3" json:"victims,omitempty"`
@@ -485,7 +486,7 @@ type Plan struct {
 	FreedDomains []*DomainReference `protobuf:"bytes,13,rep,name=freed_domains,json=freedDomains,proto3" json:"freed_domains,omitempty"`
 	// The nodes to add.
 	NewNodes []*NewNodes `protobuf:"bytes,14,rep,name=new_nodes,json=newNodes,proto3" json:"new_nodes,omitempty"`
-	// Rules that bear on the plan and that Isoline did not apply.
+	// Rules that could affect the plan and that Isoline did not evaluate.
 	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	Warnings     []string `protobuf:"bytes,16,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// What the other clusters of the request could offer, by name.
@@ -736,7 +737,7 @@ type Victim struct {
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	Kind      string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	Name      string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	// The pods that it loses, and those that it has.
+	// How many pods it loses, and how many it has in all.
 	Pods    uint32    `protobuf:"varint,4,opt,name=pods,proto3" json:"pods,omitempty"`
 	AllPods uint32    `protobuf:"varint,5,opt,name=all_pods,json=allPods,proto3" json:"all_pods,omitempty"`
 	Cost    *PlanCost `protobuf:"bytes,6,opt,name=cost,proto3" json:"cost,omitempty"`
@@ -834,7 +835,7 @@ func (x *Victim) GetSummary() string {
 	return ""
 }
 
-// PlanStep is one thing to do, which needs the steps before it to be complete.
+// PlanStep is one action of a plan. It may start once all earlier steps are complete.
 type PlanStep struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Action PlanAction             `protobuf:"varint,1,opt,name=action,proto3,enum=isoline.v1.PlanAction" json:"action,omitempty"`

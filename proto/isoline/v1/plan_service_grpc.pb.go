@@ -29,13 +29,14 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// PlanService says how to make capacity, for the workloads of any scheduler. It
-// changes nothing. "There is no way" is an answer, not an error.
+// PlanService says what to evict, move or add to free capacity, for the workloads of any
+// scheduler. It changes nothing. If no plan is feasible, that is a normal reply, not an error.
 //
-// A plan is for one cluster. A request with a manifest gets the cheapest plan among
-// the clusters that it covers. Any other must leave only one cluster to choose.
+// A plan is for one cluster. A request with a manifest gets the cheapest plan among the
+// clusters that it covers. A request without one must match exactly one cluster.
 type PlanServiceClient interface {
-	// PlanPreemption chooses workloads of a lower priority to evict, so that one fits.
+	// PlanPreemption chooses workloads of a lower priority to evict, so that the given workload
+	// fits.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanPreemption(ctx context.Context, in *PlanPreemptionRequest, opts ...grpc.CallOption) (*Plan, error)
@@ -43,7 +44,8 @@ type PlanServiceClient interface {
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanDefragmentation(ctx context.Context, in *PlanDefragmentationRequest, opts ...grpc.CallOption) (*Plan, error)
-	// PlanDrain says which workloads lose pods with some nodes, and where each would go.
+	// PlanDrain says which workloads would lose pods if some nodes were drained, and where each
+	// would go.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanDrain(ctx context.Context, in *PlanDrainRequest, opts ...grpc.CallOption) (*Plan, error)
@@ -105,13 +107,14 @@ func (c *planServiceClient) PlanGrowth(ctx context.Context, in *PlanGrowthReques
 // All implementations must embed UnimplementedPlanServiceServer
 // for forward compatibility.
 //
-// PlanService says how to make capacity, for the workloads of any scheduler. It
-// changes nothing. "There is no way" is an answer, not an error.
+// PlanService says what to evict, move or add to free capacity, for the workloads of any
+// scheduler. It changes nothing. If no plan is feasible, that is a normal reply, not an error.
 //
-// A plan is for one cluster. A request with a manifest gets the cheapest plan among
-// the clusters that it covers. Any other must leave only one cluster to choose.
+// A plan is for one cluster. A request with a manifest gets the cheapest plan among the
+// clusters that it covers. A request without one must match exactly one cluster.
 type PlanServiceServer interface {
-	// PlanPreemption chooses workloads of a lower priority to evict, so that one fits.
+	// PlanPreemption chooses workloads of a lower priority to evict, so that the given workload
+	// fits.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanPreemption(context.Context, *PlanPreemptionRequest) (*Plan, error)
@@ -119,7 +122,8 @@ type PlanServiceServer interface {
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanDefragmentation(context.Context, *PlanDefragmentationRequest) (*Plan, error)
-	// PlanDrain says which workloads lose pods with some nodes, and where each would go.
+	// PlanDrain says which workloads would lose pods if some nodes were drained, and where each
+	// would go.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	PlanDrain(context.Context, *PlanDrainRequest) (*Plan, error)

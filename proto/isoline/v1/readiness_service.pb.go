@@ -33,7 +33,8 @@ const (
 	ReadinessState_READINESS_STATE_SATISFIED ReadinessState = 2
 	// The node has completed the rule's bootstrap, and is never tainted for it again.
 	ReadinessState_READINESS_STATE_COMPLETED ReadinessState = 3
-	// The rule is deleted or no longer matches, and has left something on the node.
+	// The rule is deleted or no longer matches, and its taint or annotations are still on the
+	// node.
 	ReadinessState_READINESS_STATE_LEAVING ReadinessState = 4
 )
 
@@ -89,11 +90,12 @@ type GetReadinessRequest struct {
 	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Report on this node alone, whatever its state.
 	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	// Report on every node, not only those that are held, waiting or due a write.
+	// Report on every node, not only those that are tainted, have unmet conditions or are about
+	// to change.
 	AllNodes bool `protobuf:"varint,3,opt,name=all_nodes,json=allNodes,proto3" json:"all_nodes,omitempty"`
 	// The most nodes in one reply; 500 if unset. A page also ends at about 2 MiB.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The next_page_token of the page before. Pages may rest on different revisions.
+	// The next_page_token of the page before. Pages may come from different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
 	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
@@ -376,14 +378,15 @@ func (x *ReadinessRuleSummary) GetProblems() []*Problem {
 	return nil
 }
 
-// NodeReadiness is what the rules make of one node.
+// NodeReadiness is the result of all readiness rules for one node.
 type NodeReadiness struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The readiness taints that the node carries, whoever put them there.
 	Taints []*Taint `protobuf:"bytes,3,rep,name=taints,proto3" json:"taints,omitempty"`
-	// The rules that match the node or have yet to let go of it, by name.
+	// The rules that match the node, or whose taint or annotations are still to be removed from
+	// it, by name.
 	Rules         []*ReadinessVerdict `protobuf:"bytes,4,rep,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -447,7 +450,7 @@ func (x *NodeReadiness) GetRules() []*ReadinessVerdict {
 	return nil
 }
 
-// ReadinessVerdict is what one rule makes of one node.
+// ReadinessVerdict is the result of one rule for one node.
 type ReadinessVerdict struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Rule   string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`

@@ -26,11 +26,11 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ReadinessService says what readiness rules make of nodes. It answers from the
-// nodes themselves, so it is neither batched nor truncated like a rule's status.
+// ReadinessService says which nodes satisfy which readiness rules. It answers from the nodes
+// themselves, so it is neither batched nor truncated like a rule's status.
 type ReadinessServiceClient interface {
-	// GetReadiness sums up each rule, and reports on the nodes that a rule is not
-	// done with. An unknown cluster or node gives NOT_FOUND.
+	// GetReadiness sums up each rule, and lists the nodes that are tainted, have unmet
+	// conditions or are about to change. An unknown cluster or node gives NOT_FOUND.
 	GetReadiness(ctx context.Context, in *GetReadinessRequest, opts ...grpc.CallOption) (*GetReadinessResponse, error)
 }
 
@@ -56,11 +56,11 @@ func (c *readinessServiceClient) GetReadiness(ctx context.Context, in *GetReadin
 // All implementations must embed UnimplementedReadinessServiceServer
 // for forward compatibility.
 //
-// ReadinessService says what readiness rules make of nodes. It answers from the
-// nodes themselves, so it is neither batched nor truncated like a rule's status.
+// ReadinessService says which nodes satisfy which readiness rules. It answers from the nodes
+// themselves, so it is neither batched nor truncated like a rule's status.
 type ReadinessServiceServer interface {
-	// GetReadiness sums up each rule, and reports on the nodes that a rule is not
-	// done with. An unknown cluster or node gives NOT_FOUND.
+	// GetReadiness sums up each rule, and lists the nodes that are tainted, have unmet
+	// conditions or are about to change. An unknown cluster or node gives NOT_FOUND.
 	GetReadiness(context.Context, *GetReadinessRequest) (*GetReadinessResponse, error)
 	mustEmbedUnimplementedReadinessServiceServer()
 }

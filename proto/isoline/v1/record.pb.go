@@ -29,7 +29,7 @@ const (
 	FreshnessState_FRESHNESS_STATE_UNSPECIFIED FreshnessState = 0
 	// A snapshot is under way.
 	FreshnessState_FRESHNESS_STATE_LISTING FreshnessState = 1
-	// The facts are complete and followed.
+	// The list is complete and the watch is current.
 	FreshnessState_FRESHNESS_STATE_FRESH FreshnessState = 2
 	// The list or watch failed; the facts may be out of date.
 	FreshnessState_FRESHNESS_STATE_RETRYING FreshnessState = 3

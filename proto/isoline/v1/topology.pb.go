@@ -23,7 +23,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// DeviceState says whether a new claim could have a device. The last that applies is given.
+// DeviceState says whether a device could be allocated to a new claim. If several values
+// apply, the last is used.
 type DeviceState int32
 
 const (
@@ -33,9 +34,10 @@ const (
 	DeviceState_DEVICE_STATE_TAINTED DeviceState = 2
 	// Its pool lacks a slice, so nothing is allocated from it.
 	DeviceState_DEVICE_STATE_INCOMPLETE DeviceState = 3
-	// No claim has it, but one has the whole of its GPU, or a part of the GPU that it is.
+	// It is a partition of a GPU that is allocated whole, or a GPU of which a partition is
+	// allocated.
 	DeviceState_DEVICE_STATE_OVERLAPPED DeviceState = 4
-	// Claims have shares of it.
+	// It is shared, and some of its capacity is allocated.
 	DeviceState_DEVICE_STATE_SHARED    DeviceState = 5
 	DeviceState_DEVICE_STATE_ALLOCATED DeviceState = 6
 )
@@ -89,7 +91,7 @@ func (DeviceState) EnumDescriptor() ([]byte, []int) {
 	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{0}
 }
 
-// NodeState says whether a node takes new pods. The last that applies is given.
+// NodeState says whether a node takes new pods. If several values apply, the last is used.
 type NodeState int32
 
 const (
@@ -147,7 +149,7 @@ func (NodeState) EnumDescriptor() ([]byte, []int) {
 	return file_isoline_v1_topology_proto_rawDescGZIP(), []int{1}
 }
 
-// ChangeType sorts changes.
+// ChangeType says whether an object was added, updated or removed.
 type ChangeType int32
 
 const (
@@ -297,9 +299,9 @@ type ClusterStatus struct {
 	// The UID of its kube-system namespace.
 	Uid    string            `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
 	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Absent if none holds the lease.
+	// Absent if none is active.
 	Watcher *Agent `protobuf:"bytes,4,opt,name=watcher,proto3" json:"watcher,omitempty"`
-	// Absent if none holds the lease.
+	// Absent if none is active.
 	Writer *Agent        `protobuf:"bytes,5,opt,name=writer,proto3" json:"writer,omitempty"`
 	Paused bool          `protobuf:"varint,6,opt,name=paused,proto3" json:"paused,omitempty"`
 	Levels *Levels       `protobuf:"bytes,7,opt,name=levels,proto3" json:"levels,omitempty"`
@@ -446,12 +448,12 @@ func (x *ClusterStatus) GetEarliestTime() *timestamppb.Timestamp {
 	return nil
 }
 
-// Agent is a watcher or writer that holds its lease.
+// Agent is a cluster's active watcher or writer.
 type Agent struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Instance string                 `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
 	Version  string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
-	// What a writer may write.
+	// For a writer, the features that its --write allows.
 	Features      []Feature `protobuf:"varint,3,rep,packed,name=features,proto3,enum=isoline.v1.Feature" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -744,8 +746,8 @@ type Tree struct {
 	UnplacedNodes []string `protobuf:"bytes,6,rep,name=unplaced_nodes,json=unplacedNodes,proto3" json:"unplaced_nodes,omitempty"`
 	// Set if the Slurm source is in block form.
 	SlurmBlocks *SlurmBlocks `protobuf:"bytes,7,opt,name=slurm_blocks,json=slurmBlocks,proto3" json:"slurm_blocks,omitempty"`
-	// Domains that need not nest in the others, such as NVLink cliques; depth first. They
-	// have no tier, and their nodes are in domains or unplaced too.
+	// Domains that may cut across the tree, such as NVLink cliques; depth first. They have no
+	// tier. Their nodes also appear in the tree's domains, or as unplaced.
 	Overlays      []*Domain `protobuf:"bytes,8,rep,name=overlays,proto3" json:"overlays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -846,7 +848,7 @@ type Domain struct {
 	Level string `protobuf:"bytes,2,opt,name=level,proto3" json:"level,omitempty"`
 	// Its label value, or its name if it does not come from labels.
 	Value string `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
-	// Lower is closer.
+	// Its height in the tree. Nodes that share a domain of a lower tier are closer.
 	Tier uint32 `protobuf:"varint,4,opt,name=tier,proto3" json:"tier,omitempty"`
 	// What defines it: "label", "ufm", "slurm", "nvlink", or "manual" for a hand-written HyperNode.
 	Source string `protobuf:"bytes,5,opt,name=source,proto3" json:"source,omitempty"`
@@ -1107,11 +1109,11 @@ type ListNodesRequest struct {
 	Domain string `protobuf:"bytes,3,opt,name=domain,proto3" json:"domain,omitempty"`
 	// 500 if unset.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// The next_page_token of the page before. Pages may rest on different revisions.
+	// The next_page_token of the page before. Pages may come from different revisions.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Answer as of this time; now if absent.
 	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
-	// Give each node's devices. A page then has at most 200 nodes.
+	// Include each node's devices. A page then has at most 200 nodes.
 	WithDevices   bool `protobuf:"varint,7,opt,name=with_devices,json=withDevices,proto3" json:"with_devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1275,7 +1277,8 @@ type NodeSummary struct {
 	Pods uint32 `protobuf:"varint,9,opt,name=pods,proto3" json:"pods,omitempty"`
 	// The overlays that hold it, such as its NVLink clique.
 	Overlays []*DomainReference `protobuf:"bytes,10,rep,name=overlays,proto3" json:"overlays,omitempty"`
-	// What DRA drivers publish for it alone, by driver and pool. ListNodes gives them on request.
+	// The DRA devices that belong to this node alone, by driver and pool. ListNodes includes
+	// them only on request.
 	Devices       []*NodeDevice `protobuf:"bytes,11,rep,name=devices,proto3" json:"devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1403,7 +1406,8 @@ type NodeDevice struct {
 	Attributes map[string]string `protobuf:"bytes,7,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Kubernetes quantities.
 	Capacity map[string]string `protobuf:"bytes,8,rep,name=capacity,proto3" json:"capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Its driver's, and those of the DeviceTaintRules that select it by driver, pool and name.
+	// The taints from its driver, and those of the DeviceTaintRules that select it by driver,
+	// pool and name.
 	Taints []*Taint    `protobuf:"bytes,9,rep,name=taints,proto3" json:"taints,omitempty"`
 	State  DeviceState `protobuf:"varint,10,opt,name=state,proto3,enum=isoline.v1.DeviceState" json:"state,omitempty"`
 	// By namespace and name.
@@ -1526,7 +1530,7 @@ type DeviceClaim struct {
 	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The pods that it is reserved for. Any other consumer is given as RESOURCE.GROUP/NAME.
 	Consumers []string `protobuf:"bytes,3,rep,name=consumers,proto3" json:"consumers,omitempty"`
-	// True if it leaves the device to others.
+	// True for administrative access, which does not keep other claims from the device.
 	AdminAccess bool `protobuf:"varint,4,opt,name=admin_access,json=adminAccess,proto3" json:"admin_access,omitempty"`
 	// What it takes of a shared device, as Kubernetes quantities.
 	ConsumedCapacity map[string]string `protobuf:"bytes,5,rep,name=consumed_capacity,json=consumedCapacity,proto3" json:"consumed_capacity,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -2411,8 +2415,8 @@ type Diff struct {
 	// At most 10,000.
 	Writes     []*PendingWrite `protobuf:"bytes,2,rep,name=writes,proto3" json:"writes,omitempty"`
 	WriteCount uint32          `protobuf:"varint,3,opt,name=write_count,json=writeCount,proto3" json:"write_count,omitempty"`
-	// Identifies the writes of this diff that the brake holds, for ApproveCluster.
-	// Empty if there are none.
+	// Identifies the writes of this diff that wait for approval, for ApproveCluster. Empty if
+	// there are none.
 	ApprovalId    string `protobuf:"bytes,4,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2476,14 +2480,14 @@ func (x *Diff) GetApprovalId() string {
 	return ""
 }
 
-// PendingWrite is an intent that has not been observed yet.
+// PendingWrite is a write that Isoline wants to make and has not yet seen take effect.
 type PendingWrite struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Feature Feature                `protobuf:"varint,1,opt,name=feature,proto3,enum=isoline.v1.Feature" json:"feature,omitempty"`
 	Target  *Key                   `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
 	Part    string                 `protobuf:"bytes,3,opt,name=part,proto3" json:"part,omitempty"`
 	Summary string                 `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
-	// What holds it back; empty if it is being written.
+	// What it is waiting for; empty if it is being written.
 	WaitsFor      string `protobuf:"bytes,5,opt,name=waits_for,json=waitsFor,proto3" json:"waits_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2560,8 +2564,8 @@ type WatchRequest struct {
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Only changes and writes to these kinds; all if empty.
 	Kinds []Kind `protobuf:"varint,2,rep,packed,name=kinds,proto3,enum=isoline.v1.Kind" json:"kinds,omitempty"`
-	// Start after this revision instead of now. OUT_OF_RANGE if the log no longer
-	// reaches back to it, or has not reached it.
+	// Start after this revision instead of now. OUT_OF_RANGE if that revision is no longer kept,
+	// or does not exist yet.
 	AfterRevision *uint64 `protobuf:"varint,3,opt,name=after_revision,json=afterRevision,proto3,oneof" json:"after_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2703,7 +2707,7 @@ func (x *WatchResponse) GetWrites() []*Write {
 	return nil
 }
 
-// Change is what one log entry did to one fact.
+// Change is what one revision changed in one object.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   *Key                   `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2765,8 +2769,8 @@ func (x *Change) GetFields() []*FieldChange {
 	return nil
 }
 
-// FieldChange is one field of a fact before and after, as text. For a list,
-// before holds the items that went and after those that came.
+// FieldChange is one field of an object before and after, as text. For a list, `before` has
+// the removed items and `after` the added ones.
 type FieldChange struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as labels[example.com/rack] or taints.

@@ -38,12 +38,13 @@ const (
 // A request with an empty cluster covers all clusters. An unknown cluster gives
 // NOT_FOUND.
 //
-// A request with a time in `at` is answered from the last revision committed by
-// then, and leaves out the clusters that had not connected yet. A time in the
-// future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
-// has no capacity for another past state gives RESOURCE_EXHAUSTED.
+// A request with a time in `at` is answered from the last revision committed by then, and
+// leaves out the clusters that had not connected yet. A time in the future, or one before the
+// history that is kept, gives OUT_OF_RANGE. A replica that already holds its limit of past
+// states gives RESOURCE_EXHAUSTED.
 type TopologyServiceClient interface {
-	// GetStatus reports sessions, freshness, problems and failing writes.
+	// GetStatus reports each cluster's agents, whether its data is current, its problems and its
+	// failing writes.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
 	// GetTree returns the domains with the capacity in each.
 	GetTree(ctx context.Context, in *GetTreeRequest, opts ...grpc.CallOption) (*GetTreeResponse, error)
@@ -51,10 +52,10 @@ type TopologyServiceClient interface {
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
 	// GetNode returns one node with its pods and volumes. An unknown node gives NOT_FOUND.
 	GetNode(ctx context.Context, in *GetNodeRequest, opts ...grpc.CallOption) (*GetNodeResponse, error)
-	// GetMap returns the domains and a few facts about every node, unpaged and from
-	// one revision of each cluster. It is for drawing a whole fleet.
+	// GetMap returns the domains and a short summary of every node, unpaged and from one
+	// revision of each cluster. It is for drawing a whole fleet.
 	GetMap(ctx context.Context, in *GetMapRequest, opts ...grpc.CallOption) (*GetMapResponse, error)
-	// GetDiff returns the writes that are wanted and not yet observed.
+	// GetDiff returns the writes that Isoline wants to make and has not yet seen take effect.
 	GetDiff(ctx context.Context, in *GetDiffRequest, opts ...grpc.CallOption) (*GetDiffResponse, error)
 	// Watch streams log entries as they are committed, in order within a cluster.
 	// Response headers are sent once the starting point is fixed.
@@ -158,12 +159,13 @@ type TopologyService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 // A request with an empty cluster covers all clusters. An unknown cluster gives
 // NOT_FOUND.
 //
-// A request with a time in `at` is answered from the last revision committed by
-// then, and leaves out the clusters that had not connected yet. A time in the
-// future, or one that the log does not reach, gives OUT_OF_RANGE. A replica that
-// has no capacity for another past state gives RESOURCE_EXHAUSTED.
+// A request with a time in `at` is answered from the last revision committed by then, and
+// leaves out the clusters that had not connected yet. A time in the future, or one before the
+// history that is kept, gives OUT_OF_RANGE. A replica that already holds its limit of past
+// states gives RESOURCE_EXHAUSTED.
 type TopologyServiceServer interface {
-	// GetStatus reports sessions, freshness, problems and failing writes.
+	// GetStatus reports each cluster's agents, whether its data is current, its problems and its
+	// failing writes.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
 	// GetTree returns the domains with the capacity in each.
 	GetTree(context.Context, *GetTreeRequest) (*GetTreeResponse, error)
@@ -171,10 +173,10 @@ type TopologyServiceServer interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	// GetNode returns one node with its pods and volumes. An unknown node gives NOT_FOUND.
 	GetNode(context.Context, *GetNodeRequest) (*GetNodeResponse, error)
-	// GetMap returns the domains and a few facts about every node, unpaged and from
-	// one revision of each cluster. It is for drawing a whole fleet.
+	// GetMap returns the domains and a short summary of every node, unpaged and from one
+	// revision of each cluster. It is for drawing a whole fleet.
 	GetMap(context.Context, *GetMapRequest) (*GetMapResponse, error)
-	// GetDiff returns the writes that are wanted and not yet observed.
+	// GetDiff returns the writes that Isoline wants to make and has not yet seen take effect.
 	GetDiff(context.Context, *GetDiffRequest) (*GetDiffResponse, error)
 	// Watch streams log entries as they are committed, in order within a cluster.
 	// Response headers are sent once the starting point is fixed.
