@@ -36,14 +36,6 @@ spec:
 `, name, spec)
 }
 
-// liveHeap returns the bytes that the service keeps after a garbage collection.
-func (s *service) liveHeap(b *testing.B) float64 {
-	b.Helper()
-	_, err := s.Get("/debug/pprof/heap?gc=1")
-	harness.Must(b, err)
-	return s.Metrics().Sum("go_memstats_heap_alloc_bytes")
-}
-
 // seedDevices returns how many nodes have a free pair.
 func seedDevices(b *testing.B, sb *sandbox.Sandbox, nodes int) (fitting int) {
 	b.Helper()

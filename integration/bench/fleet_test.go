@@ -1,11 +1,14 @@
 package bench
 
 import (
+	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -48,22 +51,35 @@ func BenchmarkFleet(b *testing.B) {
 
 // firstSnapshots lists a few clusters at a time. The generator shares the processor, so the time includes its work.
 func (f *fleet) firstSnapshots(b *testing.B) {
+	const maxRepeated = 10
 	var group errgroup.Group
 	group.SetLimit(3)
+	var repeated atomic.Int32
 	model, used, start := modelPod(b), harness.MeterCPU(b), time.Now()
 	for _, each := range f.feeders {
-		session := each.session(b)
 		group.Go(func() error {
 			batches, err := each.encodeSnapshot(model)
-			if err == nil {
-				_, err = each.sendOn(session, batches)
+			if err != nil {
+				return err
 			}
-			return err
+			// A watcher whose session ends during a snapshot lists again.
+			return wait.PollUntilContextTimeout(b.Context(), time.Second, patience, true, func(context.Context) (bool, error) {
+				session := each.current.Load()
+				if session == nil {
+					return false, nil
+				}
+				_, err := each.sendOn(session, batches)
+				if err != nil && repeated.Add(1) > maxRepeated {
+					return false, err
+				}
+				return err == nil, nil
+			})
 		})
 	}
 	harness.Must(b, group.Wait())
 	f.awaitFresh(b)
 	b.ReportMetric(time.Since(start).Seconds(), "s")
+	b.ReportMetric(float64(repeated.Load()), "repeated")
 	used().Report(b)
 
 	var bytes float64

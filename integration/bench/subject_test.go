@@ -2,6 +2,10 @@ package bench
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
 	"testing"
 	"time"
 
@@ -36,6 +40,26 @@ func startService(b *testing.B, env ...string) *service {
 // cpu is the processor time that the service has used since it started.
 func (s *service) cpu() time.Duration {
 	return time.Duration(s.Metrics().Sum("process_cpu_seconds_total") * float64(time.Second))
+}
+
+var heapLine = regexp.MustCompile(`# HeapAlloc = (\d+)`)
+
+// liveHeap returns the bytes that the service keeps after a garbage collection, which can take many seconds.
+func (s *service) liveHeap(b *testing.B) float64 {
+	b.Helper()
+	client := http.Client{Timeout: patience}
+	response, err := client.Get("http://" + s.HTTP + "/debug/pprof/heap?gc=1&debug=1")
+	harness.Must(b, err)
+	defer func() { _ = response.Body.Close() }()
+	profile, err := io.ReadAll(response.Body)
+	harness.Must(b, err)
+	match := heapLine.FindSubmatch(profile)
+	if match == nil {
+		b.Fatalf("the heap profile has no size: %s", response.Status)
+	}
+	bytes, err := strconv.ParseFloat(string(match[1]), 64)
+	harness.Must(b, err)
+	return bytes
 }
 
 // holds returns nil once the service answers for all of a cluster, and has nothing to write.

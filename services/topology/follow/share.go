@@ -9,7 +9,7 @@ import (
 )
 
 // nodeSharer makes each node's fact point to the previous node's copy of what the two have in common: label keys, most
-// label values, allocatable resources and the text of conditions. That saves about a third of a node's memory, and no
+// label values, allocatable resources and the text of conditions. That saves about 1 KB for each node, and no
 // value changes. It writes to the facts, so it is for those that were decoded for this follower alone.
 type nodeSharer struct{ previous *pb.Fact }
 
