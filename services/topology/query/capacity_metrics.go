@@ -30,12 +30,12 @@ func domainGauge(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	gpusGauge           = clusterGauge("gpus", "GPUs on all nodes.")
-	freeGauge           = clusterGauge("free_gpus", "GPUs that no bound pod requests, usable or not.")
+	freeGauge           = clusterGauge("free_gpus", "GPUs that no bound pod requests and that have no device taint, usable or not.")
 	unusableGauge       = clusterGauge("unusable_gpus", "Free GPUs that a new pod cannot have.", "cause")
 	fittingGauge        = clusterGauge("gangs_that_fit", "Gangs of a size that fit at once, each within one domain of the level if there is one.", "pods", "gpus_per_pod", "level")
 	waitingGauge        = clusterGauge("waiting_gangs", "Gangs that have pods at Isoline's gate and no capacity.", "reason")
 	waitGauge           = clusterGauge("queue_wait_seconds", "How long the gangs now in the queue have been there.", "statistic")
-	domainFreeGauge     = domainGauge("free_gpus", "GPUs that no bound pod requests, usable or not.")
+	domainFreeGauge     = domainGauge("free_gpus", "GPUs that no bound pod requests and that have no device taint, usable or not.")
 	domainUnusableGauge = domainGauge("unusable_gpus", "Free GPUs that a new pod cannot have.", "cause")
 )
 
