@@ -92,7 +92,7 @@ func ExportJobs(ctx context.Context, log *store.Log, q Query, state *model.State
 	offset := func(t time.Time) float64 { return math.Round(min(max(t.Sub(from), 0), to.Sub(from)).Seconds()) }
 	reply := &pb.ExportJobsResponse{Cluster: log.Cluster, StartTime: timestamppb.New(from)}
 	for _, id := range slices.SortedFunc(maps.Keys(e.gangs), compareIdentities) {
-		for _, pods := range overlapping(e.gangs[id].pods) {
+		for _, pods := range overlapping(e.gangs[id].pods, func(pod podRun) store.Range { return pod.Range }) {
 			job, created, end := e.describe(id, e.gangs[id]), pods[0].created, 0.0
 			for _, pod := range pods {
 				if pod.created.Before(created) {
@@ -202,19 +202,6 @@ func levelName(l workload.Level) string {
 		return fmt.Sprint("tier-", l.Tier)
 	}
 	return l.Name
-}
-
-// overlapping groups pods into the times during which at least one of them ran, oldest first.
-func overlapping(pods []podRun) (groups [][]podRun) {
-	slices.SortFunc(pods, func(a, b podRun) int { return cmp.Compare(a.First, b.First) })
-	var end uint64
-	for _, pod := range pods {
-		if len(groups) == 0 || pod.First > end {
-			groups = append(groups, nil)
-		}
-		groups[len(groups)-1], end = append(groups[len(groups)-1], pod), max(end, pod.Last)
-	}
-	return groups
 }
 
 // mostAtOnce takes pods in the order of their starts.

@@ -49,7 +49,7 @@ func Summarize(ctx context.Context, log *store.Log, subject *Subject, q Query, s
 		return nil, err
 	}
 	summary, nodes := &pb.GangSummary{}, newSubject()
-	for _, run := range slices.Backward(runsOf(subject.stays)) {
+	for _, run := range slices.Backward(overlapping(subject.stays, func(s stay) store.Range { return s.Range })) {
 		last := slices.MaxFunc(run, func(a, b stay) int { return cmp.Compare(a.Last, b.Last) }).Last
 		if run[0].First > wanted.Last || last < wanted.First && last < log.Range().Last || len(summary.Runs) == maxRuns {
 			continue
@@ -92,15 +92,15 @@ func happenedToNode(change *pb.Change) bool {
 	return change.Type != pb.ChangeType_CHANGE_TYPE_ADDED && !onlyNodeInfo
 }
 
-// runsOf groups stays into the spells during which the gang had a pod on some node, oldest first.
-func runsOf(stays []stay) (runs [][]stay) {
-	slices.SortFunc(stays, func(a, b stay) int { return cmp.Compare(a.First, b.First) })
+// overlapping sorts some pods, and groups them into the times during which at least one was on a node, oldest first.
+func overlapping[Pod any](pods []Pod, during func(Pod) store.Range) (runs [][]Pod) {
+	slices.SortFunc(pods, func(a, b Pod) int { return cmp.Compare(during(a).First, during(b).First) })
 	var end uint64
-	for _, s := range stays {
-		if len(runs) == 0 || s.First > end {
+	for _, pod := range pods {
+		if len(runs) == 0 || during(pod).First > end {
 			runs = append(runs, nil)
 		}
-		runs[len(runs)-1], end = append(runs[len(runs)-1], s), max(end, s.Last)
+		runs[len(runs)-1], end = append(runs[len(runs)-1], pod), max(end, during(pod).Last)
 	}
 	return runs
 }
