@@ -39,7 +39,7 @@ var shortTrace = []tracedJob{
 	{"e-unlimited", 4, 20, 1, 8, 96, 0}, // may not use the free node there
 	{"f-short", 5, 10, 1, 8, 96, 1},     // is backfilled onto it
 	{"g-long", 6, 30, 1, 8, 96, 70},     // would still run when d-large is due
-	{"h-small", 7, 50, 1, 2, 24, 5},    // shares the notebook's node
+	{"h-small", 7, 50, 1, 2, 24, 5},     // shares the notebook's node
 	{"i-pair", 120, 10, 2, 4, 48, 0},
 }
 

@@ -84,18 +84,6 @@ func (s gangServer) ListGangs(ctx context.Context, req *pb.ListGangsRequest) (*p
 	return reply, nil
 }
 
-// oneCluster returns the cluster that a request names, or else the only one.
-func (s gangServer) oneCluster(name string) (string, error) {
-	views, err := s.views(name)
-	if err != nil {
-		return "", err
-	}
-	if len(views) != 1 {
-		return "", status.Errorf(codes.InvalidArgument, "there are %d clusters, so the request must name one", len(views))
-	}
-	return views[0].Cluster, nil
-}
-
 func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply *pb.ReserveResponse, err error) {
 	r := gangs.Request{Namespace: cmp.Or(req.Namespace, metav1.NamespaceDefault), Name: req.Name, Holder: req.Holder}
 	m, err := workload.ReadManifest("manifest", strings.NewReader(req.Manifest), r.Namespace)
@@ -105,12 +93,12 @@ func (s gangServer) Reserve(ctx context.Context, req *pb.ReserveRequest) (reply 
 	if err != nil {
 		return nil, invalid("", err)
 	}
-	cluster, err := s.oneCluster(req.Cluster)
+	named, err := s.oneView(req.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	digest := sha256.Sum256([]byte(req.Manifest))
-	_, err = s.decide(ctx, cluster, func(v *view.View) (records []*pb.Delta, err error) {
+	_, err = s.decide(ctx, named.Cluster, func(v *view.View) (records []*pb.Delta, err error) {
 		r.Now = time.Now()
 		q := &inquiry{now: r.Now}
 		if q.Manifest, err = m.In(v.State); err == nil {
@@ -152,12 +140,12 @@ func checkNamespace(m *workload.Manifest, namespace string) error {
 }
 
 func (s gangServer) Release(ctx context.Context, req *pb.ReleaseRequest) (*pb.ReleaseResponse, error) {
-	cluster, err := s.oneCluster(req.Cluster)
+	named, err := s.oneView(req.Cluster)
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.ReleaseResponse{}
-	_, err = s.decide(ctx, cluster, func(v *view.View) ([]*pb.Delta, error) {
+	_, err = s.decide(ctx, named.Cluster, func(v *view.View) ([]*pb.Delta, error) {
 		r := gangs.Request{Namespace: cmp.Or(req.Namespace, metav1.NamespaceDefault), Name: req.Name, Holder: req.Holder, Now: time.Now()}
 		records, err := r.Release(v.State)
 		if err != nil {

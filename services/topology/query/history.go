@@ -82,15 +82,12 @@ func (s historyServer) ExportJobs(ctx context.Context, req *pb.ExportJobsRequest
 	if err := cmp.Or(s.live(), checkHistoryRequest(&pb.GetHistoryRequest{Since: req.Since, At: req.At})); err != nil {
 		return nil, err
 	}
-	views, err := s.views(req.Cluster)
+	v, err := s.oneView(req.Cluster)
 	if err != nil {
 		return nil, err
 	}
-	if len(views) != 1 {
-		return nil, status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
-	}
-	err = s.store.Browse(ctx, views[0].Cluster, func(log *store.Log) (err error) {
-		reply, err = history.ExportJobs(ctx, log, history.Query{Since: req.Since, At: req.At}, views[0].State)
+	err = s.store.Browse(ctx, v.Cluster, func(log *store.Log) (err error) {
+		reply, err = history.ExportJobs(ctx, log, history.Query{Since: req.Since, At: req.At}, v.State)
 		return err
 	})
 	return reply, err

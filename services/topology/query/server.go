@@ -89,6 +89,18 @@ func (s *Server) views(cluster string) ([]*view.View, error) {
 	return nil, fmt.Errorf("%w %q: there is %s", store.ErrNoCluster, cluster, plan.List(names))
 }
 
+// oneView returns that of the cluster that a request names, or else of the only one.
+func (s *Server) oneView(cluster string) (*view.View, error) {
+	views, err := s.views(cluster)
+	if err != nil {
+		return nil, err
+	}
+	if len(views) != 1 {
+		return nil, status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
+	}
+	return views[0], nil
+}
+
 // live fails if there is no database behind the server.
 func (s *Server) live() error {
 	if s.replica == nil {
