@@ -47,7 +47,10 @@ func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
 	for i := 0; i < n && err == nil; i++ {
 		index := strconv.Itoa(i)
 		labels[len(labels)-1] = index
-		_, err = w.add(template, w.name()+"-"+index, labels...)
+		var pod *plannedPod
+		if pod, err = w.add(template, w.name()+"-"+index, labels...); err == nil {
+			pod.likePrevious = i > 0
+		}
 	}
 	return err
 }

@@ -52,6 +52,8 @@ type plannedPod struct {
 	after string
 	// completed is the roles, in order, whose pods have ended by the time that it is created.
 	completed []string
+	// likePrevious is set if it differs from the pod before it only in its name and index, and so is in the same gang.
+	likePrevious bool
 }
 
 // podMaker turns one object into the pods that its controller would make.

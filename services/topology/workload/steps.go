@@ -109,14 +109,19 @@ func (e *expander) makePods() error {
 			p.pods[0].Uid = source.fact.Uid
 		}
 		addNote(&e.NotEvaluated, p.unsettled...)
+		var g *plannedGang
 		for _, pod := range p.pods {
-			e.addPod(pod, source, p)
+			if !pod.likePrevious {
+				g = e.gangOf(pod, source, p)
+			}
+			g.pods, g.mixed = append(g.pods, pod), g.mixed || source != g.source
 		}
 	}
 	return nil
 }
 
-func (e *expander) addPod(pod *plannedPod, source *workloadObject, p *plan) {
+// gangOf returns the gang that a pod belongs in, which it adds if the pod is the first.
+func (e *expander) gangOf(pod *plannedPod, source *workloadObject, p *plan) *plannedGang {
 	id := e.objects.Identify(pod.Fact)
 	if id.Kind == KindPod && !gate.Closed(pod.Fact) { // no gate sorts these into gangs
 		id = Identity{Kind: KindNamed, Name: "pods", Namespace: e.file.namespace}
@@ -126,7 +131,7 @@ func (e *expander) addPod(pod *plannedPod, source *workloadObject, p *plan) {
 		g = &plannedGang{Identity: id, source: source, plan: p}
 		e.byIdentity[id], e.gangs = g, append(e.gangs, g)
 	}
-	g.pods, g.mixed = append(g.pods, pod), g.mixed || source != g.source
+	return g
 }
 
 // stagesOf returns a step for each stage of a gang.
