@@ -116,6 +116,7 @@ var admitted = map[string]string{
 	"PlacementService.Place":        readers,
 	"PlacementService.Capacity":     readers,
 	"HistoryService.GetHistory":     readers,
+	"HistoryService.ExportJobs":     readers,
 
 	"EvictionService.ApplyPlan":        "operator",
 	"EvictionService.StopPlan":         "operator",
