@@ -188,7 +188,10 @@ func TestPodGoesToTheNodeThatUsesItsDisk(t *testing.T) {
 	dump, job := testdata("disk-in-use-elsewhere", "dump.json"), testdata("disk-in-use-elsewhere", "work.json")
 	_, nodes := placed(t, dump, job, exampleLevels)
 	expectNodes(t, nodes, "b")
-	// Otherwise the smaller node is the tighter fit.
+	// The pod would also strand fewer GPUs there. Without GPUs, the smaller node is the tighter fit, and only the disk decides.
+	dump = edited(t, dump, "nvidia.com/gpu", "example.com/dongle")
+	_, nodes = placed(t, dump, job, exampleLevels)
+	expectNodes(t, nodes, "b")
 	_, nodes = placed(t, edited(t, dump, "ReadWriteOnce", "ReadWriteMany"), job, exampleLevels)
 	expectNodes(t, nodes, "a")
 }
