@@ -116,7 +116,7 @@ var admitted = map[string]string{
 	"PlacementService.Place":        readers,
 	"PlacementService.Capacity":     readers,
 	"HistoryService.GetHistory":     readers,
-	"HistoryService.ExportJobs":     readers,
+	"SimulationService.ExportJobs":  readers,
 
 	"EvictionService.ApplyPlan":        "operator",
 	"EvictionService.StopPlan":         "operator",

@@ -51,7 +51,7 @@ func newLimiter() limiter {
 // searchServices is the services whose calls look for a placement, or read the log.
 var searchServices = []string{
 	pb.PlacementService_ServiceDesc.ServiceName, estimatorpb.Estimator_ServiceDesc.ServiceName, pb.HistoryService_ServiceDesc.ServiceName,
-	pb.PlanService_ServiceDesc.ServiceName, pb.AuditService_ServiceDesc.ServiceName,
+	pb.PlanService_ServiceDesc.ServiceName, pb.AuditService_ServiceDesc.ServiceName, pb.SimulationService_ServiceDesc.ServiceName,
 }
 
 func (l limiter) classOf(method string, req any) queryClass {

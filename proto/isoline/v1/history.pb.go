@@ -23,133 +23,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// ExportJobsRequest is the input of ExportJobs.
-type ExportJobsRequest struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// May be empty if there is only one cluster.
-	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// Leave out what ran before this time.
-	Since *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
-	// Leave out what ran after this time.
-	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExportJobsRequest) Reset() {
-	*x = ExportJobsRequest{}
-	mi := &file_isoline_v1_history_proto_msgTypes[0]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExportJobsRequest) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExportJobsRequest) ProtoMessage() {}
-
-func (x *ExportJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[0]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExportJobsRequest.ProtoReflect.Descriptor instead.
-func (*ExportJobsRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{0}
-}
-
-func (x *ExportJobsRequest) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
-}
-
-func (x *ExportJobsRequest) GetSince() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Since
-	}
-	return nil
-}
-
-func (x *ExportJobsRequest) GetAt() *timestamppb.Timestamp {
-	if x != nil {
-		return x.At
-	}
-	return nil
-}
-
-// ExportJobsResponse is the output of ExportJobs.
-type ExportJobsResponse struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// The time that the jobs' submissions are counted from: since, or the start of the log if that is later.
-	StartTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
-	// In the order of submission. A job that ran past either end of the time asked for is cut there.
-	Jobs          []*TraceJob `protobuf:"bytes,3,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExportJobsResponse) Reset() {
-	*x = ExportJobsResponse{}
-	mi := &file_isoline_v1_history_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExportJobsResponse) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExportJobsResponse) ProtoMessage() {}
-
-func (x *ExportJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExportJobsResponse.ProtoReflect.Descriptor instead.
-func (*ExportJobsResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *ExportJobsResponse) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
-}
-
-func (x *ExportJobsResponse) GetStartTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.StartTime
-	}
-	return nil
-}
-
-func (x *ExportJobsResponse) GetJobs() []*TraceJob {
-	if x != nil {
-		return x.Jobs
-	}
-	return nil
-}
-
 // GetHistoryRequest is the input of GetHistory.
 type GetHistoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -177,7 +50,7 @@ type GetHistoryRequest struct {
 
 func (x *GetHistoryRequest) Reset() {
 	*x = GetHistoryRequest{}
-	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	mi := &file_isoline_v1_history_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -189,7 +62,7 @@ func (x *GetHistoryRequest) String() string {
 func (*GetHistoryRequest) ProtoMessage() {}
 
 func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[2]
+	mi := &file_isoline_v1_history_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -202,7 +75,7 @@ func (x *GetHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *GetHistoryRequest) GetCluster() string {
@@ -318,7 +191,7 @@ type GetHistoryResponse struct {
 
 func (x *GetHistoryResponse) Reset() {
 	*x = GetHistoryResponse{}
-	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	mi := &file_isoline_v1_history_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +203,7 @@ func (x *GetHistoryResponse) String() string {
 func (*GetHistoryResponse) ProtoMessage() {}
 
 func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[3]
+	mi := &file_isoline_v1_history_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +216,7 @@ func (x *GetHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *GetHistoryResponse) GetCluster() string {
@@ -396,7 +269,7 @@ type GangSummary struct {
 
 func (x *GangSummary) Reset() {
 	*x = GangSummary{}
-	mi := &file_isoline_v1_history_proto_msgTypes[4]
+	mi := &file_isoline_v1_history_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -408,7 +281,7 @@ func (x *GangSummary) String() string {
 func (*GangSummary) ProtoMessage() {}
 
 func (x *GangSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[4]
+	mi := &file_isoline_v1_history_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -421,7 +294,7 @@ func (x *GangSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GangSummary.ProtoReflect.Descriptor instead.
 func (*GangSummary) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{4}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *GangSummary) GetRuns() []*GangRun {
@@ -461,7 +334,7 @@ type GangRun struct {
 
 func (x *GangRun) Reset() {
 	*x = GangRun{}
-	mi := &file_isoline_v1_history_proto_msgTypes[5]
+	mi := &file_isoline_v1_history_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +346,7 @@ func (x *GangRun) String() string {
 func (*GangRun) ProtoMessage() {}
 
 func (x *GangRun) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[5]
+	mi := &file_isoline_v1_history_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +359,7 @@ func (x *GangRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GangRun.ProtoReflect.Descriptor instead.
 func (*GangRun) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{5}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GangRun) GetStartTime() *timestamppb.Timestamp {
@@ -528,7 +401,7 @@ type TimedChange struct {
 
 func (x *TimedChange) Reset() {
 	*x = TimedChange{}
-	mi := &file_isoline_v1_history_proto_msgTypes[6]
+	mi := &file_isoline_v1_history_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +413,7 @@ func (x *TimedChange) String() string {
 func (*TimedChange) ProtoMessage() {}
 
 func (x *TimedChange) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[6]
+	mi := &file_isoline_v1_history_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +426,7 @@ func (x *TimedChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimedChange.ProtoReflect.Descriptor instead.
 func (*TimedChange) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{6}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TimedChange) GetTime() *timestamppb.Timestamp {
@@ -593,7 +466,7 @@ type HistoryEntry struct {
 
 func (x *HistoryEntry) Reset() {
 	*x = HistoryEntry{}
-	mi := &file_isoline_v1_history_proto_msgTypes[7]
+	mi := &file_isoline_v1_history_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +478,7 @@ func (x *HistoryEntry) String() string {
 func (*HistoryEntry) ProtoMessage() {}
 
 func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[7]
+	mi := &file_isoline_v1_history_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +491,7 @@ func (x *HistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryEntry.ProtoReflect.Descriptor instead.
 func (*HistoryEntry) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{7}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HistoryEntry) GetRevision() uint64 {
@@ -688,7 +561,7 @@ type RecordedWrite struct {
 
 func (x *RecordedWrite) Reset() {
 	*x = RecordedWrite{}
-	mi := &file_isoline_v1_history_proto_msgTypes[8]
+	mi := &file_isoline_v1_history_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +573,7 @@ func (x *RecordedWrite) String() string {
 func (*RecordedWrite) ProtoMessage() {}
 
 func (x *RecordedWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_history_proto_msgTypes[8]
+	mi := &file_isoline_v1_history_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +586,7 @@ func (x *RecordedWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordedWrite.ProtoReflect.Descriptor instead.
 func (*RecordedWrite) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_history_proto_rawDescGZIP(), []int{8}
+	return file_isoline_v1_history_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RecordedWrite) GetWrite() *Write {
@@ -735,16 +608,7 @@ var File_isoline_v1_history_proto protoreflect.FileDescriptor
 const file_isoline_v1_history_proto_rawDesc = "" +
 	"\n" +
 	"\x18isoline/v1/history.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x1bisoline/v1/simulation.proto\x1a\x19isoline/v1/topology.proto\"\x94\x01\n" +
-	"\x11ExportJobsRequest\x12!\n" +
-	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x120\n" +
-	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +
-	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x93\x01\n" +
-	"\x12ExportJobsResponse\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\x129\n" +
-	"\n" +
-	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12(\n" +
-	"\x04jobs\x18\x03 \x03(\v2\x14.isoline.v1.TraceJobR\x04jobs\"\xe9\x02\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/intent.proto\x1a\x14isoline/v1/key.proto\x1a\x19isoline/v1/topology.proto\"\xe9\x02\n" +
 	"\x11GetHistoryRequest\x12!\n" +
 	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x12)\n" +
 	"\x06object\x18\x02 \x01(\v2\x0f.isoline.v1.KeyH\x00R\x06object\x12$\n" +
@@ -789,12 +653,10 @@ const file_isoline_v1_history_proto_rawDesc = "" +
 	"\x0eomitted_writes\x18\b \x01(\rR\romittedWrites\"h\n" +
 	"\rRecordedWrite\x12'\n" +
 	"\x05write\x18\x01 \x01(\v2\x11.isoline.v1.WriteR\x05write\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time2\xb4\x01\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time2b\n" +
 	"\x0eHistoryService\x12P\n" +
 	"\n" +
-	"GetHistory\x12\x1d.isoline.v1.GetHistoryRequest\x1a\x1e.isoline.v1.GetHistoryResponse\"\x03\x90\x02\x01\x12P\n" +
-	"\n" +
-	"ExportJobs\x12\x1d.isoline.v1.ExportJobsRequest\x1a\x1e.isoline.v1.ExportJobsResponse\"\x03\x90\x02\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"GetHistory\x12\x1d.isoline.v1.GetHistoryRequest\x1a\x1e.isoline.v1.GetHistoryResponse\"\x03\x90\x02\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_history_proto_rawDescOnce sync.Once
@@ -808,55 +670,46 @@ func file_isoline_v1_history_proto_rawDescGZIP() []byte {
 	return file_isoline_v1_history_proto_rawDescData
 }
 
-var file_isoline_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_isoline_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_isoline_v1_history_proto_goTypes = []any{
-	(*ExportJobsRequest)(nil),     // 0: isoline.v1.ExportJobsRequest
-	(*ExportJobsResponse)(nil),    // 1: isoline.v1.ExportJobsResponse
-	(*GetHistoryRequest)(nil),     // 2: isoline.v1.GetHistoryRequest
-	(*GetHistoryResponse)(nil),    // 3: isoline.v1.GetHistoryResponse
-	(*GangSummary)(nil),           // 4: isoline.v1.GangSummary
-	(*GangRun)(nil),               // 5: isoline.v1.GangRun
-	(*TimedChange)(nil),           // 6: isoline.v1.TimedChange
-	(*HistoryEntry)(nil),          // 7: isoline.v1.HistoryEntry
-	(*RecordedWrite)(nil),         // 8: isoline.v1.RecordedWrite
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*TraceJob)(nil),              // 10: isoline.v1.TraceJob
-	(*Key)(nil),                   // 11: isoline.v1.Key
-	(*Change)(nil),                // 12: isoline.v1.Change
-	(*Write)(nil),                 // 13: isoline.v1.Write
+	(*GetHistoryRequest)(nil),     // 0: isoline.v1.GetHistoryRequest
+	(*GetHistoryResponse)(nil),    // 1: isoline.v1.GetHistoryResponse
+	(*GangSummary)(nil),           // 2: isoline.v1.GangSummary
+	(*GangRun)(nil),               // 3: isoline.v1.GangRun
+	(*TimedChange)(nil),           // 4: isoline.v1.TimedChange
+	(*HistoryEntry)(nil),          // 5: isoline.v1.HistoryEntry
+	(*RecordedWrite)(nil),         // 6: isoline.v1.RecordedWrite
+	(*Key)(nil),                   // 7: isoline.v1.Key
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Change)(nil),                // 9: isoline.v1.Change
+	(*Write)(nil),                 // 10: isoline.v1.Write
 }
 var file_isoline_v1_history_proto_depIdxs = []int32{
-	9,  // 0: isoline.v1.ExportJobsRequest.since:type_name -> google.protobuf.Timestamp
-	9,  // 1: isoline.v1.ExportJobsRequest.at:type_name -> google.protobuf.Timestamp
-	9,  // 2: isoline.v1.ExportJobsResponse.start_time:type_name -> google.protobuf.Timestamp
-	10, // 3: isoline.v1.ExportJobsResponse.jobs:type_name -> isoline.v1.TraceJob
-	11, // 4: isoline.v1.GetHistoryRequest.object:type_name -> isoline.v1.Key
-	9,  // 5: isoline.v1.GetHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	9,  // 6: isoline.v1.GetHistoryRequest.at:type_name -> google.protobuf.Timestamp
-	7,  // 7: isoline.v1.GetHistoryResponse.entries:type_name -> isoline.v1.HistoryEntry
-	9,  // 8: isoline.v1.GetHistoryResponse.earliest_time:type_name -> google.protobuf.Timestamp
-	4,  // 9: isoline.v1.GetHistoryResponse.gang_summary:type_name -> isoline.v1.GangSummary
-	5,  // 10: isoline.v1.GangSummary.runs:type_name -> isoline.v1.GangRun
-	6,  // 11: isoline.v1.GangSummary.node_changes:type_name -> isoline.v1.TimedChange
-	9,  // 12: isoline.v1.GangRun.start_time:type_name -> google.protobuf.Timestamp
-	9,  // 13: isoline.v1.GangRun.end_time:type_name -> google.protobuf.Timestamp
-	9,  // 14: isoline.v1.TimedChange.time:type_name -> google.protobuf.Timestamp
-	12, // 15: isoline.v1.TimedChange.change:type_name -> isoline.v1.Change
-	9,  // 16: isoline.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
-	12, // 17: isoline.v1.HistoryEntry.changes:type_name -> isoline.v1.Change
-	12, // 18: isoline.v1.HistoryEntry.causes:type_name -> isoline.v1.Change
-	8,  // 19: isoline.v1.HistoryEntry.writes:type_name -> isoline.v1.RecordedWrite
-	13, // 20: isoline.v1.RecordedWrite.write:type_name -> isoline.v1.Write
-	9,  // 21: isoline.v1.RecordedWrite.time:type_name -> google.protobuf.Timestamp
-	2,  // 22: isoline.v1.HistoryService.GetHistory:input_type -> isoline.v1.GetHistoryRequest
-	0,  // 23: isoline.v1.HistoryService.ExportJobs:input_type -> isoline.v1.ExportJobsRequest
-	3,  // 24: isoline.v1.HistoryService.GetHistory:output_type -> isoline.v1.GetHistoryResponse
-	1,  // 25: isoline.v1.HistoryService.ExportJobs:output_type -> isoline.v1.ExportJobsResponse
-	24, // [24:26] is the sub-list for method output_type
-	22, // [22:24] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	7,  // 0: isoline.v1.GetHistoryRequest.object:type_name -> isoline.v1.Key
+	8,  // 1: isoline.v1.GetHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	8,  // 2: isoline.v1.GetHistoryRequest.at:type_name -> google.protobuf.Timestamp
+	5,  // 3: isoline.v1.GetHistoryResponse.entries:type_name -> isoline.v1.HistoryEntry
+	8,  // 4: isoline.v1.GetHistoryResponse.earliest_time:type_name -> google.protobuf.Timestamp
+	2,  // 5: isoline.v1.GetHistoryResponse.gang_summary:type_name -> isoline.v1.GangSummary
+	3,  // 6: isoline.v1.GangSummary.runs:type_name -> isoline.v1.GangRun
+	4,  // 7: isoline.v1.GangSummary.node_changes:type_name -> isoline.v1.TimedChange
+	8,  // 8: isoline.v1.GangRun.start_time:type_name -> google.protobuf.Timestamp
+	8,  // 9: isoline.v1.GangRun.end_time:type_name -> google.protobuf.Timestamp
+	8,  // 10: isoline.v1.TimedChange.time:type_name -> google.protobuf.Timestamp
+	9,  // 11: isoline.v1.TimedChange.change:type_name -> isoline.v1.Change
+	8,  // 12: isoline.v1.HistoryEntry.time:type_name -> google.protobuf.Timestamp
+	9,  // 13: isoline.v1.HistoryEntry.changes:type_name -> isoline.v1.Change
+	9,  // 14: isoline.v1.HistoryEntry.causes:type_name -> isoline.v1.Change
+	6,  // 15: isoline.v1.HistoryEntry.writes:type_name -> isoline.v1.RecordedWrite
+	10, // 16: isoline.v1.RecordedWrite.write:type_name -> isoline.v1.Write
+	8,  // 17: isoline.v1.RecordedWrite.time:type_name -> google.protobuf.Timestamp
+	0,  // 18: isoline.v1.HistoryService.GetHistory:input_type -> isoline.v1.GetHistoryRequest
+	1,  // 19: isoline.v1.HistoryService.GetHistory:output_type -> isoline.v1.GetHistoryResponse
+	19, // [19:20] is the sub-list for method output_type
+	18, // [18:19] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_history_proto_init() }
@@ -866,9 +719,8 @@ func file_isoline_v1_history_proto_init() {
 	}
 	file_isoline_v1_intent_proto_init()
 	file_isoline_v1_key_proto_init()
-	file_isoline_v1_simulation_proto_init()
 	file_isoline_v1_topology_proto_init()
-	file_isoline_v1_history_proto_msgTypes[2].OneofWrappers = []any{
+	file_isoline_v1_history_proto_msgTypes[0].OneofWrappers = []any{
 		(*GetHistoryRequest_Object)(nil),
 		(*GetHistoryRequest_Domain)(nil),
 		(*GetHistoryRequest_Gang)(nil),
@@ -879,7 +731,7 @@ func file_isoline_v1_history_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_history_proto_rawDesc), len(file_isoline_v1_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,7 +20,6 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	HistoryService_GetHistory_FullMethodName = "/isoline.v1.HistoryService/GetHistory"
-	HistoryService_ExportJobs_FullMethodName = "/isoline.v1.HistoryService/ExportJobs"
 )
 
 // HistoryServiceClient is the client API for HistoryService service.
@@ -32,9 +31,6 @@ type HistoryServiceClient interface {
 	// GetHistory lists what changed about an object, a domain or a gang, and what Isoline wrote
 	// because of it, newest first. A subject with no history gives NOT_FOUND.
 	GetHistory(ctx context.Context, in *GetHistoryRequest, opts ...grpc.CallOption) (*GetHistoryResponse, error)
-	// ExportJobs lists the workloads that ran on GPUs in one cluster, as jobs to simulate. More than
-	// a million pods in the time asked for give RESOURCE_EXHAUSTED.
-	ExportJobs(ctx context.Context, in *ExportJobsRequest, opts ...grpc.CallOption) (*ExportJobsResponse, error)
 }
 
 type historyServiceClient struct {
@@ -55,16 +51,6 @@ func (c *historyServiceClient) GetHistory(ctx context.Context, in *GetHistoryReq
 	return out, nil
 }
 
-func (c *historyServiceClient) ExportJobs(ctx context.Context, in *ExportJobsRequest, opts ...grpc.CallOption) (*ExportJobsResponse, error) {
-	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(ExportJobsResponse)
-	err := c.cc.Invoke(ctx, HistoryService_ExportJobs_FullMethodName, in, out, cOpts...)
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
-}
-
 // HistoryServiceServer is the server API for HistoryService service.
 // All implementations must embed UnimplementedHistoryServiceServer
 // for forward compatibility.
@@ -74,9 +60,6 @@ type HistoryServiceServer interface {
 	// GetHistory lists what changed about an object, a domain or a gang, and what Isoline wrote
 	// because of it, newest first. A subject with no history gives NOT_FOUND.
 	GetHistory(context.Context, *GetHistoryRequest) (*GetHistoryResponse, error)
-	// ExportJobs lists the workloads that ran on GPUs in one cluster, as jobs to simulate. More than
-	// a million pods in the time asked for give RESOURCE_EXHAUSTED.
-	ExportJobs(context.Context, *ExportJobsRequest) (*ExportJobsResponse, error)
 	mustEmbedUnimplementedHistoryServiceServer()
 }
 
@@ -89,9 +72,6 @@ type UnimplementedHistoryServiceServer struct{}
 
 func (UnimplementedHistoryServiceServer) GetHistory(context.Context, *GetHistoryRequest) (*GetHistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetHistory not implemented")
-}
-func (UnimplementedHistoryServiceServer) ExportJobs(context.Context, *ExportJobsRequest) (*ExportJobsResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method ExportJobs not implemented")
 }
 func (UnimplementedHistoryServiceServer) mustEmbedUnimplementedHistoryServiceServer() {}
 func (UnimplementedHistoryServiceServer) testEmbeddedByValue()                        {}
@@ -132,24 +112,6 @@ func _HistoryService_GetHistory_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
-func _HistoryService_ExportJobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(ExportJobsRequest)
-	if err := dec(in); err != nil {
-		return nil, err
-	}
-	if interceptor == nil {
-		return srv.(HistoryServiceServer).ExportJobs(ctx, in)
-	}
-	info := &grpc.UnaryServerInfo{
-		Server:     srv,
-		FullMethod: HistoryService_ExportJobs_FullMethodName,
-	}
-	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(HistoryServiceServer).ExportJobs(ctx, req.(*ExportJobsRequest))
-	}
-	return interceptor(ctx, in, info, handler)
-}
-
 // HistoryService_ServiceDesc is the grpc.ServiceDesc for HistoryService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -160,10 +122,6 @@ var HistoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetHistory",
 			Handler:    _HistoryService_GetHistory_Handler,
-		},
-		{
-			MethodName: "ExportJobs",
-			Handler:    _HistoryService_ExportJobs_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

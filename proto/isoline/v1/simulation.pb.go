@@ -7,8 +7,10 @@
 package isolinev1
 
 import (
+	_ "buf.build/gen/go/bufbuild/protovalidate/protocolbuffers/go/buf/validate"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -84,6 +86,133 @@ func (RunEnd) EnumDescriptor() ([]byte, []int) {
 	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{0}
 }
 
+// ExportJobsRequest is the input of ExportJobs.
+type ExportJobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// May be empty if there is only one cluster.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Leave out what ran before this time.
+	Since *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
+	// Leave out what ran after this time.
+	At            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportJobsRequest) Reset() {
+	*x = ExportJobsRequest{}
+	mi := &file_isoline_v1_simulation_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportJobsRequest) ProtoMessage() {}
+
+func (x *ExportJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_simulation_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportJobsRequest.ProtoReflect.Descriptor instead.
+func (*ExportJobsRequest) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ExportJobsRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ExportJobsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ExportJobsRequest) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
+}
+
+// ExportJobsResponse is the output of ExportJobs.
+type ExportJobsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// The time that the jobs' submissions are counted from: since, or the start of the log if that is later.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// In the order of submission. A job that ran past either end of the time asked for is cut there.
+	Jobs          []*TraceJob `protobuf:"bytes,3,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportJobsResponse) Reset() {
+	*x = ExportJobsResponse{}
+	mi := &file_isoline_v1_simulation_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportJobsResponse) ProtoMessage() {}
+
+func (x *ExportJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_isoline_v1_simulation_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportJobsResponse.ProtoReflect.Descriptor instead.
+func (*ExportJobsResponse) Descriptor() ([]byte, []int) {
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ExportJobsResponse) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ExportJobsResponse) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ExportJobsResponse) GetJobs() []*TraceJob {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
 // TraceJob is one job to simulate: a gang of pods that are all alike. It is one row of a jobs file.
 type TraceJob struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -110,7 +239,7 @@ type TraceJob struct {
 
 func (x *TraceJob) Reset() {
 	*x = TraceJob{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[0]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -122,7 +251,7 @@ func (x *TraceJob) String() string {
 func (*TraceJob) ProtoMessage() {}
 
 func (x *TraceJob) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[0]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -135,7 +264,7 @@ func (x *TraceJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TraceJob.ProtoReflect.Descriptor instead.
 func (*TraceJob) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{0}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TraceJob) GetName() string {
@@ -233,7 +362,7 @@ type Simulation struct {
 
 func (x *Simulation) Reset() {
 	*x = Simulation{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[1]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +374,7 @@ func (x *Simulation) String() string {
 func (*Simulation) ProtoMessage() {}
 
 func (x *Simulation) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[1]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +387,7 @@ func (x *Simulation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Simulation.ProtoReflect.Descriptor instead.
 func (*Simulation) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{1}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Simulation) GetJobs() []*SimulatedJob {
@@ -315,7 +444,7 @@ type SimulatedJob struct {
 
 func (x *SimulatedJob) Reset() {
 	*x = SimulatedJob{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[2]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +456,7 @@ func (x *SimulatedJob) String() string {
 func (*SimulatedJob) ProtoMessage() {}
 
 func (x *SimulatedJob) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[2]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +469,7 @@ func (x *SimulatedJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SimulatedJob.ProtoReflect.Descriptor instead.
 func (*SimulatedJob) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{2}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SimulatedJob) GetName() string {
@@ -399,7 +528,7 @@ type SimulatedRun struct {
 
 func (x *SimulatedRun) Reset() {
 	*x = SimulatedRun{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[3]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +540,7 @@ func (x *SimulatedRun) String() string {
 func (*SimulatedRun) ProtoMessage() {}
 
 func (x *SimulatedRun) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[3]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +553,7 @@ func (x *SimulatedRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SimulatedRun.ProtoReflect.Descriptor instead.
 func (*SimulatedRun) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{3}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SimulatedRun) GetStartSeconds() float64 {
@@ -491,7 +620,7 @@ type PolicyResult struct {
 
 func (x *PolicyResult) Reset() {
 	*x = PolicyResult{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[4]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +632,7 @@ func (x *PolicyResult) String() string {
 func (*PolicyResult) ProtoMessage() {}
 
 func (x *PolicyResult) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[4]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +645,7 @@ func (x *PolicyResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyResult.ProtoReflect.Descriptor instead.
 func (*PolicyResult) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{4}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PolicyResult) GetName() string {
@@ -634,7 +763,7 @@ type WaitsOfSize struct {
 
 func (x *WaitsOfSize) Reset() {
 	*x = WaitsOfSize{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[5]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +775,7 @@ func (x *WaitsOfSize) String() string {
 func (*WaitsOfSize) ProtoMessage() {}
 
 func (x *WaitsOfSize) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[5]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +788,7 @@ func (x *WaitsOfSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitsOfSize.ProtoReflect.Descriptor instead.
 func (*WaitsOfSize) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{5}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WaitsOfSize) GetMinNodes() uint32 {
@@ -716,7 +845,7 @@ type MeanSpan struct {
 
 func (x *MeanSpan) Reset() {
 	*x = MeanSpan{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[6]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +857,7 @@ func (x *MeanSpan) String() string {
 func (*MeanSpan) ProtoMessage() {}
 
 func (x *MeanSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[6]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +870,7 @@ func (x *MeanSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeanSpan.ProtoReflect.Descriptor instead.
 func (*MeanSpan) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{6}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MeanSpan) GetLevel() string {
@@ -772,7 +901,7 @@ type SimulationSample struct {
 
 func (x *SimulationSample) Reset() {
 	*x = SimulationSample{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[7]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +913,7 @@ func (x *SimulationSample) String() string {
 func (*SimulationSample) ProtoMessage() {}
 
 func (x *SimulationSample) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[7]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +926,7 @@ func (x *SimulationSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SimulationSample.ProtoReflect.Descriptor instead.
 func (*SimulationSample) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{7}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SimulationSample) GetEndSeconds() float64 {
@@ -841,7 +970,7 @@ type Defragmentation struct {
 
 func (x *Defragmentation) Reset() {
 	*x = Defragmentation{}
-	mi := &file_isoline_v1_simulation_proto_msgTypes[8]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -853,7 +982,7 @@ func (x *Defragmentation) String() string {
 func (*Defragmentation) ProtoMessage() {}
 
 func (x *Defragmentation) ProtoReflect() protoreflect.Message {
-	mi := &file_isoline_v1_simulation_proto_msgTypes[8]
+	mi := &file_isoline_v1_simulation_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -866,7 +995,7 @@ func (x *Defragmentation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Defragmentation.ProtoReflect.Descriptor instead.
 func (*Defragmentation) Descriptor() ([]byte, []int) {
-	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{8}
+	return file_isoline_v1_simulation_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Defragmentation) GetTimeSeconds() float64 {
@@ -902,7 +1031,16 @@ var File_isoline_v1_simulation_proto protoreflect.FileDescriptor
 const file_isoline_v1_simulation_proto_rawDesc = "" +
 	"\n" +
 	"\x1bisoline/v1/simulation.proto\x12\n" +
-	"isoline.v1\"\xec\x02\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x94\x01\n" +
+	"\x11ExportJobsRequest\x12!\n" +
+	"\acluster\x18\x01 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x120\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +
+	"\x02at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\"\x93\x01\n" +
+	"\x12ExportJobsResponse\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x129\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12(\n" +
+	"\x04jobs\x18\x03 \x03(\v2\x14.isoline.v1.TraceJobR\x04jobs\"\xec\x02\n" +
 	"\bTraceJob\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0esubmit_seconds\x18\x02 \x01(\x01R\rsubmitSeconds\x12)\n" +
@@ -986,7 +1124,10 @@ const file_isoline_v1_simulation_proto_rawDesc = "" +
 	"\x12RUN_END_TIME_LIMIT\x10\x02\x12\x16\n" +
 	"\x12RUN_END_NODE_FAULT\x10\x03\x12\x15\n" +
 	"\x11RUN_END_PREEMPTED\x10\x04\x12\x11\n" +
-	"\rRUN_END_MOVED\x10\x05B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
+	"\rRUN_END_MOVED\x10\x052e\n" +
+	"\x11SimulationService\x12P\n" +
+	"\n" +
+	"ExportJobs\x12\x1d.isoline.v1.ExportJobsRequest\x1a\x1e.isoline.v1.ExportJobsResponse\"\x03\x90\x02\x01B?Z=github.com/isoline-project/isoline/proto/isoline/v1;isolinev1b\x06proto3"
 
 var (
 	file_isoline_v1_simulation_proto_rawDescOnce sync.Once
@@ -1001,33 +1142,42 @@ func file_isoline_v1_simulation_proto_rawDescGZIP() []byte {
 }
 
 var file_isoline_v1_simulation_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_isoline_v1_simulation_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_isoline_v1_simulation_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_isoline_v1_simulation_proto_goTypes = []any{
-	(RunEnd)(0),              // 0: isoline.v1.RunEnd
-	(*TraceJob)(nil),         // 1: isoline.v1.TraceJob
-	(*Simulation)(nil),       // 2: isoline.v1.Simulation
-	(*SimulatedJob)(nil),     // 3: isoline.v1.SimulatedJob
-	(*SimulatedRun)(nil),     // 4: isoline.v1.SimulatedRun
-	(*PolicyResult)(nil),     // 5: isoline.v1.PolicyResult
-	(*WaitsOfSize)(nil),      // 6: isoline.v1.WaitsOfSize
-	(*MeanSpan)(nil),         // 7: isoline.v1.MeanSpan
-	(*SimulationSample)(nil), // 8: isoline.v1.SimulationSample
-	(*Defragmentation)(nil),  // 9: isoline.v1.Defragmentation
+	(RunEnd)(0),                   // 0: isoline.v1.RunEnd
+	(*ExportJobsRequest)(nil),     // 1: isoline.v1.ExportJobsRequest
+	(*ExportJobsResponse)(nil),    // 2: isoline.v1.ExportJobsResponse
+	(*TraceJob)(nil),              // 3: isoline.v1.TraceJob
+	(*Simulation)(nil),            // 4: isoline.v1.Simulation
+	(*SimulatedJob)(nil),          // 5: isoline.v1.SimulatedJob
+	(*SimulatedRun)(nil),          // 6: isoline.v1.SimulatedRun
+	(*PolicyResult)(nil),          // 7: isoline.v1.PolicyResult
+	(*WaitsOfSize)(nil),           // 8: isoline.v1.WaitsOfSize
+	(*MeanSpan)(nil),              // 9: isoline.v1.MeanSpan
+	(*SimulationSample)(nil),      // 10: isoline.v1.SimulationSample
+	(*Defragmentation)(nil),       // 11: isoline.v1.Defragmentation
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 }
 var file_isoline_v1_simulation_proto_depIdxs = []int32{
-	3, // 0: isoline.v1.Simulation.jobs:type_name -> isoline.v1.SimulatedJob
-	5, // 1: isoline.v1.Simulation.policies:type_name -> isoline.v1.PolicyResult
-	4, // 2: isoline.v1.SimulatedJob.runs:type_name -> isoline.v1.SimulatedRun
-	0, // 3: isoline.v1.SimulatedRun.end:type_name -> isoline.v1.RunEnd
-	6, // 4: isoline.v1.PolicyResult.waits:type_name -> isoline.v1.WaitsOfSize
-	7, // 5: isoline.v1.PolicyResult.spans:type_name -> isoline.v1.MeanSpan
-	8, // 6: isoline.v1.PolicyResult.samples:type_name -> isoline.v1.SimulationSample
-	9, // 7: isoline.v1.PolicyResult.defragmentations:type_name -> isoline.v1.Defragmentation
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	12, // 0: isoline.v1.ExportJobsRequest.since:type_name -> google.protobuf.Timestamp
+	12, // 1: isoline.v1.ExportJobsRequest.at:type_name -> google.protobuf.Timestamp
+	12, // 2: isoline.v1.ExportJobsResponse.start_time:type_name -> google.protobuf.Timestamp
+	3,  // 3: isoline.v1.ExportJobsResponse.jobs:type_name -> isoline.v1.TraceJob
+	5,  // 4: isoline.v1.Simulation.jobs:type_name -> isoline.v1.SimulatedJob
+	7,  // 5: isoline.v1.Simulation.policies:type_name -> isoline.v1.PolicyResult
+	6,  // 6: isoline.v1.SimulatedJob.runs:type_name -> isoline.v1.SimulatedRun
+	0,  // 7: isoline.v1.SimulatedRun.end:type_name -> isoline.v1.RunEnd
+	8,  // 8: isoline.v1.PolicyResult.waits:type_name -> isoline.v1.WaitsOfSize
+	9,  // 9: isoline.v1.PolicyResult.spans:type_name -> isoline.v1.MeanSpan
+	10, // 10: isoline.v1.PolicyResult.samples:type_name -> isoline.v1.SimulationSample
+	11, // 11: isoline.v1.PolicyResult.defragmentations:type_name -> isoline.v1.Defragmentation
+	1,  // 12: isoline.v1.SimulationService.ExportJobs:input_type -> isoline.v1.ExportJobsRequest
+	2,  // 13: isoline.v1.SimulationService.ExportJobs:output_type -> isoline.v1.ExportJobsResponse
+	13, // [13:14] is the sub-list for method output_type
+	12, // [12:13] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_simulation_proto_init() }
@@ -1035,16 +1185,16 @@ func file_isoline_v1_simulation_proto_init() {
 	if File_isoline_v1_simulation_proto != nil {
 		return
 	}
-	file_isoline_v1_simulation_proto_msgTypes[2].OneofWrappers = []any{}
+	file_isoline_v1_simulation_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_isoline_v1_simulation_proto_rawDesc), len(file_isoline_v1_simulation_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_isoline_v1_simulation_proto_goTypes,
 		DependencyIndexes: file_isoline_v1_simulation_proto_depIdxs,

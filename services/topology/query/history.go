@@ -78,21 +78,6 @@ func (s historyServer) GetHistory(ctx context.Context, req *pb.GetHistoryRequest
 	return nil, status.Errorf(codes.InvalidArgument, "several clusters know %q; name one of %s", subjectName(req), plan.List(knowing))
 }
 
-func (s historyServer) ExportJobs(ctx context.Context, req *pb.ExportJobsRequest) (reply *pb.ExportJobsResponse, err error) {
-	if err := cmp.Or(s.live(), checkHistoryRequest(&pb.GetHistoryRequest{Since: req.Since, At: req.At})); err != nil {
-		return nil, err
-	}
-	v, err := s.oneView(req.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	err = s.store.Browse(ctx, v.Cluster, func(log *store.Log) (err error) {
-		reply, err = history.ExportJobs(ctx, log, history.Query{Since: req.Since, At: req.At}, v.State)
-		return err
-	})
-	return reply, err
-}
-
 func checkHistoryRequest(req *pb.GetHistoryRequest) error {
 	if err := cmp.Or(checkTime("since", req.Since), checkTime("at", req.At)); err != nil {
 		return err

@@ -50,6 +50,7 @@ func (s *Server) Register(r grpc.ServiceRegistrar) {
 	pb.RegisterTopologyServiceServer(r, topologyServer{Server: s})
 	pb.RegisterClusterServiceServer(r, clusterServer{Server: s})
 	pb.RegisterHistoryServiceServer(r, historyServer{Server: s})
+	pb.RegisterSimulationServiceServer(r, simulationServer{Server: s})
 	pb.RegisterReadinessServiceServer(r, readinessServer{Server: s})
 	pb.RegisterPlacementServiceServer(r, placementServer{Server: s})
 	s.registerPlans(r)

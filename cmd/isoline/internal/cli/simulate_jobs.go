@@ -71,7 +71,7 @@ whichever scheduler placed it. A job that ran past either end of the time is cut
 	cmd.Flags().Var(&since, "since", "leave out what ran before this `TIME`: "+momentForms)
 	cmd.Flags().Var(&c.at, "at", "leave out what ran after this `TIME`")
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, _ []string) error {
-		reply, err := pb.NewHistoryServiceClient(conn).ExportJobs(ctx, &pb.ExportJobsRequest{Cluster: c.cluster, Since: since.Timestamp, At: c.at.Timestamp})
+		reply, err := pb.NewSimulationServiceClient(conn).ExportJobs(ctx, &pb.ExportJobsRequest{Cluster: c.cluster, Since: since.Timestamp, At: c.at.Timestamp})
 		if err != nil {
 			return err
 		}
