@@ -44,8 +44,10 @@ type counter struct {
 	// last is the latest answer, which was for the nodes of open.
 	last count
 	open *roaring.Bitmap
-	// sameFree is false if that answer found other slots free now than the one before.
-	sameFree bool
+	// nearest is the scope that had the most free then, among those that are large enough. SameNearest
+	// is true if the answer before had the same one, and the same open nodes.
+	nearest     int
+	sameNearest bool
 }
 
 // newCounter returns nil if the gang is malformed, or the context has ended.
@@ -68,7 +70,7 @@ func newCounter(ctx context.Context, snapshot *placement.Snapshot, gang *workloa
 // count uses only the open nodes.
 func (c *counter) count(snapshot *placement.Snapshot, pods *timetable, open *roaring.Bitmap) count {
 	same := c.open != nil && c.open.Equals(open)
-	c.open, c.sameFree = open, same
+	c.open, c.sameNearest = open, same
 	available := snapshot.Available(c.demand.Resources)
 	for _, scope := range c.scopes {
 		for _, id := range scope {
@@ -78,12 +80,16 @@ func (c *counter) count(snapshot *placement.Snapshot, pods *timetable, open *roa
 			}
 			next := c.read(id, available(id), pods)
 			same = same && slices.Equal(upTo(old.slots, c.last.time), upTo(next.slots, c.last.time))
-			c.sameFree = c.sameFree && slices.Equal(upTo(old.slots, 0), upTo(next.slots, 0))
 			*old = next
 		}
 	}
 	if !same {
-		c.last = c.earliest()
+		isOpen := make([]bool, len(c.byNode))
+		for id := range roaring.Values(open) {
+			isOpen[id] = true
+		}
+		nearest := c.findNearest(isOpen)
+		c.last, c.nearest, c.sameNearest = c.earliest(isOpen), nearest, c.sameNearest && nearest == c.nearest
 	}
 	return c.last
 }
@@ -119,16 +125,34 @@ func (c *counter) read(id uint32, available []int64, pods *timetable) nodeSlots 
 	return n
 }
 
+// findNearest returns -1 if no scope is large enough.
+func (c *counter) findNearest(isOpen []bool) int {
+	nearest, mostFree := -1, int32(-1)
+	for i, scope := range c.scopes {
+		var size int
+		var free int32
+		for _, id := range scope {
+			if !isOpen[id] {
+				continue
+			}
+			size += int(c.demand.MaxPods[id])
+			for _, s := range upTo(c.byNode[id].slots, 0) {
+				free += s.pods
+			}
+		}
+		if size >= c.demand.Pods && free > mostFree {
+			nearest, mostFree = i, free
+		}
+	}
+	return nearest
+}
+
 // earliest takes the domain that is ready first, or among equals the one that has the most free now.
-func (c *counter) earliest() count {
+func (c *counter) earliest(isOpen []bool) count {
 	type choice struct {
 		slot
 		// order is the node's position in its scope.
 		order int32
-	}
-	isOpen := make([]bool, len(c.byNode))
-	for id := range roaring.Values(c.open) {
-		isOpen[id] = true
 	}
 	var choices []choice
 	best, mostFree := count{time: math.MaxInt64}, 0

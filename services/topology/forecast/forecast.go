@@ -98,8 +98,8 @@ func (g *Gang) Expires() time.Time {
 	return time.Unix(first, 0).Add(overdueAfter)
 }
 
-// SameFree reports whether the last forecast found as much free for the gang, on each node, as the one before.
-func (g *Gang) SameFree() bool { return g.counter != nil && g.counter.sameFree }
+// SameNearest reports whether the last two forecasts found the most free capacity in the same domain, with the same nodes reserved.
+func (g *Gang) SameNearest() bool { return g.counter != nil && g.counter.sameNearest }
 
 // check tries what counting gave, and searches if the gang needs more than those resources.
 func (g *Gang) check(ctx context.Context, snapshot *placement.Snapshot, pods *timetable) *Start {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tidwall/btree"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/domains"
@@ -22,15 +24,17 @@ func mayEnd(pod *pb.Fact) bool {
 	return endsByItself(pod) || workload.Managed(pod) && fact.Controller(pod).GetKind() != "DaemonSet"
 }
 
-// future is the cluster once pods have ended. The zero value makes its snapshots on first use.
+// future is the cluster once pods have ended. It makes its snapshots on first use.
 type future struct {
+	// keptFrom and starving are the scheduler's. A hopeless gang joins that list when a change could help it.
+	keptFrom func(*queuedGang) placement.Reservations
+	starving *btree.BTreeG[*queuedGang]
+
 	tree func() *domains.Tree
 	// soon lacks the pods that end by themselves, and someday all that may end.
 	soon, someday *placement.Snapshot
 	// refused is the gangs that would not fit even then.
-	refused *placement.Refused[*queuedGang]
-	// reservations returns what keeps a gang off nodes.
-	reservations func(*queuedGang) placement.Reservations
+	refused *refusedGangs
 }
 
 func (f *future) work() int {
@@ -40,29 +44,27 @@ func (f *future) work() int {
 	return f.soon.Work() + f.someday.Work()
 }
 
-// update moves on to a new state, and returns the hopeless gangs that it could help.
-func (f *future) update(in cycleInput) []*queuedGang {
+// update moves on to a new state.
+func (f *future) update(in cycleInput) {
 	f.tree = in.tree
-	if f.soon == nil {
-		return nil
+	if f.soon != nil {
+		f.soon.Update(in.state, in.tree, in.changes)
+		f.refused.wake(f.someday.Update(in.state, in.tree, in.changes))
 	}
-	f.soon.Update(in.state, in.tree, in.changes)
-	return f.refused.TakeHelped(f.someday.Update(in.state, in.tree, in.changes))
 }
 
-// open returns the hopeless gangs that are helped by some nodes ceasing to be reserved.
-func (f *future) open(nodes []string) []*queuedGang {
-	if f.refused == nil {
-		return nil
+// open takes in that some nodes are no longer reserved.
+func (f *future) open(nodes []string) {
+	if f.refused != nil {
+		f.refused.wake(placement.Opened(nodes))
 	}
-	return f.refused.TakeHelped(placement.Opened(nodes))
 }
 
-func (f *future) hopeless(g *queuedGang) bool { return f.refused != nil && f.refused.Has(g) }
+func (f *future) hopeless(g *queuedGang) bool { return f.refused != nil && f.refused.has(g) }
 
 func (f *future) forget(g *queuedGang) {
 	if f.refused != nil {
-		f.refused.Remove(g)
+		f.refused.remove(g)
 	}
 }
 
@@ -72,9 +74,9 @@ func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queue
 	if f.soon == nil {
 		f.soon = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: endsByItself})
 		f.someday = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: mayEnd})
-		f.refused = placement.NewRefused[*queuedGang](f.someday)
-		f.refused.Reservations = f.reservations
+		f.refused = newRefusedGangs(f.someday, f.keptFrom, f.starving)
 	}
+	f.refused.remove(g)
 	f.soon.Reserved, f.someday.Reserved = reserved, reserved
 	gang, options := g.toPlace(), placement.PlaceOptions{Unexplained: true}
 	someday, err := f.someday.Place(ctx, gang, options)
@@ -82,7 +84,7 @@ func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queue
 		return nil, nil
 	}
 	if !someday.Fits() {
-		f.refused.Add(g, someday)
+		f.refused.add(g, someday)
 		return nil, nil
 	}
 	if soon, err := f.soon.Place(ctx, gang, options); err == nil && soon.Fits() {

@@ -3,6 +3,7 @@ package gangs
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -32,7 +33,7 @@ const renewalWork = 20_000
 // that a change could help.
 type scheduler struct {
 	snapshot *placement.Snapshot
-	refused  *placement.Refused[*queuedGang]
+	refused  *refusedGangs
 	future   future
 	ends     forecast.Ends
 	// simulated leaves out the explanations that no choice of nodes depends on.
@@ -75,6 +76,8 @@ type queuedGang struct {
 	published *attempt
 	// forecast is set while it has nodes reserved.
 	forecast *forecast.Gang
+	// signature gives [signatureOf] the gang.
+	signature func() string
 }
 
 // cycleInput is what has happened since the last cycle began.
@@ -118,37 +121,37 @@ type schedulerStatus struct {
 }
 
 func newScheduler(simulated bool) *scheduler {
-	ordered := func() *btree.BTreeG[*queuedGang] {
-		return btree.NewBTreeGOptions(func(a, b *queuedGang) bool { return compareInQueue(a.gang, b.gang) < 0 }, btree.Options{NoLocks: true})
+	s := &scheduler{
+		simulated: simulated, byKey: map[fact.Key]*queuedGang{},
+		all: inQueueOrder(), active: inQueueOrder(), starving: inQueueOrder(), unexplained: inQueueOrder(),
 	}
-	return &scheduler{
-		simulated: simulated, byKey: map[fact.Key]*queuedGang{}, all: ordered(), active: ordered(), starving: ordered(), unexplained: ordered(),
-	}
+	s.future = future{keptFrom: s.keptFrom, starving: s.starving}
+	return s
+}
+
+func inQueueOrder() *btree.BTreeG[*queuedGang] {
+	return btree.NewBTreeGOptions(func(a, b *queuedGang) bool { return compareInQueue(a.gang, b.gang) < 0 }, btree.Options{NoLocks: true})
 }
 
 func (s *scheduler) work() int { return s.snapshot.Work() + s.future.work() }
 
 // beginCycle moves on to a new state, and takes the first step in it.
 func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
-	var helped []*queuedGang
 	reset := slices.ContainsFunc(in.changes, forecast.NeedsReset)
 	if s.snapshot == nil {
 		s.snapshot = placement.NewSnapshot(in.state, placement.SnapshotOptions{Tree: in.tree})
-		s.refused = placement.NewRefused[*queuedGang](s.snapshot)
-		s.refused.Reservations, s.future.reservations = s.keptFrom, s.keptFrom
+		s.refused = newRefusedGangs(s.snapshot, s.keptFrom, s.active)
 	} else {
 		s.cycleStart = s.work()
 		reset = reset || s.snapshot.Tree() != in.tree()
-		helped = s.refused.TakeHelped(s.snapshot.Update(in.state, in.tree, in.changes))
+		s.refused.wake(s.snapshot.Update(in.state, in.tree, in.changes))
 	}
 	s.snapshot.Now = in.now
 	s.ends.Update(in.state, in.changes)
-	for _, g := range slices.Concat(helped, s.again) {
+	for _, g := range s.again {
 		s.active.Set(g)
 	}
-	for _, g := range s.future.update(in) {
-		s.starving.Set(g)
-	}
+	s.future.update(in)
 	if len(in.changes)+len(in.gangs) > 0 {
 		s.epoch++
 	}
@@ -176,7 +179,7 @@ func (s *scheduler) beginCycle(ctx context.Context, in cycleInput) stepOutput {
 func (s *scheduler) replace(key fact.Key, next *gang) {
 	if old := s.byKey[key]; old != nil {
 		s.reserve(old, nil)
-		s.refused.Remove(old)
+		s.refused.remove(old)
 		s.future.forget(old)
 		for _, list := range []*btree.BTreeG[*queuedGang]{s.all, s.active, s.starving, s.unexplained} {
 			list.Delete(old)
@@ -184,7 +187,7 @@ func (s *scheduler) replace(key fact.Key, next *gang) {
 		delete(s.byKey, key)
 	}
 	if next != nil {
-		g := &queuedGang{gang: next}
+		g := &queuedGang{gang: next, signature: sync.OnceValue(func() string { return signatureOf(next) })}
 		s.byKey[key] = g
 		s.all.Set(g)
 		s.active.Set(g)
@@ -255,7 +258,7 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	s.active.Delete(g)
 	s.unexplained.Delete(g)
 	s.starving.Delete(g)
-	s.refused.Remove(g)
+	s.refused.remove(g)
 	// A repair can be offered some nodes and refused others, and is explained with its offer.
 	before := s.work()
 	a, refusals := evaluate(ctx, s.snapshot, g.gang, s.reservations, g.Started)
@@ -267,7 +270,7 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	case len(a.pins) > 0 || a.repeat || g.reservationIn(s.snapshot.State()) != nil:
 		s.again = append(s.again, g)
 	case a.refused:
-		s.refused.Add(g, refusals...)
+		s.refused.add(g, refusals...)
 	case a.invalidReason != "":
 		s.refused.AddUndecided(g)
 	}

@@ -91,7 +91,7 @@ func (s *scheduler) reserveFor(ctx context.Context, g *queuedGang) {
 		start = s.estimateStart(ctx, g, reserved)
 	}
 	// A simulation needs no fresh explanation, so it chooses a domain again only if that could be another.
-	upToDate := old != nil && (g.explainedIn >= 0 || s.simulated && g.forecast.SameFree())
+	upToDate := old != nil && (g.explainedIn >= 0 || s.simulated && g.forecast.SameNearest())
 
 	var next *nodeReservation
 	switch {
@@ -185,12 +185,8 @@ func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
 	}
 	s.epoch++
 	if len(opened) > 0 {
-		for _, helped := range s.refused.TakeHelped(placement.Opened(opened)) {
-			s.active.Set(helped)
-		}
-		for _, helped := range s.future.open(opened) {
-			s.starving.Set(helped)
-		}
+		s.refused.wake(placement.Opened(opened))
+		s.future.open(opened)
 	}
 }
 

@@ -31,6 +31,7 @@ type Placement struct {
 	tier, spare int
 	// refusal is set unless the gang fits.
 	refusal *refusal
+	byCount bool
 }
 
 // Pin is a member with the node chosen for it.
@@ -42,6 +43,10 @@ type Pin struct {
 
 // Fits reports whether every member has a node.
 func (p *Placement) Fits() bool { return p.Report.Verdict == pb.Verdict_VERDICT_FITS }
+
+// RefusedByCount reports whether the gang was refused, with no explanation, because too few nodes have the resources for
+// it. That rests only on its levels, its pods' specs and the nodes. With fewer resources or nodes it is refused too.
+func (p *Placement) RefusedByCount() bool { return p.byCount }
 
 // Better reports whether p, which fits, is to be chosen over q from another cluster: it
 // meets the gang's preferences, lies in a lower tier, or leaves less to spare.
@@ -128,6 +133,7 @@ func (s *Snapshot) refuseByCount(ctx context.Context, g *rankedGang, options Pla
 	root, _ := gs.groups(preferences{})
 	if lacking, found := gs.search.shortage(root); found {
 		lacking.survivors = len(g.survivors) > 0
+		answer.byCount = true
 		answer.refusal = &refusal{demands: []demand{lacking}, events: s.deviceBackingEvents(lacking.requests)}
 		return answer, nil
 	}
