@@ -184,7 +184,9 @@ func (b *bench) preferred(ctx context.Context) error {
 }
 
 func (b *bench) noLimits(ctx context.Context) error {
-	return b.weeks(ctx, trace.Required, []string{"isoline-no-limits"}, func(map[string]results) []string { return nil })
+	lightest := *b
+	lightest.loads = b.loads[:1]
+	return lightest.weeks(ctx, trace.Required, []string{"isoline-no-limits"}, func(map[string]results) []string { return nil })
 }
 
 // smallJobs fills the cluster with jobs of one node or less. In the full mix, a few nodes hold them all.
