@@ -134,6 +134,8 @@ func (r *Result) bearsOnCapacity(c model.Change) bool {
 		return true
 	case pb.Kind_KIND_KUEUE_TOPOLOGY, pb.Kind_KIND_KAI_TOPOLOGY: // they may give the tree
 		return true
+	case pb.Kind_KIND_RESOURCE_SLICE, pb.Kind_KIND_DEVICE_CLASS, pb.Kind_KIND_RESOURCE_CLAIM, pb.Kind_KIND_RESOURCE_CLAIM_TEMPLATE, pb.Kind_KIND_DEVICE_TAINT_RULE:
+		return true // placement reads them, though it does not wait for them
 	case pb.Kind_KIND_JOB, pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET:
 		return false
 	default:
