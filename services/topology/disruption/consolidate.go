@@ -114,7 +114,9 @@ type arrangement struct {
 func newConsolidation(p *planner) *consolidation {
 	c := &consolidation{planner: p, byID: map[uint32]*nodeUse{}, free: roaring.New()}
 	c.anyPod = p.state.Meter().Usage(p.state.AllNodes()).Gpus == 0
-	c.candidates = slices.DeleteFunc(p.allCandidates(), func(one *candidate) bool { return one.refusal != nil || !affordable(one.charges) })
+	c.candidates = slices.DeleteFunc(p.allCandidates(), func(one *candidate) bool {
+		return one.refusal != nil || !affordable(one.charges) || refuseIncomplete(one.workload) != nil
+	})
 	ids := roaring.New()
 	for _, id := range p.nodeOrder() {
 		node := p.state.NodeByID(id)

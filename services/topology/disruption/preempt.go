@@ -41,7 +41,15 @@ func Preempt(ctx context.Context, snapshot *placement.Snapshot, gang *workload.G
 func Defragment(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, options Options) (*Plan, error) {
 	p := newPlanner(ctx, snapshot, options)
 	defer p.close()
-	return p.makeWay(gang, true, func(*running.Workload) *pb.Blocker { return nil })
+	return p.makeWay(gang, true, refuseIncomplete)
+}
+
+// refuseIncomplete keeps a gang that lacks pods from being moved, since a move finds nodes only for the pods that it has.
+func refuseIncomplete(w *running.Workload) *pb.Blocker {
+	if missing := w.Missing(); missing > 0 {
+		return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, w.String(), "needs %s with no node yet", plural(missing, "more pod"))
+	}
+	return nil
 }
 
 // makeWay plans for a gang. Refuse says why a workload must stay, besides the rules of all plans.

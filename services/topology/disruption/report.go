@@ -100,6 +100,9 @@ func (p *planner) addSteps(plan *Plan, steps []step) {
 			}
 			if v.To != nil {
 				addRemarks(r, "for "+w.String()+", ", v.report)
+				if missing := w.Missing(); missing > 0 {
+					addRemarks(r, "for "+w.String()+", ", &pb.ClusterPlacement{NotEvaluated: []string{plural(missing, "more pod") + " with no node yet, which it needs to run again"}})
+				}
 			}
 		}
 		r.Steps = append(r.Steps, &pb.PlanStep{Action: s.action, Victim: indexes[s.victim]})

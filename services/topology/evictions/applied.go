@@ -48,6 +48,8 @@ type move struct {
 	hold *pb.Fact
 	// live is the pods that are still to be evicted, and terminating those that still take capacity.
 	live, terminating []*pb.Fact
+	// ended is the pods that have finished or are gone.
+	ended []*pb.PodReference
 	// evicted counts the pods that are deleted or gone. It leaves out those that have finished by themselves.
 	evicted int
 	// These are as recorded.
@@ -94,6 +96,7 @@ func readPlan(state *model.State, key fact.Key) *appliedPlan {
 			}
 			switch {
 			case pod.GetUid() != ref.Uid || fact.Finished(pod.GetPod()):
+				m.ended = append(m.ended, ref)
 			case pod.DeleteTime != nil:
 				m.terminating = append(m.terminating, pod)
 			default:

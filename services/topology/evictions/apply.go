@@ -10,6 +10,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/disruption"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/running"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -49,18 +50,18 @@ func (c Cluster) Prepare(r Request) (*Draft, error) {
 	if r.Cordon {
 		d.plan.Cordon = report.FreedNodes
 	}
-	for _, v := range r.Plan.Victims {
+	for _, v := range joinGatedReplicas(r.Plan.Victims) {
 		to := make([]placement.Pin, len(v.Pods))
 		for i, pod := range v.Pods {
 			to[i] = placement.Pin{Role: workload.DefaultRole, Member: &workload.Member{Pod: pod.Replacement(), Rank: i}, Node: v.To[i]}
 		}
-		d.addVictim(c, v.Workload.Identity, factsOf(v.Pods), to, len(v.Workload.Pods))
+		d.addVictim(c, v.Workload.Identity, running.Facts(v.Pods), to, len(v.Workload.Pods))
 	}
 	switch {
 	case r.Plan.Placement != nil:
 		d.plan.Purpose = "to make way for " + describe(r.For)
 		r.For.UID = ""
-		d.addTarget(c, r.For, r.Plan.Placement.Pins, true)
+		d.addTarget(c, r.For, r.Plan.Placement.Pins)
 	case r.Cause == pb.EvictionCause_EVICTION_CAUSE_DRAIN:
 		d.plan.Purpose = "to drain " + fact.List(report.FreedNodes)
 	case len(report.FreedNodes) == 0:

@@ -19,12 +19,13 @@ import (
 const searchWork = 5_000_000
 
 // planFor returns a preemption or else a restart for a gang, or nil. Preempting disturbs a lower priority, so it costs less.
-func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info) *Draft {
+// Evicting is the pods that other plans are about to evict.
+func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info, evicting []*pb.Fact) *Draft {
 	if gang.Refused() && len(gang.Stranded()) == 0 {
-		switch p := c.preempt(ctx, snapshot, gang); {
+		switch p := c.preempt(ctx, snapshot, gang, evicting); {
 		case p == nil || len(p.Report.NotEvaluated) > 0:
 			return nil
-		case p.Feasible() && len(p.Victims) == 0: // it fits once some terminating pods are gone
+		case p.Feasible() && len(p.Victims) == 0: // it fits in capacity that is about to come free
 			return nil
 		case p.Feasible():
 			return c.draftPreemption(gang, p)
@@ -36,38 +37,51 @@ func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang
 	return nil
 }
 
-// preempt returns nil if the question fails. The queue reports a gang that cannot be placed at all.
-func (c Cluster) preempt(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info) *disruption.Plan {
+// preempt counts all capacity that is about to come free as free, so that nothing is evicted in its place.
+// It returns nil for a malformed gang, which the queue reports.
+func (c Cluster) preempt(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info, evicting []*pb.Fact) *disruption.Plan {
 	defer snapshot.Checkpoint()()
-	// A plan counts all terminating pods as gone, so those that are stuck get a stand-in.
-	for pod := range c.State.All(pb.Kind_KIND_POD) {
-		if node := pod.GetPod().GetNodeName(); pod.DeleteTime != nil && node != "" && !running.BelongsToNode(pod) && !fact.Finished(pod.GetPod()) && !c.Now.Before(gangs.OverdueAt(pod)) {
-			standIn := workload.PodOf(pod)
-			standIn.UID = ""
-			snapshot.Assume(standIn, node)
-		}
-	}
+	removePods(snapshot, evicting)
+	c.releaseClaimsOfEndedPods(snapshot)
+	c.keepStuckPods(snapshot)
 	p, _ := disruption.Preempt(ctx, snapshot, gang.ToPlace(snapshot), gang.Priority, disruption.Options{
 		Now: c.Now, Allowed: c.mayBePreempted, Work: searchWork, Unexplained: true,
 	})
 	return p
 }
 
+// releaseClaimsOfEndedPods frees the devices of pods that have ended. Kubernetes does that a little later.
+func (c Cluster) releaseClaimsOfEndedPods(snapshot *placement.Snapshot) {
+	for claim := range c.State.All(pb.Kind_KIND_RESOURCE_CLAIM) {
+		for _, consumer := range claim.GetResourceClaim().GetReservedFor() {
+			pod := c.State.Get(fact.Key{Kind: pb.Kind_KIND_POD, Namespace: claim.Key.Namespace, Name: consumer.Name})
+			if isPod := consumer.Resource == ""; isPod && (pod.GetUid() != consumer.Uid || fact.Finished(pod.GetPod())) {
+				snapshot.RemoveConsumer(claim.Key.Namespace, consumer.Name, consumer.Uid)
+			}
+		}
+	}
+}
+
+// keepStuckPods adds a stand-in for each terminating pod that is stuck, since a plan counts all terminating pods as gone.
+func (c Cluster) keepStuckPods(snapshot *placement.Snapshot) {
+	for pod := range c.State.All(pb.Kind_KIND_POD) {
+		if node := pod.GetPod().GetNodeName(); pod.DeleteTime != nil && node != "" && !running.BelongsToNode(pod) && !fact.Finished(pod.GetPod()) && c.isStuck(pod) {
+			standIn := workload.PodOf(pod)
+			standIn.UID = ""
+			snapshot.Assume(standIn, node)
+		}
+	}
+}
+
 // mayBePreempted picks the gangs that Isoline has placed. The new pods of any other workload would have
-// no gate, and kube-scheduler would give them the capacity back.
+// no gate, and kube-scheduler would give them the capacity back. It skips a gang that is about to get more
+// pods on nodes, since those would run on without the evicted ones.
 func (c Cluster) mayBePreempted(w *running.Workload) bool {
 	if slices.ContainsFunc(w.Pods, func(pod running.Pod) bool { return !isPinned(pod.Fact) }) {
 		return false
 	}
 	gang := c.Gangs.Find(w.Identity)
-	return gang != nil && !gang.Releasing() && gang.Priority == w.Priority && c.State.Get(gangs.PlannedHoldKey(w.Identity)) == nil
-}
-
-func factsOf(pods []running.Pod) (facts []*pb.Fact) {
-	for _, pod := range pods {
-		facts = append(facts, pod.Fact)
-	}
-	return facts
+	return gang != nil && !gang.Releasing() && !gang.AwaitsNextStage() && gang.Priority == w.Priority && c.State.Get(gangs.PlannedHoldKey(w.Identity)) == nil
 }
 
 func (c Cluster) draftPreemption(gang *gangs.Info, p *disruption.Plan) *Draft {
@@ -78,10 +92,10 @@ func (c Cluster) draftPreemption(gang *gangs.Info, p *disruption.Plan) *Draft {
 		Cause: pb.EvictionCause_EVICTION_CAUSE_PREEMPTION, WaitingUids: uidsOf(gang.Gated()),
 		Purpose: fmt.Sprintf("to make way for %s, which has priority %d", describe(gang.Identity), gang.Priority),
 	})
-	for _, v := range p.Victims {
-		d.addVictim(c, v.Workload.Identity, factsOf(v.Pods), nil, 0)
+	for _, v := range joinGatedReplicas(p.Victims) {
+		d.addVictim(c, v.Workload.Identity, running.Facts(v.Pods), nil, 0)
 	}
-	d.addTarget(c, gang.Identity, p.Placement.Pins, true)
+	d.addTarget(c, gang.Identity, p.Placement.Pins)
 	return d
 }
 

@@ -80,11 +80,24 @@ func (c *checker) obstacleToMove(m *move) string {
 	case len(m.live) > 0 && gang != nil && gang.Releasing():
 		return m.String() + " is being given nodes"
 	case m.hold == nil || len(m.ToNodes) == 0:
-	case len(m.live) == 0 && !m.Gated: // its new pods may be on those nodes already
+	case m.evicted > 0 && !m.Gated && (len(m.live) == 0 || c.hasPodOnDestination(m)): // its own new pods take that capacity
 	case !c.fits(m):
 		return noLongerFits(m)
 	}
 	return ""
+}
+
+// hasPodOnDestination reports whether a pod that was created for a moved workload since the plan began is on one of its new nodes.
+func (c *checker) hasPodOnDestination(m *move) bool {
+	began := m.hold.CreateTime.GetSeconds()
+	for _, node := range m.ToNodes {
+		for pod := range c.State.Lookup(model.PodsByNode, node) {
+			if workload.Live(pod) && pod.CreateTime.GetSeconds() >= began && slices.Contains(m.ControllerUids, fact.Controller(pod).GetUid()) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (c *checker) obstacleToTarget(p *appliedPlan, m *move) string {
@@ -116,6 +129,9 @@ func noLongerFits(m *move) string {
 func removeVictims(snapshot *placement.Snapshot, moves []*move) {
 	for _, m := range moves {
 		removePods(snapshot, slices.Concat(m.live, m.terminating))
+		for _, pod := range m.ended {
+			snapshot.RemoveConsumer(pod.Namespace, pod.Name, pod.Uid)
+		}
 	}
 }
 
@@ -131,12 +147,15 @@ func removePods(snapshot *placement.Snapshot, pods []*pb.Fact) {
 func (c *checker) removeTerminating(m *move) {
 	for _, node := range m.ToNodes {
 		for pod := range c.State.Lookup(model.PodsByNode, node) {
-			if pod.DeleteTime != nil && c.Now.Before(gangs.OverdueAt(pod)) {
+			if pod.DeleteTime != nil && !c.isStuck(pod) {
 				c.snapshot().RemovePod(pod)
 			}
 		}
 	}
 }
+
+// isStuck reports whether a terminating pod has outlasted its grace period by so much that it is no longer expected to end.
+func (c Cluster) isStuck(pod *pb.Fact) bool { return !c.Now.Before(gangs.OverdueAt(pod)) }
 
 // fits reports whether the pods that a move's hold stands for fit on their nodes, and those are still in one domain.
 func (c *checker) fits(m *move) bool {

@@ -19,6 +19,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
+	"github.com/isoline-project/isoline/services/topology/running"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -52,6 +53,25 @@ func uidsOf(pods []*pb.Fact) (uids []string) {
 
 func isPinned(pod *pb.Fact) bool { return gate.PinnedNode(pod) != "" }
 
+// joinGatedReplicas makes one victim of the independent replicas of a workload that Isoline places. They are one gang
+// to the queue, and a gang has only one planned hold.
+func joinGatedReplicas(victims []*disruption.Victim) (joined []*disruption.Victim) {
+	byWorkload := map[*running.Workload]*disruption.Victim{}
+	for _, v := range victims {
+		if !v.Workload.Independent || !isPinned(v.Pods[0].Fact) {
+			joined = append(joined, v)
+			continue
+		}
+		all := byWorkload[v.Workload]
+		if all == nil {
+			all = &disruption.Victim{Workload: v.Workload}
+			byWorkload[v.Workload], joined = all, append(joined, all)
+		}
+		all.Pods, all.To = append(all.Pods, v.Pods...), append(all.To, v.To...)
+	}
+	return joined
+}
+
 // addVictim adds a workload that loses pods. To, which may be empty, has the pods that replace them, and size counts all its pods then.
 func (d *Draft) addVictim(c Cluster, id workload.Identity, pods []*pb.Fact, to []placement.Pin, size int) {
 	m, hold := d.add(c, id, to)
@@ -76,9 +96,9 @@ func (d *Draft) addVictim(c Cluster, id workload.Identity, pods []*pb.Fact, to [
 }
 
 // addTarget adds the workload that the victims make capacity for. It comes last.
-func (d *Draft) addTarget(c Cluster, id workload.Identity, to []placement.Pin, gated bool) {
+func (d *Draft) addTarget(c Cluster, id workload.Identity, to []placement.Pin) {
 	m, hold := d.add(c, id, to)
-	m.Gated = gated
+	m.Gated = true
 	for _, victim := range d.plan.Moves {
 		hold.Awaited = append(hold.Awaited, victim.Pods...)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/plan"
 	"github.com/isoline-project/isoline/services/topology/workload"
@@ -54,6 +55,9 @@ func (c *checker) carryOut(p *appliedPlan) (out plan.Output, wake time.Time) {
 			deltas = append(deltas, p.putProgress(next))
 		}
 		out.Steps, wake = c.steps(p, obstacle), plan.Earliest(wake, next.Deadline.AsTime())
+		for _, m := range p.current() {
+			wake = plan.Earliest(wake, c.stuckAt(m))
+		}
 		if obstacle == "" {
 			c.evicting = append(c.evicting, livePods(p.current())...)
 		}
@@ -115,10 +119,22 @@ func (c *checker) isDone(p *appliedPlan, m *move) bool {
 		return false
 	case len(m.ToNodes) == 0:
 		return len(m.terminating) == 0
+	case !c.stuckAt(m).IsZero():
+		return false
 	}
 	live, bound := countPods(c.State, m)
 	endedByItself := m.Stage > p.stage && live == 0
 	return endedByItself || bound >= wantedPods(c.State, m)
+}
+
+// stuckAt returns when the next of a move's terminating pods counts as stuck, or the zero time if there is no such pod.
+func (c *checker) stuckAt(m *move) (at time.Time) {
+	for _, pod := range m.terminating {
+		if !c.isStuck(pod) {
+			at = plan.Earliest(at, gangs.OverdueAt(pod))
+		}
+	}
+	return at
 }
 
 // countPods counts a moved workload's live pods, and those of them that are bound.

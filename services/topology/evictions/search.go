@@ -99,9 +99,9 @@ func (s *search) update(c *checker, in *plan.Input, out *plan.Outputs, gangsVers
 	if s.tried == nil {
 		s.tried = map[fact.Key]attempt{}
 	}
-	running, cluster, tried := make(chan found, 1), c.Cluster, s.tried
+	running, cluster, evicting, tried := make(chan found, 1), c.Cluster, c.evicting, s.tried
 	s.running, s.searched = running, now
-	in.Background(func(ctx context.Context) { running <- searchOnce(ctx, cluster, now, tried) })
+	in.Background(func(ctx context.Context) { running <- searchOnce(ctx, cluster, evicting, now, tried) })
 	return time.Time{}
 }
 
@@ -137,7 +137,7 @@ func (c Cluster) mayPlanFor(gang *gangs.Info) (earlier uint32, notBefore time.Ti
 
 // searchOnce plans for the gang that has waited longest for a search. Those that have had none go
 // first, in the order of the queue, so gangs that nothing helps hold up no other.
-func searchOnce(ctx context.Context, c Cluster, now version, tried map[fact.Key]attempt) (f found) {
+func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version, tried map[fact.Key]attempt) (f found) {
 	if !c.State.Complete(pb.Kind_KIND_POD_DISRUPTION_BUDGET) {
 		return f
 	}
@@ -178,7 +178,7 @@ func searchOnce(ctx context.Context, c Cluster, now version, tried map[fact.Key]
 	tried[keyFor(gang.Identity)] = attempt{now, c.Now}
 
 	snapshot := placement.NewSnapshot(c.State, placement.SnapshotOptions{Tree: c.Tree, Reserved: gang.ReservedAhead()})
-	if f.draft = c.planFor(ctx, snapshot, gang); f.draft != nil {
+	if f.draft = c.planFor(ctx, snapshot, gang, evicting); f.draft != nil {
 		f.draft.plan.EarlierPlans, _, _ = c.mayPlanFor(gang)
 		f.draft.identify(c.State)
 	}

@@ -35,6 +35,8 @@ type evictingWorld struct {
 	slowKubelet bool
 	// evicted has the job of each pod that was evicted, in order.
 	evicted []string
+	// controllers run after the scheduler and the kubelets.
+	controllers []func()
 }
 
 type recipe struct {
@@ -186,6 +188,9 @@ func (w *evictingWorld) run() {
 		w.schedule()
 		w.runPods()
 		w.updateBudgets()
+		for _, controller := range w.controllers {
+			controller()
+		}
 		if w.sync(); len(w.log) == before {
 			return
 		}

@@ -87,6 +87,9 @@ func (i *Info) WantsCapacity() bool { return i.entry.wantsCapacity() }
 // Releasing reports whether some gated pods have been given nodes, or are being offered some.
 func (i *Info) Releasing() bool { return i.entry.releasing() }
 
+// AwaitsNextStage reports whether capacity is held for pods that the gang's controller has yet to create.
+func (i *Info) AwaitsNextStage() bool { return i.entry.countHeldExpected() > 0 }
+
 // PartlyBound reports whether the gang has bound pods and cannot be completed.
 func (i *Info) PartlyBound() bool { return i.entry.isPartlyBound() }
 

@@ -278,3 +278,49 @@ func TestAConsolidationFreesTheNodesThatItNames(t *testing.T) {
 		t.Errorf("the plan frees %v; gangs: %v", freed, w.main.list(""))
 	}
 }
+
+func TestADrainMovesSeveralReplicasOfOneService(t *testing.T) {
+	w := newEvictingWorld(t, "a1", "a2", "a3")
+	w.startService("web", 3)
+	w.addNodes("b1", "b2")
+	w.run()
+	w.apply(w.planDrain(false, "a1", "a2"))
+	w.run()
+	w.expectEvicted("web web")
+	w.expectOn("web", "a3 b1 b2")
+	w.expectPlan(planDone, "runs again")
+	w.expectNoHolds()
+}
+
+func TestADrainIsNotDoneWhileEvictedPodsAreTerminating(t *testing.T) {
+	for name, end := range map[string]func(*evictingWorld){
+		"until they end":       func(w *evictingWorld) { w.slowKubelet = false; w.run() },
+		"until they are stuck": func(w *evictingWorld) { w.wait(2 * time.Minute) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := twoToDrain(t, ungated, says("isoline.dev/required-level", ""))
+			w.apply(w.planDrain(true, "a1", "a2"))
+			w.slowKubelet = true
+			w.run()
+			w.expectOn("one", "b1 b2")
+			w.expectPlan(planRunning, "the pods of job/ns/one to end")
+			end(w)
+			w.expectPlan(planDone, "runs again")
+		})
+	}
+}
+
+func TestAMoveGoesOnAfterItsFirstNewPodHasTakenItsNode(t *testing.T) {
+	w := twoToDrain(t, ungated, says("isoline.dev/required-level", ""))
+	w.apply(w.planDrain(true, "a1", "a2"))
+	for range 3 { // the two cordons, and one eviction
+		w.think()
+		w.send(w.main.evictionIntents()[0])
+	}
+	w.replacePods()
+	w.runPods()
+	w.expectOn("one", "a2 b1")
+	w.run()
+	w.expectOn("one", "b1 b2")
+	w.expectPlan(planDone, "runs again")
+}

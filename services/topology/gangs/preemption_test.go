@@ -417,3 +417,40 @@ func TestAGangPreemptsToRepairItself(t *testing.T) {
 	w.expectEvicted("low")
 	w.expectOn("train", "a1 a3")
 }
+
+// startService makes a ReplicaSet whose pods are gated at admission, so each runs without the others.
+func (w *evictingWorld) startService(name string, replicas int) {
+	w.put(&pb.Fact{
+		Key: &pb.Key{Kind: pb.Kind_KIND_REPLICA_SET, Namespace: "ns", Name: name}, Uid: name,
+		Body: &pb.Fact_Workload{Workload: &pb.Workload{Replicas: new(int32(replicas))}},
+	})
+	w.controllers = append(w.controllers, func() {
+		for range replicas - len(w.live(name)) {
+			w.addPod(fmt.Sprintf("%s-%03d", name, w.uids), ownedBy("apps/v1", "ReplicaSet", name), says(gate.GatedBy, gate.ByAdmission),
+				func(f *pb.Fact) { f.Labels["job"] = name })
+		}
+	})
+	w.run()
+}
+
+func TestSeveralReplicasOfOneServiceArePreempted(t *testing.T) {
+	w := newEvictingWorld(t, "a1", "a2", "a3")
+	w.startService("web", 3)
+	w.expectOn("web", "a1 a2 a3")
+	w.start("urgent", 2, priority(10))
+	w.expectEvicted("web web")
+	w.expectOn("urgent", "a1 a2")
+	w.expectOn("web", "- - a3")
+}
+
+func TestASecondGangUsesWhatTheFirstOnesVictimLeaves(t *testing.T) {
+	w := newEvictingWorld(t, "a1", "a2", "a3")
+	w.start("large", 2)
+	w.start("small", 1, priority(1))
+	w.submit("first", 1, priority(10))
+	w.submit("second", 1, priority(10))
+	w.think() // both are searched for before any eviction lands
+	w.run()
+	w.expectEvicted("large large")
+	w.expectOn("second", "a2")
+}

@@ -109,6 +109,11 @@ func (s *Snapshot) ForgetHold(hold *pb.Fact) { s.pods.ForgetHold(hold) }
 // RemovePod stops counting a bound pod. The ResourceClaims that only removed pods use count as unallocated.
 func (s *Snapshot) RemovePod(pod *pb.Fact) { s.pods.RemovePod(pod) }
 
+// RemoveConsumer does the same for the claims of a pod that has ended, which Kubernetes has yet to deallocate.
+func (s *Snapshot) RemoveConsumer(namespace, name, uid string) {
+	s.pods.RemoveConsumer(namespace, name, uid)
+}
+
 // Checkpoint returns a function that takes back every later Assume, Forget and RemovePod.
 func (s *Snapshot) Checkpoint() (undo func()) {
 	checkpoint := s.pods.Checkpoint()

@@ -40,16 +40,22 @@ func joinOrphans(state *model.State, all []*Workload) []*Workload {
 }
 
 func (w *Workload) group() *workload.Group {
-	facts := make([]*pb.Fact, len(w.Pods))
-	for i, pod := range w.Pods {
-		facts[i] = pod.Fact
-	}
+	facts := Facts(w.Pods)
 	slices.SortStableFunc(facts, func(a, b *pb.Fact) int { return cmp.Compare(a.CreateTime.GetSeconds(), b.CreateTime.GetSeconds()) })
 	return w.objects.Group(w.Identity, facts)
 }
 
 // Gang returns the workload's pods with their roles and levels. None is optional. The caller owns it.
 func (w *Workload) Gang() (*workload.Gang, error) { return existing(w.group()) }
+
+// Missing counts the pods that a gang of Isoline's needs in order to start, besides those that are on nodes.
+// If it is evicted, it runs again only where they fit too.
+func (w *Workload) Missing() int {
+	if w.Spare > 0 || !workload.Managed(w.Pods[0].Fact) {
+		return 0
+	}
+	return max(w.group().Minimum-len(w.Pods), 0)
+}
 
 func existing(group *workload.Group) (*workload.Gang, error) {
 	gang, err := group.Gang()

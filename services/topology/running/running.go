@@ -132,6 +132,15 @@ func (p Pod) Started() time.Time {
 	return start.AsTime()
 }
 
+// Facts returns those of some pods, in a new slice.
+func Facts(pods []Pod) []*pb.Fact {
+	facts := make([]*pb.Fact, len(pods))
+	for i, pod := range pods {
+		facts[i] = pod.Fact
+	}
+	return facts
+}
+
 // Nodes returns the ids of the nodes that some pods are on.
 func Nodes(pods []Pod) *roaring.Bitmap {
 	nodes := roaring.New()

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/amount"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -36,6 +37,19 @@ func (s *Snapshot) Keeps(claim *pb.Fact, consumer *pb.ClaimConsumer) bool {
 		return s.counts(s.existing(key))
 	}
 	return !s.options.Empty && !s.removed.Has(key)
+}
+
+// RemoveConsumer counts a pod as gone from the ResourceClaims that list it. It does nothing for one that counts as bound.
+func (s *Snapshot) RemoveConsumer(namespace, name, uid string) {
+	key := podKey{namespace, name, uid}
+	if s.removed.Has(key) || s.counts(s.existing(key)) {
+		return
+	}
+	if s.removed == nil {
+		s.removed = sets.New[podKey]()
+	}
+	s.removed.Insert(key)
+	s.undo = append(s.undo, func() { s.removed.Delete(key) })
 }
 
 // AwaitingDevices yields the pods on a node whose claims may not be allocated yet, in no order.
