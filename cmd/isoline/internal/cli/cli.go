@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
 
 	"github.com/isoline-project/isoline/internal/version"
 )
@@ -34,6 +36,9 @@ func PluginMain(ctx context.Context, args []string, stdin io.Reader, stdout, std
 func isPlugin(cmd *cobra.Command) bool { return cmd.Root().DisplayName() != cmd.Root().Name() }
 
 func execute(ctx context.Context, root *cobra.Command, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	// client-go logs errors that it also returns, and requests that were cancelled on purpose.
+	// A long-running command sends those lines to its own log instead.
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
