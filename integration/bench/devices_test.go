@@ -65,21 +65,24 @@ func BenchmarkDeviceFit(b *testing.B) {
 		fitting := seedDevices(b, sb, c.nodes)
 
 		manifest := podWithPair(b, "probe")
-		fit := func() error {
-			reply, err := s.placement.Fit(b.Context(), &pb.FitRequest{Manifest: manifest})
-			if err == nil && (len(reply.Nodes) != fitting || len(reply.Clusters[0].NotEvaluated) > 0) {
+		fit := func(compact bool) error {
+			reply, err := s.placement.Fit(b.Context(), &pb.FitRequest{Manifest: manifest, Compact: compact})
+			if err == nil && (len(reply.Nodes)+len(reply.Clusters[0].NodeNames) != fitting || len(reply.Clusters[0].NotEvaluated) > 0) {
 				err = fmt.Errorf("the pod should fit on %d nodes, but: %v", fitting, reply.Clusters[0])
 			}
 			return err
 		}
 		await(b, func() error {
 			time.Sleep(time.Second)
-			return fit()
+			return fit(false)
 		})
-		var took samples
-		for range 500 {
-			took = append(took, timed(func() { harness.Must(b, fit()) }))
+		sample := func(compact bool) (took samples) {
+			for range 1000 {
+				took = append(took, timed(func() { harness.Must(b, fit(compact)) }))
+			}
+			return took
 		}
+		full, took := sample(false), sample(true)
 		b.ReportMetric((s.liveHeap(b)-without)/float64(devices)/1024, "KiB/device")
 		s.watcher.Stop()
 		s.writer.Stop()
@@ -103,5 +106,7 @@ func BenchmarkDeviceFit(b *testing.B) {
 		b.ReportMetric(ms(took.quantile(.5)), "p50-ms")
 		b.ReportMetric(ms(scheduler), "scheduler-mean-ms")
 		b.ReportMetric(ratio(scheduler, took.mean()), "x-faster")
+		b.ReportMetric(ms(full.mean()), "full-mean-ms")
+		b.ReportMetric(ratio(scheduler, full.mean()), "full-x-faster")
 	})
 }

@@ -267,8 +267,11 @@ type FitRequest struct {
 	// Check every rule on every node, and list the nodes that fail.
 	Explain bool `protobuf:"varint,5,opt,name=explain,proto3" json:"explain,omitempty"`
 	// Answer as of this time; now if absent. See TopologyService.
-	At            *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
-	WhatIf        *WhatIf                `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
+	// List the fitting nodes in each cluster's node_names, instead of in the reply's nodes. That
+	// is much quicker where thousands fit.
+	Compact       bool    `protobuf:"varint,7,opt,name=compact,proto3" json:"compact,omitempty"`
+	WhatIf        *WhatIf `protobuf:"bytes,20,opt,name=what_if,json=whatIf,proto3" json:"what_if,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +348,13 @@ func (x *FitRequest) GetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *FitRequest) GetCompact() bool {
+	if x != nil {
+		return x.Compact
+	}
+	return false
+}
+
 func (x *FitRequest) GetWhatIf() *WhatIf {
 	if x != nil {
 		return x.WhatIf
@@ -358,7 +368,7 @@ type FitResponse struct {
 	// Anything that could affect placement and was not evaluated, in any cluster. If this is not
 	// empty, the answer may be wrong.
 	NotEvaluated []string `protobuf:"bytes,15,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
-	// By cluster and name.
+	// By cluster and name. Empty with compact.
 	Nodes         []*FittingNode `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	Clusters      []*ClusterFit  `protobuf:"bytes,2,rep,name=clusters,proto3" json:"clusters,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -481,8 +491,10 @@ type ClusterFit struct {
 	// Only with explain; by name.
 	Excluded []*ExcludedNode `protobuf:"bytes,5,rep,name=excluded,proto3" json:"excluded,omitempty"`
 	// Rules that the scheduler or admission will apply and Isoline did not.
-	NotEvaluated  []string `protobuf:"bytes,6,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
-	Warnings      []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	NotEvaluated []string `protobuf:"bytes,6,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
+	Warnings     []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The nodes on which the pod can run, sorted. Only with compact.
+	NodeNames     []string `protobuf:"bytes,8,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -562,6 +574,13 @@ func (x *ClusterFit) GetNotEvaluated() []string {
 func (x *ClusterFit) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *ClusterFit) GetNodeNames() []string {
+	if x != nil {
+		return x.NodeNames
 	}
 	return nil
 }
@@ -1753,7 +1772,7 @@ var File_isoline_v1_placement_proto protoreflect.FileDescriptor
 const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\n" +
 	"\x1aisoline/v1/placement.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xa3\x02\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/topology.proto\"\xbd\x02\n" +
 	"\n" +
 	"FitRequest\x12#\n" +
 	"\bmanifest\x18\x01 \x01(\tB\a\xbaH\x04r\x02 \x01R\bmanifest\x12%\n" +
@@ -1761,7 +1780,8 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tB\a\xbaH\x04r\x02(?R\acluster\x123\n" +
 	"\x10cluster_selector\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x0fclusterSelector\x12\x18\n" +
 	"\aexplain\x18\x05 \x01(\bR\aexplain\x12*\n" +
-	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12+\n" +
+	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x18\n" +
+	"\acompact\x18\a \x01(\bR\acompact\x12+\n" +
 	"\awhat_if\x18\x14 \x01(\v2\x12.isoline.v1.WhatIfR\x06whatIf\"\x95\x01\n" +
 	"\vFitResponse\x12#\n" +
 	"\rnot_evaluated\x18\x0f \x03(\tR\fnotEvaluated\x12-\n" +
@@ -1769,7 +1789,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\bclusters\x18\x02 \x03(\v2\x16.isoline.v1.ClusterFitR\bclusters\";\n" +
 	"\vFittingNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\acluster\x18\x02 \x01(\tR\acluster\"\x98\x02\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\"\xb7\x02\n" +
 	"\n" +
 	"ClusterFit\x12'\n" +
 	"\x05basis\x18\x01 \x01(\v2\x11.isoline.v1.BasisR\x05basis\x12\x1d\n" +
@@ -1779,7 +1799,9 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\x06causes\x18\x04 \x03(\v2\x16.isoline.v1.CauseCountR\x06causes\x124\n" +
 	"\bexcluded\x18\x05 \x03(\v2\x18.isoline.v1.ExcludedNodeR\bexcluded\x12#\n" +
 	"\rnot_evaluated\x18\x06 \x03(\tR\fnotEvaluated\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarnings\"M\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\x12\x1d\n" +
+	"\n" +
+	"node_names\x18\b \x03(\tR\tnodeNames\"M\n" +
 	"\fExcludedNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x06causes\x18\x02 \x03(\v2\x11.isoline.v1.CauseR\x06causes\"f\n" +

@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 )
 
-// maxDigestTables is how many kinds of question about devices stay quick at once.
-const maxDigestTables = 4
+// maxDigestTables bounds the tables of a state. A kind of question about devices uses one or two.
+const maxDigestTables = 8
 
 // DeviceDigests remembers, by node id, a value that is worked out from each node's devices. It does for all
 // nodes what [NodeDevices.Digest] does for one, without the cache miss for each. The nil table remembers nothing.
 type DeviceDigests []atomic.Uint64
 
-// Get returns a node's value. It may be called from any goroutine.
+// Get returns a node's value. A zero is not remembered. It may be called from any goroutine.
 func (d DeviceDigests) Get(id uint32, compute func() uint64) uint64 {
 	if int(id) >= len(d) {
 		return compute()

@@ -242,10 +242,13 @@ func confinement(gang *workload.Gang) workload.Level {
 }
 
 // Pods lists the pins as an answer gives them.
-func (p *Placement) Pods() (pods []*pb.PlacedPod) {
-	for _, pin := range p.Pins {
-		m := pin.Member
-		pods = append(pods, &pb.PlacedPod{Role: pin.Role, Rank: new(uint32(m.Rank)), Node: pin.Node, Namespace: m.Namespace, Name: m.Name})
+func (p *Placement) Pods() []*pb.PlacedPod {
+	// There may be thousands, so the messages share one allocation.
+	list, pods, ranks := make([]*pb.PlacedPod, len(p.Pins)), make([]pb.PlacedPod, len(p.Pins)), make([]uint32, len(p.Pins))
+	for i, pin := range p.Pins {
+		ranks[i] = uint32(pin.Member.Rank)
+		pods[i] = pb.PlacedPod{Role: pin.Role, Rank: &ranks[i], Node: pin.Node, Namespace: pin.Member.Namespace, Name: pin.Member.Name}
+		list[i] = &pods[i]
 	}
-	return pods
+	return list
 }

@@ -3,6 +3,7 @@ package placement_test
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -286,6 +287,52 @@ func TestNoChangeToDevicesThatHelpsAGangIsMissed(t *testing.T) {
 	}
 	if cameToFit < *deviceSeeds/10 || spared < *deviceSeeds {
 		t.Errorf("%d gangs came to fit, and %d changes called for no retry", cameToFit, spared)
+	}
+}
+
+// A state remembers where a pod's claims were met, and passes that on to later states.
+func TestFitDoesNotDependOnWhatWasAskedBefore(t *testing.T) {
+	var lostANode int
+	for seed := range uint64(*deviceSeeds) {
+		g := deviceGenerator{rand.New(rand.NewPCG(seed, 6))}
+		text := g.scenario()
+		if g.IntN(4) > 0 {
+			_, text, _ = strings.Cut(text, "\n") // without the pool that the nodes share
+		}
+		w := newWorld(text + g.pick("", "", "", "\ndevices n1 count=1 first=9 slice=x lists"))
+		facts, builder := map[fact.Key]*pb.Fact{}, derive(w.facts).Fork()
+		for _, f := range w.facts {
+			facts[fact.KeyOf(f)] = f
+		}
+		fit := func(state *model.State) *pb.ClusterFit {
+			nodes, report, err := placement.NewSnapshot(state, placement.SnapshotOptions{}).Fit(t.Context(), w.gang.Roles[0].Members[0].Pod, true)
+			if err != nil {
+				return &pb.ClusterFit{Warnings: []string{err.Error()}}
+			}
+			report.NodeNames = nodes
+			return report
+		}
+		var before uint32
+		for step := range 8 {
+			builder.Apply(g.change()...)
+			state, changes := builder.Publish(model.Position{})
+			for _, c := range changes {
+				if facts[c.Key] = c.New; c.New == nil {
+					delete(facts, c.Key)
+				}
+			}
+			got, want := fit(state), fit(derive(slices.Collect(maps.Values(facts))).State)
+			if again := fit(state); !proto.Equal(got, want) || !proto.Equal(again, want) {
+				t.Fatalf("seed %d, step %d: got\n%v\nand then\n%v\nbut a new state says\n%v\n%s", seed, step, got, again, want, text)
+			}
+			if got.FitCount < before {
+				lostANode++
+			}
+			before = got.FitCount
+		}
+	}
+	if lostANode < *deviceSeeds/4 {
+		t.Errorf("only %d changes took a node away", lostANode)
 	}
 }
 

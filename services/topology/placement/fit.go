@@ -40,11 +40,11 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 	worded := map[framework.Cause]*pb.Cause{}
 	node := &framework.NodeInfo{Available: make([]int64, s.pods.ResourceCount())}
 	nodes = make([]string, 0, candidates.GetCardinality())
-	for id := range roaring.Values(candidates) {
-		if id%256 == 0 && ctx.Err() != nil {
+	for candidate := range s.State().NodesByName(candidates) {
+		if candidate.ID%256 == 0 && ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
-		s.pods.ReadNode(id, node)
+		s.pods.ReadNode(candidate.ID, node)
 		causes := q.causesOn(requirements, node)
 		if len(causes) == 0 {
 			nodes = append(nodes, node.Name)
@@ -66,8 +66,6 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 		return nil, nil, err
 	}
 	report.NotEvaluated, report.Warnings = q.cycle.NotEvaluated, q.cycle.Warnings
-	slices.Sort(nodes)
-	slices.SortFunc(report.Excluded, func(a, b *pb.ExcludedNode) int { return strings.Compare(a.Name, b.Name) })
 	report.FitCount, report.Causes = uint32(len(nodes)), counts.proto(s.State())
 	return nodes, report, nil
 }

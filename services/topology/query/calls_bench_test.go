@@ -126,14 +126,19 @@ spec:
   resourceClaims: [{name: pair, resourceClaimName: pair}]
   containers: [{name: main, resources: {claims: [{name: pair}]}}]
 `, spec)}
-	fit := func() {
-		if reply, err := client.Fit(b.Context(), request); err != nil || len(reply.Nodes) != fitting || len(reply.NotEvaluated) > 0 {
-			b.Fatal(reply.GetClusters(), err)
-		}
-	}
-	fit() // the first call runs the allocator
-	b.ReportAllocs()
-	for b.Loop() {
-		fit()
+	for _, request.Compact = range []bool{false, true} {
+		b.Run(fmt.Sprint("compact=", request.Compact), func(b *testing.B) {
+			fit := func() {
+				reply, err := client.Fit(b.Context(), request)
+				if err != nil || len(reply.Nodes)+len(reply.Clusters[0].NodeNames) != fitting || len(reply.NotEvaluated) > 0 {
+					b.Fatal(reply.GetClusters(), err)
+				}
+			}
+			fit() // the first call runs the allocator
+			b.ReportAllocs()
+			for b.Loop() {
+				fit()
+			}
+		})
 	}
 }

@@ -2,6 +2,8 @@ package query
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +35,31 @@ func TestPlacementCountsHeldRoomAsUsed(t *testing.T) {
 	}
 	if capacity, err := s.Capacity(t.Context(), &pb.CapacityRequest{Manifest: pod}); err != nil || capacity.GetGangs() != 1 {
 		t.Errorf("Capacity: %v, %v", capacity, err)
+	}
+}
+
+func TestACompactFitNamesTheSameNodes(t *testing.T) {
+	east := gpuNodes(3)
+	slices.Reverse(east)
+	client := callable(t, view.Of("east", east, time.Now()), view.Of("north", nil, time.Now()), view.Of("west", gpuNodes(1), time.Now()))
+	for compact, want := range map[bool]string{
+		false: "east/gpu-00000 east/gpu-00001 east/gpu-00002 west/gpu-00000 east[] north[] west[]",
+		true:  "east[gpu-00000 gpu-00001 gpu-00002] north[] west[gpu-00000]",
+	} {
+		reply, err := client.Fit(t.Context(), &pb.FitRequest{Manifest: wholeNodeJob(1), Compact: compact})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var words []string
+		for _, node := range reply.Nodes {
+			words = append(words, node.Cluster+"/"+node.Name)
+		}
+		for _, c := range reply.Clusters {
+			words = append(words, fmt.Sprintf("%s%v", c.Basis.Cluster, c.NodeNames))
+		}
+		if got := strings.Join(words, " "); got != want {
+			t.Errorf("compact=%v: got %s, want %s", compact, got, want)
+		}
 	}
 }
 

@@ -58,8 +58,8 @@ func (s planServer) PlanDefragmentation(ctx context.Context, req *pb.PlanDefragm
 	if err != nil {
 		return nil, err
 	}
-	q := &inquiry{Manifest: &workload.Manifest{}, views: views, now: timeOf(req.At)}
-	return q.forOneCluster(func(*view.View) bool { return true }, func(v *view.View) (*disruption.Plan, error) {
+	q := &inquiry{Manifest: &workload.Manifest{}, now: timeOf(req.At)}
+	return q.forOneCluster(views, func(*view.View) bool { return true }, func(v *view.View) (*disruption.Plan, error) {
 		return s.observed(q, v)(disruption.Consolidate(ctx, q.snapshot(v), disruption.Options{Now: q.now}))
 	})
 }
@@ -80,8 +80,8 @@ func (s planServer) PlanDrain(ctx context.Context, req *pb.PlanDrainRequest) (*p
 	}
 	var nodes *roaring.Bitmap
 	var missing []string
-	q := &inquiry{Manifest: &workload.Manifest{}, views: s.asOf(ctx, views, req.At), now: timeOf(req.At)}
-	report, err := q.forOneCluster(func(v *view.View) bool {
+	q := &inquiry{Manifest: &workload.Manifest{}, now: timeOf(req.At)}
+	report, err := q.forOneCluster(s.asOf(ctx, views, req.At), func(v *view.View) bool {
 		nodes = v.Select(selector)
 		var lacks []string
 		for _, name := range req.Nodes {
@@ -151,20 +151,15 @@ func noPlan() *pb.Plan {
 
 // forManifest returns the best of the clusters' plans.
 func (s planServer) forManifest(ctx context.Context, req placementRequest, planner func(*inquiry, *view.View) (*pb.Plan, error)) (*pb.Plan, error) {
-	q, err := placementServer{Server: s.Server}.inquire(ctx, req)
-	if err != nil {
-		return nil, err
-	}
-	var all []*pb.Plan
-	for v, err := range q.views {
-		if err != nil {
-			return nil, err
-		}
+	all, err := askEach(ctx, s.Server, req, oneByOne, func(q *inquiry, v *view.View) (*pb.Plan, error) {
 		report, err := q.planIn(v, func() (*pb.Plan, error) { return planner(q, v) })
 		if err != nil {
 			return nil, placementError(ctx, err)
 		}
-		all = append(all, report)
+		return report, nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	if len(all) == 0 {
 		return noPlan(), nil
@@ -192,10 +187,10 @@ func comparePlans(a, b *pb.Plan) int {
 }
 
 // forOneCluster plans for the one cluster that is meant. It fails if several are.
-func (q *inquiry) forOneCluster(meant func(*view.View) bool, planner func(*view.View) (*disruption.Plan, error)) (*pb.Plan, error) {
+func (q *inquiry) forOneCluster(views iter.Seq2[*view.View, error], meant func(*view.View) bool, planner func(*view.View) (*disruption.Plan, error)) (*pb.Plan, error) {
 	report := noPlan()
 	var names []string
-	for v, err := range q.views {
+	for v, err := range views {
 		if err == nil && meant(v) {
 			if names = append(names, v.Cluster); len(names) == 1 { // a view of the past cannot be kept for later
 				report, err = q.planIn(v, func() (*pb.Plan, error) { return reportOf(v)(planner(v)) })

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -98,7 +99,7 @@ func checkQuantities(value any, path string, depth int) error {
 	switch value := value.(type) {
 	case []any:
 		for i, item := range value {
-			if err := checkQuantities(item, fmt.Sprintf("%s[%d]", path, i), depth+1); err != nil {
+			if err := checkQuantities(item, path+"["+strconv.Itoa(i)+"]", depth+1); err != nil {
 				return err
 			}
 		}
@@ -114,7 +115,10 @@ func checkQuantities(value any, path string, depth int) error {
 	case string, json.Number, bool:
 		isQuantity := slices.ContainsFunc([]string{"resources.requests.", "resources.limits.", "spec.overhead.", "emptyDir.sizeLimit", "resourceFieldRef.divisor"},
 			func(part string) bool { return strings.Contains(path, part) })
-		if text := strings.TrimSpace(fmt.Sprint(value)); isQuantity && !validQuantity(text) {
+		if !isQuantity {
+			return nil
+		}
+		if text := strings.TrimSpace(fmt.Sprint(value)); !validQuantity(text) {
 			return fmt.Errorf("field %s: %.40q is not a quantity of zero or more, such as 500m or 2Gi", path, text)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/model"
 )
 
 // Claim is a ResourceClaim that has yet to be allocated.
@@ -43,6 +44,8 @@ type Demand struct {
 
 	// parts is worked out on first use.
 	parts *parts
+	// metOn is the state's table for [Evaluator.fitsAlone]. It is nil until needed.
+	metOn model.DeviceDigests
 }
 
 type request struct {

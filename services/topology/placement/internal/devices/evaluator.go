@@ -8,12 +8,12 @@
 //   - Nodes whose devices the question cannot tell apart share one [inventory], and its answers.
 //   - Too few devices are found by counting, which also gives the reason.
 //   - Outcomes are kept between questions, by a digest of all that they depend on.
+//   - A question about one pod reads only the nodes that changed since it was last asked, or that refused it.
 package devices
 
 import (
 	"cmp"
 	"math"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -103,19 +103,23 @@ func (e *Evaluator) SearchRefused() bool { return e.searchRefused }
 type load struct {
 	inventory *inventory
 	pods      []expected
-	steps     []*step
+	// steps is the first of a list. Most questions have one demand.
+	steps step
 	// free is by device class.
 	free map[string]int
 }
 
 // step is about adding pods with one demand to a load.
 type step struct {
+	demand  *Demand
 	item    *item
 	verdict *verdict
 	next    *load
 	// copies is how many are known to fit. If full is set, no more do.
 	copies int
 	full   bool
+	// other is the same load's step for another demand.
+	other *step
 }
 
 func (e *Evaluator) loadOf(inv *inventory, pods []expected) *load {
@@ -127,13 +131,17 @@ func (e *Evaluator) loadOf(inv *inventory, pods []expected) *load {
 }
 
 func (e *Evaluator) step(l *load, d *Demand) *step {
-	for _, s := range slices.Backward(l.steps) {
-		if s.item.demand == d {
-			return s
+	s := &l.steps
+	for s.demand != nil && s.demand != d {
+		if s.other == nil {
+			s.other = &step{}
 		}
+		s = s.other
 	}
-	l.steps = append(l.steps, &step{item: e.item(l.inventory, d)})
-	return l.steps[len(l.steps)-1]
+	if s.demand == nil {
+		s.demand, s.item = d, e.item(l.inventory, d)
+	}
+	return s
 }
 
 // after returns a load with one more pod.
@@ -248,6 +256,9 @@ func (e *Evaluator) readNode(node *model.Node) {
 // Check reports whether a pod with a demand can go on a node, beside those that are pending or
 // reserved. Otherwise it adds each cause to causes, which may be nil.
 func (e *Evaluator) Check(d *Demand, node *model.Node, causes *framework.Causes) bool {
+	if e.fitsAlone(d, node) {
+		return true
+	}
 	l := e.node(node)
 	local, remote := e.divide(d, node)
 	if local != nil && !e.report(e.judgeOn(l, local), causes) {
@@ -257,6 +268,27 @@ func (e *Evaluator) Check(d *Demand, node *model.Node, causes *framework.Causes)
 		return false
 	}
 	return remote == nil || e.report(e.judgeShared(remote, node), causes)
+}
+
+// fitsAlone reports whether a node's own devices meet a demand, and no other pod will take from
+// them. False settles nothing. The state remembers each yes until the node's devices change.
+//
+// A strict question does without it: its search is bounded by the work that it counts, so its
+// answer must not depend on what was asked before.
+func (e *Evaluator) fitsAlone(d *Demand, node *model.Node) bool {
+	if e.cycle.Strict || e.snapshot.MayRelease() || len(e.state.SharedDevicePools()) > 0 || len(e.reservations) > 0 || len(e.cluster.Pending(node)) > 0 {
+		return false
+	}
+	if d.metOn == nil {
+		d.metOn = e.state.DeviceDigests(mix(d.digest, e.rules.digest))
+	}
+	const unknown, met = 0, 1
+	return met == d.metOn.Get(node.ID, func() uint64 {
+		if l := e.node(node); e.judgeOn(l, d) == accepted && e.step(l, d).item.matching.unevaluated == "" {
+			return met
+		}
+		return unknown
+	})
 }
 
 // Copies returns at most how many more pods with a demand fit on a node, up to a limit. It is

@@ -173,7 +173,7 @@ func (s *orderSearch) next(i int) bool {
 // that refuse the next. Those are nil if all fit.
 func (e *Evaluator) inTurn(list ...expected) (fit int, refused *item, refusal *outcome) {
 	u := usage{evaluator: e}
-	for _, x := range list {
+	for i, x := range list {
 		for n := range x.pods {
 			d := u.outstanding(x.demand)
 			if d == nil {
@@ -192,7 +192,9 @@ func (e *Evaluator) inTurn(list ...expected) (fit int, refused *item, refusal *o
 				fit += x.pods - n
 				break
 			}
-			u.add(it, o.grants)
+			if last := i == len(list)-1 && n == x.pods-1; !last {
+				u.add(it, o.grants)
+			}
 			fit++
 		}
 	}
