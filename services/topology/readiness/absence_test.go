@@ -15,13 +15,13 @@ func rulesAre(state pb.FreshnessState) *pb.Delta {
 
 func TestTaintsStayWhileRulesAreNotServed(t *testing.T) {
 	c := newCluster(t, aRule("r"), aNode("a"))
-	c.reconcileTaint()
+	c.settle()
 	c.apply(fact.Remove(ruleKey("r")), rulesAre(pb.FreshnessState_FRESHNESS_STATE_ABSENT))
-	equal(t, "writes", c.reconcileTaint(), nil)
+	equal(t, "writes", c.settle(), nil)
 	equal(t, "the cause is named", strings.Contains(strings.Join(c.problems(), "\n"), "RulesNotServed"), true)
 
 	c.apply(rulesAre(pb.FreshnessState_FRESHNESS_STATE_FRESH))
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "taints once the rule is known to be gone", c.taints("a"), nil)
 	equal(t, "problems", c.problems(), nil)
 }
@@ -37,7 +37,7 @@ func TestOnlyATaintWhoseRuleIsGoneCountsTowardTheBrake(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, aRule("r"), aNode("sick"), aNode("healed"))
-			c.reconcileTaint()
+			c.settle()
 			c.edit(nodeKey("healed"), is("Driver", "True"))
 			test.change(c)
 			var atRisk []string
@@ -46,8 +46,19 @@ func TestOnlyATaintWhoseRuleIsGoneCountsTowardTheBrake(t *testing.T) {
 			}
 			slices.Sort(atRisk)
 			equal(t, "at risk", atRisk, test.want)
-			c.reconcileTaint()
+			c.settle()
 			equal(t, "taints", c.taints("healed"), nil)
 		})
 	}
+}
+
+// In a large cluster the rules are listed long before the nodes.
+func TestAStatusBuiltDuringAListIsNotWritten(t *testing.T) {
+	fresh := func(kind pb.Kind) *pb.Fact { return fact.Freshness(kind, pb.FreshnessState_FRESHNESS_STATE_FRESH, "") }
+	listed := afterTheController(t).state
+	c := newCluster(t, fresh(pb.Kind_KIND_SETTINGS), fresh(pb.Kind_KIND_NODE_READINESS_RULE), listed.Get(ruleKey("r")))
+	c.endBatches()
+	c.put(listed.Get(nodeKey("a")), listed.Get(nodeKey("b")), fresh(pb.Kind_KIND_NODE))
+	c.settle()
+	equal(t, "writes", c.writes, nil)
 }

@@ -102,8 +102,8 @@ func (c *cluster) sendable() []plan.Step {
 	})
 }
 
-// reconcileTaint writes until nothing is left to write, and returns the writes to nodes.
-func (c *cluster) reconcileTaint() (toNodes []string) {
+// settle writes until nothing is left to write, and returns the writes to nodes.
+func (c *cluster) settle() (toNodes []string) {
 	c.t.Helper()
 	start := len(c.writes)
 	for {

@@ -106,7 +106,7 @@ func TestAnyHistorySettlesWhereTheRulesSay(t *testing.T) {
 		for i := range 60 {
 			disturb(t, c, i)
 			if i%20 == 19 {
-				c.reconcileTaint()
+				c.settle()
 				checkSettled(t, c)
 			}
 		}

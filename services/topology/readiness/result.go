@@ -7,6 +7,7 @@ package readiness
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -32,6 +33,8 @@ type result struct {
 	// frozen has the nodes that would be.
 	absent bool
 	frozen sets.Set[string]
+	// complete is true if all of [Kinds] were completely listed at the last update.
+	complete bool
 }
 
 // statusTracker is what the result remembers of one rule between updates.
@@ -48,8 +51,9 @@ type statusTracker struct {
 	// extended is true if the open batch has already been extended once, to let pending taints go first.
 	extended bool
 
-	// Set and cleared within one update.
-	ruleChanged, rowsChanged bool
+	// These are set and cleared within one update. outdated says that status must be built
+	// again at once, as when the rule has changed.
+	outdated, rowsChanged bool
 }
 
 // manyPending is how many pending writes to nodes make a status wait for one more batch. A large
@@ -104,15 +108,20 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 		api.Report("RulesNotServed", nil, "the readiness taints of %d nodes are left alone while the API server does not serve NodeReadinessRules", len(x.frozen))
 	}
 	out.Set("api", api)
+
+	complete := !slices.ContainsFunc(Kinds, func(kind pb.Kind) bool { return !in.State.Complete(kind) })
+	listEnded := complete && !x.complete
+	x.complete = complete
 	for _, r := range x.rules.all {
 		l := x.trackers[r.name]
+		// A status that was built during a list may lack nodes. Writing it would erase the
+		// record of which taints the rule owns.
+		l.outdated = l.outdated || listEnded
 		// A new rule can be in conflict with one that has not changed.
 		if l.advance(r, in.Now) || redefined {
 			out.Set(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
 		}
-		if !l.due.IsZero() && (wake.IsZero() || l.due.Before(wake)) {
-			wake = l.due
-		}
+		wake = plan.Earliest(wake, l.due)
 	}
 	return wake
 }
@@ -126,9 +135,9 @@ func (x *result) noteRule(change model.Change, out *plan.Outputs) {
 		delete(x.trackers, name)
 		out.Set(change.Key.String(), plan.Output{})
 	case x.trackers[name] == nil:
-		x.trackers[name] = &statusTracker{rows: map[string]row{}, ruleChanged: true}
+		x.trackers[name] = &statusTracker{rows: map[string]row{}, outdated: true}
 	default:
-		x.trackers[name].ruleChanged = true
+		x.trackers[name].outdated = true
 	}
 }
 
@@ -199,11 +208,11 @@ func (l *statusTracker) setRow(node string, next row, exists bool) {
 // advance opens and closes status batches, and reports whether the rule's output
 // may have changed.
 func (l *statusTracker) advance(r *rule, now time.Time) bool {
-	ruleChanged, rowsChanged := l.ruleChanged, l.rowsChanged
-	l.ruleChanged, l.rowsChanged = false, false
+	outdated, rowsChanged := l.outdated, l.rowsChanged
+	l.outdated, l.rowsChanged = false, false
 	if r.phase >= leaving {
 		l.status, l.due = nil, time.Time{}
-		return ruleChanged || rowsChanged
+		return outdated || rowsChanged
 	}
 
 	l.extended = l.extended && !l.due.IsZero()
@@ -216,8 +225,8 @@ func (l *statusTracker) advance(r *rule, now time.Time) bool {
 	}
 	changed := false
 	switch {
-	case ruleChanged:
-		// The output was built from the rule as it was. Most often it has just been written.
+	case outdated:
+		// Most often the status has just been written, and nothing is left to do.
 		if l.status, l.ready = r.nextStatus(l.rows, now), false; l.status == nil {
 			l.due = time.Time{}
 			return true

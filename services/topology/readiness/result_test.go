@@ -45,7 +45,7 @@ func TestConditions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, aRule("r", test.rule...), aNode("a", test.node...))
-			c.reconcileTaint()
+			c.settle()
 			equal(t, "held", len(c.taints("a")) == 1, test.required)
 			equal(t, "entries", c.status("r").NodeEvaluations,
 				[]*pb.ReadinessEvaluation{entryOf("a", epoch.Add(time.Hour+time.Second), test.required, strings.Fields(test.reportedStatus)...)})
@@ -89,7 +89,7 @@ func TestOneNode(t *testing.T) {
 			if test.event != "" {
 				events = []string{"node/a: Taint '" + gpuTaint + "' " + test.event + " by rule 'r'"}
 			}
-			equal(t, "writes", c.reconcileTaint(), writes)
+			equal(t, "writes", c.settle(), writes)
 			equal(t, "first write", c.writes[0], "nodereadinessrule/r: add the finalizer")
 			equal(t, "events", c.events, events)
 			equal(t, "annotations", c.annotations("a"), test.annotations)
@@ -113,21 +113,21 @@ func TestTakeoverWritesNothing(t *testing.T) {
 
 	kept := c.status("r").NodeEvaluations[0]
 	c.edit(nodeKey("b"), is("Driver", "False"))
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "entries", c.status("r").NodeEvaluations, []*pb.ReadinessEvaluation{kept, entryOf("b", c.now, true, "False")})
 }
 
 func TestNodeThatStopsMatchingIsReleased(t *testing.T) {
 	ours := newCluster(t, aRule("r"), aNode("a"))
-	ours.reconcileTaint()
+	ours.settle()
 	for name, c := range map[string]*cluster{"tainted by Isoline": ours, "tainted before the takeover": afterTheController(t)} {
 		t.Run(name, func(t *testing.T) {
 			// However long the removal fails, the record of ownership must last.
 			c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("a") }
 			c.edit(nodeKey("a"), inPool("cpu"))
-			c.reconcileTaint()
+			c.settle()
 			c.refuse = nil
-			equal(t, "writes", c.reconcileTaint(), []string{"node/a: remove " + gpuTaint + " (rule r)"})
+			equal(t, "writes", c.settle(), []string{"node/a: remove " + gpuTaint + " (rule r)"})
 			equal(t, "annotations", c.annotations("a"), nil)
 			_, listed := find(c.status("r").NodeEvaluations, "a", (*pb.ReadinessEvaluation).GetNode)
 			equal(t, "listed", listed, false)
@@ -138,7 +138,7 @@ func TestNodeThatStopsMatchingIsReleased(t *testing.T) {
 func TestEntryOfAnEarlierNodeGivesNoOwnership(t *testing.T) {
 	c := afterTheController(t)
 	c.put(aNode("a", created(c.now), inPool("not labelled yet"), tainted(gpuTaint)))
-	equal(t, "writes", c.reconcileTaint(), nil)
+	equal(t, "writes", c.settle(), nil)
 }
 
 func TestDeletion(t *testing.T) {
@@ -146,22 +146,22 @@ func TestDeletion(t *testing.T) {
 		old := nrr.CompletedPrefix + "r"
 		c := newCluster(t, aRule("r", bootstrapOnly), aNode("a"), aNode("b", is("Driver", "True"), annotated(old, "")),
 			aNode("theirs", inPool("cpu"), tainted(gpuTaint)))
-		c.reconcileTaint()
+		c.settle()
 		c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("a") }
 		c.edit(ruleKey("r"), deleted)
-		c.reconcileTaint()
+		c.settle()
 		equal(t, "the rule waits", c.state.Get(ruleKey("r")) != nil, true)
 		c.refuse = nil
-		c.reconcileTaint()
+		c.settle()
 		equal(t, "rule", c.state.Get(ruleKey("r")), nil)
 		equal(t, "taints", [][]string{c.taints("a"), c.taints("theirs")}, [][]string{nil, {gpuTaint}})
 		equal(t, "annotations", [][]string{c.annotations("a"), c.annotations("b")}, [][]string{nil, {old}})
 	})
 	t.Run("of a rule that only ran dry touches no node", func(t *testing.T) {
 		c := newCluster(t, aRule("r", dry(true)), aNode("a", tainted(gpuTaint)))
-		c.reconcileTaint()
+		c.settle()
 		c.edit(ruleKey("r"), deleted)
-		equal(t, "writes", c.reconcileTaint(), nil)
+		equal(t, "writes", c.settle(), nil)
 		equal(t, "rule", c.state.Get(ruleKey("r")), nil)
 	})
 	t.Run("of a rule that went dry removes what it held", func(t *testing.T) {
@@ -169,23 +169,23 @@ func TestDeletion(t *testing.T) {
 		c.edit(ruleKey("r"), dry(true))
 		c.edit(nodeKey("b"), tainted(gpuTaint))
 		c.edit(nodeKey("a"), inPool("cpu"))
-		equal(t, "writes in the dry run", c.reconcileTaint(), nil)
+		equal(t, "writes in the dry run", c.settle(), nil)
 		c.edit(ruleKey("r"), deleted)
-		equal(t, "writes", c.reconcileTaint(), []string{"node/a: clean up " + gpuTaint + " (rule r)"})
+		equal(t, "writes", c.settle(), []string{"node/a: clean up " + gpuTaint + " (rule r)"})
 	})
 	t.Run("past the finalizer still releases its nodes", func(t *testing.T) {
 		c := newCluster(t, aRule("r"), aNode("a"))
-		c.reconcileTaint()
+		c.settle()
 		c.apply(fact.Remove(ruleKey("r")))
-		c.reconcileTaint()
+		c.settle()
 		equal(t, "left on the node", append(c.taints("a"), c.annotations("a")...), nil)
 	})
 	t.Run("leaves the taint to another rule", func(t *testing.T) {
 		c := newCluster(t, aRule("r"), aNode("a"))
-		c.reconcileTaint()
+		c.settle()
 		c.put(aRule("s"))
 		c.edit(ruleKey("r"), deleted)
-		c.reconcileTaint()
+		c.settle()
 		equal(t, "events", c.events, []string{"node/a: Taint '" + gpuTaint + "' added by rule 'r'"})
 		equal(t, "annotations", c.annotations("a"), []string{nrr.OwnerPrefix + "s-uid"})
 	})
@@ -193,9 +193,9 @@ func TestDeletion(t *testing.T) {
 
 func TestConflictingRulesHoldTheTaintAndGoQuiet(t *testing.T) {
 	c := newCluster(t, aRule("r"), aRule("s", requiring(needs("Driver", "False", nrr.Unknown))), aNode("a", is("Driver", "True")))
-	c.reconcileTaint()
+	c.settle()
 	c.edit(nodeKey("a"), is("Driver", "False"))
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "taints", c.taints("a"), []string{gpuTaint})
 	equal(t, "events", c.events, []string{"node/a: Taint '" + gpuTaint + "' added by rule 's'"})
 	equal(t, "problems", c.problems(), []string{"r ConflictingRules", "s ConflictingRules"})
@@ -215,7 +215,7 @@ func TestBadInputStopsNothingElse(t *testing.T) {
 		// A kubelet may annotate its node, but must not get a taint off it that way.
 		aNode("a", tainted("dedicated:NoSchedule"), annotated(nrr.OwnerPrefix+"x", `{"rule-name":"x","taint":"dedicated:NoSchedule"}`)))
 	c.refuse = func(s plan.Step) bool { return s.Intent.GetReadiness().GetNode().GetAddTaint().GetValue() != "" }
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "taints", c.taints("a"), []string{"dedicated:NoSchedule", gpuTaint})
 	equal(t, "problems", c.problems(), []string{
 		"a InvalidAnnotation", "foreign InvalidRule", "selector InvalidSelector", "unreadable InvalidRule", "value InvalidTaint",
@@ -247,7 +247,7 @@ func TestReport(t *testing.T) {
 	c := newCluster(t, aRule("r", requiring(conditions...)),
 		aNode("held", gpus), aNode("ready", gpus, is("Driver", "True")), aNode("refused", gpus, condition(driver), condition(problem)))
 	c.refuse = func(s plan.Step) bool { return s.Target() == nodeKey("refused") }
-	c.reconcileTaint()
+	c.settle()
 
 	report := NewReport(c.state)
 	equal(t, "rules", report.Rules(), []*pb.ReadinessRuleSummary{{

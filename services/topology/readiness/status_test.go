@@ -21,14 +21,14 @@ func TestFailedWriteIsRecordedWithoutAnEmptyEvaluation(t *testing.T) {
 	c.refuse = func(s plan.Step) bool { return s.Target().Kind == pb.Kind_KIND_NODE }
 	c.edit(nodeKey("b"), is("Driver", "False"))
 	c.put(aNode("new"))
-	c.reconcileTaint()
+	c.settle()
 	status := c.status("r")
 	equal(t, "evaluations", status.NodeEvaluations, earlier)
 	equal(t, "applied", status.AppliedNodes, []string{"a"})
 	equal(t, "failed", []string{status.FailedNodes[0].Node, status.FailedNodes[1].Node}, []string{"b", "new"})
 
 	c.refuse = nil
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{
 		ObservedGeneration: 1, AppliedNodes: []string{"a", "b", "new"},
 		NodeEvaluations: []*pb.ReadinessEvaluation{earlier[0], entryOf("b", c.now, true, "False"), entryOf("new", c.now, true, nrr.Unknown)},
@@ -39,14 +39,14 @@ func TestEntryTimeNeverGoesBack(t *testing.T) {
 	c := afterTheController(t)
 	c.now = epoch
 	c.edit(nodeKey("b"), is("Driver", "False"))
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "entry", c.status("r").NodeEvaluations[1], entryOf("b", epoch.Add(time.Minute), true, "False"))
 }
 
 func TestDeletedNodeLeavesTheStatus(t *testing.T) {
 	c := afterTheController(t)
 	c.apply(fact.Remove(nodeKey("a")), fact.Remove(nodeKey("b")))
-	c.reconcileTaint()
+	c.settle()
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{ObservedGeneration: 1})
 }
 
@@ -54,20 +54,20 @@ func TestDryRun(t *testing.T) {
 	c := newCluster(t, aRule("r", bootstrapOnly, dry(true)),
 		aNode("add", is("Driver", "False")), aNode("missing"), aNode("remove", is("Driver", "True"), tainted(gpuTaint)),
 		aNode("completed", is("Driver", "False"), annotated(completedKey, "")), aNode("other", inPool("cpu")))
-	equal(t, "writes", c.reconcileTaint(), nil)
+	equal(t, "writes", c.settle(), nil)
 	equal(t, "status", c.status("r"), &pb.ReadinessRuleStatus{ObservedGeneration: 3, DryRunResults: &pb.ReadinessDryRun{
 		AffectedNodes: 4, TaintsToAdd: 2, TaintsToRemove: 1, RiskyOperations: 1,
 		Summary: "would add 2 taints, would remove 1 taints, 1 nodes have missing conditions",
 	}})
 
 	c.edit(ruleKey("r"), dry(false))
-	equal(t, "writes once enforced", len(c.reconcileTaint()), 3)
+	equal(t, "writes once enforced", len(c.settle()), 3)
 	equal(t, "results", c.status("r").DryRunResults, nil)
 
 	entries := c.status("r").NodeEvaluations
 	c.edit(ruleKey("r"), dry(true))
 	c.edit(nodeKey("missing"), is("Driver", "False"))
-	equal(t, "writes", c.reconcileTaint(), nil)
+	equal(t, "writes", c.settle(), nil)
 	equal(t, "entries", c.status("r").NodeEvaluations, entries)
 	equal(t, "results", c.status("r").DryRunResults, &pb.ReadinessDryRun{AffectedNodes: 4, Summary: "No changes needed"})
 }
@@ -94,7 +94,7 @@ func TestStatusIsBatchedAndTaintsAreNot(t *testing.T) {
 func TestStatusMakesWayForARushOfTaintsOnce(t *testing.T) {
 	facts := crowd(40)
 	c := newCluster(t, facts...)
-	c.reconcileTaint()
+	c.settle()
 	for _, f := range facts {
 		if f.GetNode() != nil {
 			c.edit(fact.KeyOf(f), is("Driver", "False"))
@@ -136,7 +136,7 @@ func TestLongStatusIsCutOnlyWhenItMustBeWritten(t *testing.T) {
 		more = append(more, aNode(fmt.Sprint("more-", i), is("Driver", "True")))
 	}
 	c.put(append(more, aNode("zz-held"), aNode("zz-refused"))...)
-	equal(t, "writes", c.reconcileTaint(), []string{"node/zz-held: add " + gpuTaint + " (rule r)"})
+	equal(t, "writes", c.settle(), []string{"node/zz-held: add " + gpuTaint + " (rule r)"})
 
 	status := c.status("r")
 	text, err := json.Marshal(nrr.StatusOf(c.state.Get(ruleKey("r")).GetNodeReadinessRule().Spec, status))
