@@ -83,10 +83,8 @@ func (j *job) divideByCapacity(n int64, clusters []*candidate) {
 func (j *job) divideByWeight(selected []*candidate) bool {
 	weights := map[*candidate]int64{}
 	for _, c := range selected {
-		for _, w := range j.weights {
-			if w.matches(c.fact) {
-				weights[c] = max(weights[c], w.weight)
-			}
+		if weight := j.weightOf(c.fact); weight > 0 {
+			weights[c] = weight
 		}
 	}
 	weigh := func(c *candidate) int64 {

@@ -72,6 +72,16 @@ func (r *rules) spreads() bool {
 	return r.strategy != static && (r.clusters != unbounded || len(r.groupings) > 0)
 }
 
+// weightOf returns the largest static weight that matches a cluster, or 0.
+func (r *rules) weightOf(cluster *pb.Fact) (largest int64) {
+	for _, w := range r.weights {
+		if w.matches(cluster) {
+			largest = max(largest, w.weight)
+		}
+	}
+	return largest
+}
+
 func compile(b *pb.Binding) (*rules, error) {
 	if b.Fault != "" {
 		return nil, errors.New(b.Fault)

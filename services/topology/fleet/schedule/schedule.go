@@ -142,7 +142,7 @@ func (j *job) spares(t term, verdict Verdict) bool {
 
 func (j *job) try(t term) Verdict {
 	candidates, causes := j.filter(t)
-	if len(candidates) == 0 && causes[stale] > 0 {
+	if causes[stale] > 0 && (len(candidates) == 0 || j.onlyStaleHaveWeight(t, candidates)) {
 		return j.lackOfCapacity()
 	}
 	if len(candidates) == 0 {
@@ -165,6 +165,18 @@ func (j *job) try(t term) Verdict {
 	}
 	verdict.Clusters = Sorted(verdict.Clusters)
 	return verdict
+}
+
+// onlyStaleHaveWeight reports whether the static weights match a stale cluster and no candidate.
+// The candidates must not get the even split that stands in for weights which match nothing.
+func (j *job) onlyStaleHaveWeight(t term, candidates []*candidate) bool {
+	if !j.divided() || slices.ContainsFunc(candidates, func(c *candidate) bool { return j.weightOf(c.fact) > 0 }) {
+		return false
+	}
+	return slices.ContainsFunc(j.Clusters, func(cluster *pb.Fact) bool {
+		_, why := j.admit(t, cluster)
+		return why == stale && j.weightOf(cluster) > 0
+	})
 }
 
 func (j *job) lackOfCapacity() Verdict {

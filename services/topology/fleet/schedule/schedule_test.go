@@ -187,6 +187,10 @@ func TestTaintedAndStaleClustersKeepTheirReplicas(t *testing.T) {
 		{name: "a cluster that is only full is left", free: "a:0 b:9", placed: "a:2", placement: entries(aThenB, dynamic), replicas: 3, edit: term("first"), want: "b:3 by second"},
 		{name: "stale gains no components", free: "a:-1", placement: dynamic, want: "Unschedulable: the clusters that fit cannot take the workload",
 			edit: func(r *schedule.Request) { r.Binding.Components, r.Stale = 2, sets.New("a") }},
+		{name: "a cluster with no weight does not stand in for stale ones", free: "a:-1 b:-1 c:9", placement: threeToOne, replicas: 4, want: "Unschedulable",
+			edit: func(r *schedule.Request) { r.Stale = sets.New("a", "b") }},
+		{name: "a cluster with a weight does", free: "a:-1 b:9 c:9", placement: threeToOne, replicas: 4, want: "b:4",
+			edit: func(r *schedule.Request) { r.Stale = sets.New("a") }},
 	})
 }
 
