@@ -105,3 +105,13 @@ func TestVolcanosConfigMap(t *testing.T) {
 		})
 	}
 }
+
+func TestEitherAnnotationMakesAStorageClassTheDefault(t *testing.T) {
+	const text = `metadata: {annotations: {storageclass.kubernetes.io/is-default-class: "%t", storageclass.beta.kubernetes.io/is-default-class: "%t"}}`
+	for _, set := range []struct{ current, beta bool }{{true, false}, {false, true}, {false, false}} {
+		class := factOf(t, pb.Kind_KIND_STORAGE_CLASS, fmt.Sprintf(text, set.current, set.beta)).GetStorageClass()
+		if class.IsDefault != (set.current || set.beta) {
+			t.Errorf("%+v: IsDefault is %t", set, class.IsDefault)
+		}
+	}
+}

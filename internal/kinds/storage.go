@@ -1,7 +1,6 @@
 package kinds
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -126,8 +125,8 @@ func storageClass(c *storagev1.StorageClass, f *pb.Fact) {
 	body := &pb.StorageClass{
 		Provisioner:          c.Provisioner,
 		WaitForFirstConsumer: ptr.Deref(c.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer,
-		IsDefault: cmp.Or(c.Annotations["storageclass.kubernetes.io/is-default-class"],
-			c.Annotations["storageclass.beta.kubernetes.io/is-default-class"]) == "true",
+		IsDefault: c.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" ||
+			c.Annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true",
 	}
 	if driver, ok := provisioners[c.Provisioner]; ok {
 		body.Provisioner = driver
