@@ -1,11 +1,11 @@
 package watchers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -30,7 +31,13 @@ const (
 	progressInterval = 3 * time.Second
 	// catchUpQuiet is how long a resumed watch must have no event for its backlog to be over.
 	catchUpQuiet = 500 * time.Millisecond
+	// maxEmptyWatches is how many watches in a row end with [errEmptyWatch] before that is a failure.
+	maxEmptyWatches = 3
 )
+
+// errEmptyWatch is for a watch that ended before it could have caught up. client-go also gives
+// such a watch, with no error, if the connection breaks before the reply.
+var errEmptyWatch = errors.New("each watch is closed at once, with no event; does a proxy refuse to stream?")
 
 // listWatch follows one kind: a consistent list, page by page, then a watch from its
 // version. After a failure it goes on from the same page or version if it can.
@@ -102,9 +109,14 @@ func (lw *listWatch) follow(ctx context.Context) error {
 	}
 	lw.relist.due = time.NewTimer(lw.relistInterval())
 	defer lw.relist.stop()
-	for {
+	for empty := 0; ; {
 		started := time.Now()
 		err := lw.watch(ctx)
+		if !errors.Is(err, errEmptyWatch) {
+			empty = 0
+		} else if empty++; empty < maxEmptyWatches {
+			err = nil
+		}
 		if err == nil {
 			// A watch ends the same way when it times out, when its CRD changes, and when
 			// the API server stops for etcd to be restored.
@@ -232,7 +244,7 @@ func (lw *listWatch) show(object runtime.Object) {
 	}
 }
 
-// watch returns nil when the server ends the stream.
+// watch returns nil or [errEmptyWatch] when the server ends the stream.
 func (lw *listWatch) watch(ctx context.Context) error {
 	timeout := wait.Jitter(watchTimeout, 1)
 	watching, cancel := context.WithTimeout(ctx, timeout+time.Minute)
@@ -250,7 +262,7 @@ func (lw *listWatch) watch(ctx context.Context) error {
 	if lw.outage.failures > 0 {
 		quiet = time.After(catchUpQuiet)
 	}
-	ticks := lw.rechecks.ticks()
+	ticks, opened, from := lw.rechecks.ticks(), time.Now(), lw.version
 	for {
 		select {
 		case <-quiet:
@@ -268,9 +280,13 @@ func (lw *listWatch) watch(ctx context.Context) error {
 			err = lw.recheckDue(ctx)
 		case event, open := <-stream.ResultChan():
 			if !open {
+				if lw.version == from && time.Since(opened) < catchUpQuiet {
+					return cmp.Or(watching.Err(), errEmptyWatch)
+				}
 				return watching.Err()
 			}
-			if err = lw.handle(ctx, event); quiet != nil && before(lw.version, lw.current) {
+			err = lw.handle(ctx, event)
+			if quiet != nil && before(lw.version, lw.current) {
 				quiet = time.After(catchUpQuiet)
 			} else if quiet != nil && err == nil {
 				lw.resumed(ctx)
@@ -342,7 +358,6 @@ func (lw *listWatch) checkVersion(ctx context.Context) (err error) {
 
 // before reports whether a is known to be an earlier resource version than b.
 func before(a, b string) bool {
-	x, errA := strconv.ParseUint(a, 10, 64)
-	y, errB := strconv.ParseUint(b, 10, 64)
-	return errA == nil && errB == nil && x < y
+	order, err := resourceversion.CompareResourceVersion(a, b)
+	return err == nil && order < 0
 }

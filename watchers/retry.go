@@ -43,6 +43,9 @@ func (o *outage) wait(ctx context.Context, err error) {
 // if the server has lost that version. Nor can it if the server has been down: etcd may
 // have been restored, and its versions may have passed the last one seen since.
 func (o *outage) resumable(err error) bool {
+	if errors.Is(err, errEmptyWatch) {
+		return true
+	}
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
 		_, unreachable := errors.AsType[*url.Error](err)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,10 +87,10 @@ func (c cluster) settled(problems ...string) {
 	})
 }
 
-// noWritesSince allows only Events after the writer's nth request.
-func (c cluster) noWritesSince(n int) {
+// noWritesSince allows only Events after a time.
+func (c cluster) noWritesSince(since time.Time) {
 	c.t.Helper()
-	if extra := slices.DeleteFunc(c.Writes()[n:], func(r sandbox.Request) bool { return r.Resource == "events" }); len(extra) > 0 {
+	if extra := slices.DeleteFunc(c.WritesSince(since), func(r sandbox.Request) bool { return r.Resource == "events" }); len(extra) > 0 {
 		c.t.Fatalf("unexpected writes: %v", extra)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -132,12 +133,12 @@ func TestUFM(t *testing.T) {
 	c.settled("status 500")
 	u.answer(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	c.settled("the reply did not finish within 2s")
-	c.noWritesSince(0)
+	c.noWritesSince(time.Time{})
 
 	c.step("the last good tree outlives a restart, and is still enforced")
 	c.restart()
 	c.settled("the last good tree is still in use")
-	c.noWritesSince(0)
+	c.noWritesSince(time.Time{})
 	harness.Must(t, sb.Dynamic.Resource(sandbox.HyperNodes).Delete(t.Context(), "leaf-hn-1", metav1.DeleteOptions{}))
 	c.expect("leaf-hn-0 t1 [n1 n2] 2", "leaf-hn-1 t1 [n3 n4] 2", "spine-hn t2 [leaf-hn-0 leaf-hn-1] 2")
 	c.places(3, "tier-1")
@@ -153,7 +154,7 @@ func TestUFM(t *testing.T) {
 	c.settled()
 
 	c.step("bad settings are named, and turning the source off keeps its HyperNodes")
-	n := len(c.Writes())
+	since := time.Now()
 	c.apply(volcanoConfig("{}"))
 	c.settled("config.endpoint is missing; the last good tree is still in use")
 	c.apply(volcanoConfig("[unclosed"))
@@ -161,7 +162,7 @@ func TestUFM(t *testing.T) {
 	c.apply(strings.Replace(config, "enabled: true", "enabled: false", 1))
 	c.settled()
 	c.expect(grown...)
-	c.noWritesSince(n)
+	c.noWritesSince(since)
 
 	c.step("the login has gone nowhere else")
 	harness.Eventually(t, func() error {

@@ -207,20 +207,16 @@ func (f fleet) refusal(t *testing.T) {
 }
 
 func (f fleet) restart(t *testing.T) {
-	bindingWrites := func() (n int) {
-		for _, name := range []string{"web", "faulty", "ordered", "everywhere", "refused", "theirs"} {
-			n += len(f.writes(name))
-		}
-		return n
-	}
 	harness.Eventually(t, func() error { return f.Query("diff", "--cluster", "karmada").Err() })
-	before := bindingWrites()
+	since := time.Now()
 	f.Topology.Restart()
 	f.Watcher.Restart()
 	f.WaitReady()
 	harness.Consistently(t, 2*time.Second, func() error {
-		if after := bindingWrites(); after != before {
-			return fmt.Errorf("%d writes at rest", after-before)
+		for _, r := range f.WritesSince(since) {
+			if strings.HasSuffix(r.Resource, "resourcebindings") && r.Code == 200 {
+				return fmt.Errorf("a write at rest: %s", r)
+			}
 		}
 		return nil
 	})

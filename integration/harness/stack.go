@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -118,5 +119,14 @@ func (s *Stack) Writes() []sandbox.Request {
 	s.t.Helper()
 	writes, err := s.Sandbox.Writes(WriterUser)
 	Must(s.t, err)
+	return writes
+}
+
+// WritesSince returns the writes that the API server received after a time, in that order. It leaves
+// out every write whose effect was seen before that time, though the audit log may list one later.
+func (s *Stack) WritesSince(since time.Time) []sandbox.Request {
+	s.t.Helper()
+	writes := slices.DeleteFunc(s.Writes(), func(r sandbox.Request) bool { return !r.Received.After(since) })
+	slices.SortStableFunc(writes, func(a, b sandbox.Request) int { return a.Received.Compare(b.Received) })
 	return writes
 }

@@ -175,29 +175,40 @@ func settled(t *testing.T, q querier) {
 	})
 }
 
-// writes returns the writer's requests from the nth on, sorted.
-func writes(s *harness.Stack, n int) (lines []string) {
-	for _, r := range s.Writes()[n:] {
+// start is before every write.
+var start time.Time
+
+// writes returns the writer's requests since a time, sorted.
+func writes(s *harness.Stack, since time.Time) (lines []string) {
+	for _, r := range s.WritesSince(since) {
 		lines = append(lines, r.String())
 	}
 	slices.Sort(lines)
 	return lines
 }
 
-// quiet checks that the writer makes no request after its nth, for a while.
-func quiet(t *testing.T, s *harness.Stack, n int) {
+// expectWrites waits for exactly these requests since a time, and checks for a while that no more come.
+func expectWrites(t *testing.T, s *harness.Stack, since time.Time, want ...string) {
 	t.Helper()
+	slices.Sort(want)
+	harness.EventuallyEqual(t, true, func() (bool, error) { return len(writes(s, since)) >= len(want), nil })
 	harness.Consistently(t, 500*time.Millisecond, func() error {
-		if extra := writes(s, n); len(extra) > 0 {
-			return fmt.Errorf("unexpected writes: %v", extra)
+		if got := writes(s, since); !slices.Equal(got, want) {
+			return fmt.Errorf("got the writes %q, want %q", got, want)
 		}
 		return nil
 	})
 }
 
-// mark waits for the writes to end, and returns how many there have been.
-func mark(t *testing.T, s *harness.Stack) int {
+// quiet checks for a while that the writer has made no request since a time.
+func quiet(t *testing.T, s *harness.Stack, since time.Time) {
+	t.Helper()
+	expectWrites(t, s, since)
+}
+
+// mark waits for the writes to end, and returns the time.
+func mark(t *testing.T, s *harness.Stack) time.Time {
 	t.Helper()
 	settled(t, s)
-	return len(s.Writes())
+	return time.Now()
 }

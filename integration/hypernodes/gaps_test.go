@@ -1,12 +1,16 @@
 package hypernodes_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/isoline-project/isoline/integration/harness"
 	"github.com/isoline-project/isoline/integration/sandbox"
@@ -42,17 +46,26 @@ func TestANodeDeletedInAGapLeavesItsHyperNode(t *testing.T) {
 		c.expect("b1 t2 [r1] 1", "r1 t1 [a b] 2")
 	})
 
+	proxy := newWatchEnder(t, c)
 	step(t, "while a watch that ended cleanly is refused with 410", func() {
-		gone := newWatchEnder(t, c)
-		s.Watcher.Args = append(s.Watcher.Args, "--kubeconfig", gone.kubeconfig)
+		s.Watcher.Args = append(s.Watcher.Args, "--kubeconfig", proxy.kubeconfig)
 		s.Watcher.Restart()
 		s.Watcher.WaitReady()
-		gone.interrupt(func() {
+		proxy.interrupt(func() {
 			c.remove("b")
 			harness.Must(t, c.Compact(t.Context()))
 		})
 		c.expect("b1 t2 [r1] 1", "r1 t1 [a] 1")
 		s.Watcher.WaitLog("too old resource version")
+	})
+
+	step(t, "while a proxy closes each watch at once, though lists work", func() {
+		proxy.interrupt(func() { proxy.closeAtOnce = true })
+		shows(t, s, "tree", "STALE", "closed at once")
+		c.add("f b1 r1")
+		c.remove("a")
+		proxy.interrupt(func() { proxy.closeAtOnce = false })
+		c.expect("b1 t2 [r1] 1", "r1 t1 [f] 1")
 	})
 
 	if got := c.name("r1"); got != name {
@@ -67,7 +80,7 @@ func TestPartialKnowledgeDeletesNothing(t *testing.T) {
 
 	step(t, "a CRD that is installed later is picked up, and may go and come again", func() {
 		shows(t, s, "diff", "the hypernode CRD to be installed")
-		quiet(t, s, 0)
+		quiet(t, s, start)
 		harness.Must(t, c.InstallCRDs(t.Context(), "hypernodes"))
 		c.expect(whole...)
 		harness.Must(t, c.RemoveCRDs(t.Context(), "hypernodes"))
@@ -77,21 +90,21 @@ func TestPartialKnowledgeDeletesNothing(t *testing.T) {
 	})
 
 	step(t, "a forbidden kind is not an empty one", func() {
-		n := mark(t, s)
+		since := mark(t, s)
 		_, err := c.Grant(t.Context(), harness.WatcherUser, sandbox.Rule(sandbox.Read, "namespaces", "hypernodes", "configmaps"))
 		harness.Must(t, err)
 		s.Watcher.Restart()
 		shows(t, s, "tree", "STALE: the watch on node is failing", "forbidden", "r1", "r2")
 		harness.Must(t, c.Dynamic.Resource(sandbox.HyperNodes).Delete(t.Context(), c.name("r2"), metav1.DeleteOptions{}))
 		shows(t, s, "diff", "create for r2", "fresh facts")
-		quiet(t, s, n)
+		quiet(t, s, since)
 		_, err = c.Grant(t.Context(), harness.WatcherUser, sandbox.Rule(sandbox.Read, "*"))
 		harness.Must(t, err)
 		c.expect(whole...)
 	})
 
 	step(t, "another cluster behind the name is refused until the name is forgotten", func() {
-		n, other := mark(t, s), newCluster(t, withCRD, "z b9 r9")
+		since, other := mark(t, s), newCluster(t, withCRD, "z b9 r9")
 		s.Watcher.Stop()
 		for _, role := range []string{"watcher", "writer"} {
 			impostor := harness.Start(t, harness.Command{Args: []string{role, "--server", s.Topology.Address, "--cluster", s.Cluster, "--kubeconfig", other.Kubeconfig}})
@@ -100,7 +113,7 @@ func TestPartialKnowledgeDeletesNothing(t *testing.T) {
 			}
 		}
 		shows(t, s, "nodes", "b1/r1", "b1/r2", "2 nodes")
-		quiet(t, s, n)
+		quiet(t, s, since)
 
 		if refused := s.Query("cluster", "forget", s.Cluster); refused.ExitCode != 2 || !strings.Contains(refused.Stderr, "stop its writer") {
 			t.Errorf("forgetting a cluster in use gave %+v", refused)
@@ -132,6 +145,15 @@ webhooks:
   sideEffects: None
   clientConfig: {url: "https://` + deadAddress(t, c) + `"}
   rules: [{apiGroups: [topology.volcano.sh], apiVersions: ["*"], resources: [hypernodes], operations: [CREATE]}]`)
+	harness.Eventually(t, func() error {
+		probe := &unstructured.Unstructured{}
+		harness.Must(t, yaml.Unmarshal([]byte(discovered("probe", 1, "key", "value", "Node", "a")), probe))
+		_, err := c.Dynamic.Resource(sandbox.HyperNodes).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if !apierrors.IsInternalError(err) {
+			return errors.Join(errors.New("the webhook is not in force"), err)
+		}
+		return nil
+	})
 	s := harness.NewStack(t, c.Sandbox, harness.StackOptions{Write: "hypernodes"})
 
 	step(t, "the tree appears unprompted once creates work", func() {
@@ -156,7 +178,8 @@ webhooks:
 		if harness.Must(t, err); len(left) < 31-20 {
 			t.Errorf("%d HyperNodes are left; at most 20 may go unapproved", len(left))
 		}
-		harness.Must(t, s.Query("cluster", "approve", s.Cluster).Err())
+		// It is refused until the watcher has found the restarted service.
+		harness.Eventually(t, func() error { return s.Query("cluster", "approve", s.Cluster).Err() })
 		c.expect(append(all[25:], fmt.Sprintf("b1 t2 %v 5", racks[25:]))...)
 	})
 }

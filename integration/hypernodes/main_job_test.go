@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pgx/v5"
@@ -30,7 +31,7 @@ func TestMainJob(t *testing.T) {
 			t.Errorf("diff exited with %d, want 1", code)
 		}
 		shows(t, s, "tree", "well-known labels", "├─ r1", "10/16", "26/32")
-		quiet(t, s, 0)
+		quiet(t, s, start)
 	})
 
 	step(t, "the tree is published", func() {
@@ -44,11 +45,11 @@ func TestMainJob(t *testing.T) {
 	step(t, "a node that moves rack writes only the two racks, in one trace", func() {
 		watch := harness.Start(t, harness.Command{Args: []string{"watch", "--server", s.Topology.Address}})
 		watch.WaitLog("Watching")
-		r1, r2, n := c.name("r1"), c.name("r2"), mark(t, s)
+		r1, r2, since := c.name("r1"), c.name("r2"), mark(t, s)
 		c.label("b", sandbox.RackLabel, "r2")
 		c.expect("b1 t2 [r1 r2] 2", "b2 t2 [r3] 1", "r1 t1 [a] 1", "r2 t1 [b c] 2", "r3 t1 [d] 1")
-		expectWrites(t, s, n, "patch hypernodes/"+r1+" 200", "patch hypernodes/"+r1+"/status 200", "patch hypernodes/"+r2+" 200", "patch hypernodes/"+r2+"/status 200")
-		if first := s.Writes()[n]; first.Name != r1 {
+		expectWrites(t, s, since, "patch hypernodes/"+r1+" 200", "patch hypernodes/"+r1+"/status 200", "patch hypernodes/"+r2+" 200", "patch hypernodes/"+r2+"/status 200")
+		if first := s.WritesSince(since)[0]; first.Name != r1 {
 			t.Errorf("the node joined its new rack before it left the old one: %s came first", first)
 		}
 		watch.WaitLog("node/b  labels[" + sandbox.RackLabel + "]: r1 -> r2")
@@ -58,14 +59,14 @@ func TestMainJob(t *testing.T) {
 	})
 
 	step(t, "a node that joins a rack costs one spec write and one status write", func() {
-		r3, n := c.name("r3"), mark(t, s)
+		r3, since := c.name("r3"), mark(t, s)
 		c.add("e b2 r3")
 		c.expect("b1 t2 [r1 r2] 2", "b2 t2 [r3] 1", "r1 t1 [a] 1", "r2 t1 [b c] 2", "r3 t1 [d e] 2")
-		expectWrites(t, s, n, "patch hypernodes/"+r3+" 200", "patch hypernodes/"+r3+"/status 200")
+		expectWrites(t, s, since, "patch hypernodes/"+r3+" 200", "patch hypernodes/"+r3+"/status 200")
 	})
 
 	step(t, "two nodes that get a new rack while the watch lags make one HyperNode", func() {
-		n := mark(t, s)
+		since := mark(t, s)
 		s.WatcherAPI.Stall()
 		var labelling sync.WaitGroup
 		labelling.Go(func() { c.label("d", sandbox.RackLabel, "r4") })
@@ -74,7 +75,7 @@ func TestMainJob(t *testing.T) {
 		s.WatcherAPI.Restore()
 		c.expect("b1 t2 [r1 r2] 2", "b2 t2 [r4] 1", "r1 t1 [a] 1", "r2 t1 [b c] 2", "r4 t1 [d e] 2")
 		settled(t, s)
-		if creates := slices.DeleteFunc(writes(s, n), func(w string) bool { return !strings.HasPrefix(w, "create") }); len(creates) != 1 {
+		if creates := slices.DeleteFunc(writes(s, since), func(w string) bool { return !strings.HasPrefix(w, "create") }); len(creates) != 1 {
 			t.Errorf("got the creates %v, want one", creates)
 		}
 	})
@@ -95,16 +96,16 @@ func TestMainJob(t *testing.T) {
 	})
 
 	step(t, "a write whose version is old, though its fact is not, goes through", func() {
-		r4, n := c.name("r4"), mark(t, s)
+		r4, since := c.name("r4"), mark(t, s)
 		_, err := c.Dynamic.Resource(sandbox.HyperNodes).Patch(t.Context(), r4, types.MergePatchType, []byte(`{"metadata":{"annotations":{"note":"z"}}}`), metav1.PatchOptions{})
 		harness.Must(t, err)
 		c.remove("e")
 		c.expect("b1 t2 [r1 r2] 2", "b2 t2 [r4] 1", "r1 t1 [a] 1", "r2 t1 [b c] 2", "r4 t1 [d] 1")
-		expectWrites(t, s, n, "patch hypernodes/"+r4+" 409", "patch hypernodes/"+r4+" 200", "patch hypernodes/"+r4+"/status 200")
+		expectWrites(t, s, since, "patch hypernodes/"+r4+" 409", "patch hypernodes/"+r4+" 200", "patch hypernodes/"+r4+"/status 200")
 	})
 
 	step(t, "heartbeats and restarts write nothing", func() {
-		n := mark(t, s)
+		since := mark(t, s)
 		db, err := pgx.Connect(t.Context(), s.DatabaseURL)
 		harness.Must(t, err)
 		defer db.Close(t.Context())
@@ -135,7 +136,7 @@ func TestMainJob(t *testing.T) {
 			s.WaitReady()
 			settled(t, s)
 		}
-		quiet(t, s, n)
+		quiet(t, s, since)
 		if diff := cmp.Diff(before, rows()); diff != "" {
 			t.Errorf("stored facts were written again: %s", diff)
 		}
@@ -146,12 +147,12 @@ func TestMainJob(t *testing.T) {
 
 	step(t, "a paused cluster is queried and not written", func() {
 		harness.Must(t, s.Query("cluster", "pause", s.Cluster).Err())
-		n := len(s.Writes())
+		since := time.Now()
 		harness.Must(t, c.SetCondition(t.Context(), "c", "Ready", corev1.ConditionFalse))
 		c.remove("b")
 		shows(t, s, "diff", "remove b", "isoline cluster resume")
 		shows(t, s, "nodes --domain r2", "NotReady", "b1/r2", "1 node")
-		quiet(t, s, n)
+		quiet(t, s, since)
 		harness.Must(t, s.Query("cluster", "resume", s.Cluster).Err())
 		c.expect("b1 t2 [r1 r2] 2", "b2 t2 [r4] 1", "r1 t1 [a] 1", "r2 t1 [c] 1", "r4 t1 [d] 1")
 	})
@@ -162,13 +163,6 @@ func step(t *testing.T, name string, run func()) {
 	t.Helper()
 	t.Log(name)
 	run()
-}
-
-func expectWrites(t *testing.T, s *harness.Stack, n int, want ...string) {
-	t.Helper()
-	slices.Sort(want)
-	harness.EventuallyEqual(t, want, func() ([]string, error) { return writes(s, n), nil })
-	quiet(t, s, n+len(want))
 }
 
 // oneTrace looks for an unbroken trace that runs from the watcher through Postgres to the given writes.

@@ -81,13 +81,13 @@ func TestARealNetworkHasAHyperNodeForEachRack(t *testing.T) {
 	})
 
 	step(t, "a restart writes nothing", func() {
-		n := mark(t, s)
+		since := mark(t, s)
 		for _, p := range []*harness.Process{s.Topology, s.Watcher, s.Writer} {
 			p.Restart()
 		}
 		s.WaitReady()
 		settled(t, s)
-		quiet(t, s, n)
+		quiet(t, s, since)
 	})
 
 	step(t, "the history of a rack has none of its namesakes' nodes", func() {
@@ -149,7 +149,7 @@ func TestMergedRacksAreSplitWithoutADeletion(t *testing.T) {
 	}
 	settled(t, s)
 	shows(t, s, "status", "No problems.")
-	for _, write := range writes(s, 0) {
+	for _, write := range writes(s, start) {
 		if strings.HasPrefix(write, "delete") {
 			t.Errorf("unexpected write: %s", write)
 		}

@@ -22,6 +22,8 @@ type watchEnder struct {
 	gate       sync.RWMutex
 	watches    context.Context
 	end        context.CancelFunc
+	// closeAtOnce answers each watch with an empty stream. Set it inside interrupt.
+	closeAtOnce bool
 }
 
 func newWatchEnder(t *testing.T, c cluster) *watchEnder {
@@ -33,6 +35,11 @@ func newWatchEnder(t *testing.T, c cluster) *watchEnder {
 
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.gate.RLock()
+		if p.closeAtOnce && r.URL.Query().Has("watch") {
+			p.gate.RUnlock()
+			w.Header().Set("Content-Type", "application/json")
+			return
+		}
 		ctx := r.Context()
 		if r.URL.Query().Has("watch") {
 			ctx = p.watches

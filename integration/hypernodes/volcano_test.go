@@ -67,7 +67,7 @@ func TestTakingOverFromVolcano(t *testing.T) {
 	step(t, "what is right is kept, and nothing is written", func() {
 		settled(t, s)
 		shows(t, s, "tree", "Volcano's ConfigMap", "hypernode-hall-b-tier1-x7k2q")
-		quiet(t, s, 0)
+		quiet(t, s, start)
 	})
 
 	step(t, "a mislabelled node is named, and makes a rack of its own", func() {
@@ -101,7 +101,7 @@ func TestTakingOverFromVolcano(t *testing.T) {
 	})
 
 	step(t, "hand-written HyperNodes are counted and checked, and never edited", func() {
-		n := mark(t, s)
+		since := mark(t, s)
 		c.apply(`
 apiVersion: topology.volcano.sh/v1alpha1
 kind: HyperNode
@@ -127,13 +127,13 @@ spec: {tier: 2, members: [{type: HyperNode, selector: {regexMatch: {pattern: "^f
 			return len(events.Items), err
 		}
 		harness.EventuallyEqual(t, 1, warnings)
-		if edits := slices.DeleteFunc(s.Writes()[n:], func(r sandbox.Request) bool { return r.Subresource == "status" || r.Resource == "events" }); len(edits) > 0 {
+		if edits := slices.DeleteFunc(s.WritesSince(since), func(r sandbox.Request) bool { return r.Subresource == "status" || r.Resource == "events" }); len(edits) > 0 {
 			t.Errorf("hand-written objects were edited: %v", edits)
 		}
 
-		n = mark(t, s)
+		since = mark(t, s)
 		s.Writer.Restart()
 		s.WaitReady()
-		quiet(t, s, n) // the Event is not emitted again
+		quiet(t, s, since) // the Event is not emitted again
 	})
 }

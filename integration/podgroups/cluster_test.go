@@ -3,6 +3,7 @@ package podgroups
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -194,6 +196,17 @@ func (s space) warned(prefix, reason, text string) {
 		}
 		return fmt.Errorf("no %s event on %s says %q: %v", reason, prefix, text, events.Items)
 	})
+}
+
+// refuses passes if the API server would refuse a PodGroup with a spec, and say text.
+func (s space) refuses(spec, text string) error {
+	probe := &unstructured.Unstructured{}
+	harness.Must(s.t, probe.UnmarshalJSON([]byte(`{"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "probe"}, "spec": `+spec+`}`)))
+	_, err := s.resource("podgroups").Create(s.t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}, FieldValidation: metav1.FieldValidationStrict})
+	if !strings.Contains(fmt.Sprint(err), text) {
+		return errors.Join(fmt.Errorf("the API server does not say %q", text), err)
+	}
+	return nil
 }
 
 // writes counts the writer's requests in the namespace, as "verb resource code".

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/isoline-project/isoline/integration/harness"
@@ -44,4 +45,20 @@ func unknownTierName(_ *testing.T, s space) {
 	s.warned("misspelt", "TopologyUnlimited", text)
 	s.shows("status", text)
 	s.settled(1, 1)
+}
+
+// The API server drops a field that its CRD lacks, so the group can never be as Isoline wants it.
+func olderCRD(t *testing.T, s space) {
+	const field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/networkTopology/properties/highestTierName"
+	definitions := s.Sandbox.Dynamic.Resource(schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"})
+	_, err := definitions.Patch(t.Context(), "podgroups.scheduling.volcano.sh", types.JSONPatchType, []byte(`[{"op": "remove", "path": "`+field+`"}]`), metav1.PatchOptions{})
+	harness.Must(t, err)
+	harness.Eventually(t, func() error {
+		return s.refuses(`{"networkTopology": {"highestTierName": "rack"}}`, "unknown field")
+	})
+
+	s.apply(barePod("tiered", keys{"isoline.dev/highest-tier-name": "rack"}))
+	s.settled(1, 1)
+	s.warned("tiered", "PodGroupRefused", "changed nothing")
+	s.shows("status", "changed nothing")
 }

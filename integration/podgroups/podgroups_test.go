@@ -57,6 +57,7 @@ func TestPodGroups(t *testing.T) {
 		{"bad-owners", badOwners},
 		{"tier-name", unknownTierName},
 		{"warnings", warnings},
+		{"older-crd", olderCRD}, // last, since it changes the CRD
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, newSpace(t, stack, c.name)) })
 	}
@@ -349,14 +350,7 @@ spec: {policyName: queues, validationActions: [Deny]}`
 
 func warnings(t *testing.T, s space) {
 	harness.Must(t, s.Sandbox.Apply(t.Context(), closedQueue))
-	harness.Eventually(t, func() error {
-		probe := &unstructured.Unstructured{}
-		harness.Must(t, probe.UnmarshalJSON([]byte(`{"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "probe"}, "spec": {"queue": "closed"}}`)))
-		if _, err := s.resource("podgroups").Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{"All"}}); !strings.Contains(fmt.Sprint(err), "not open") {
-			return errors.Join(errors.New("the policy is not in force"), err)
-		}
-		return nil
-	})
+	harness.Eventually(t, func() error { return s.refuses(`{"queue": "closed"}`, "not open") })
 	s.apply(
 		barePod("negative", keys{"volcano.sh/network-topology-highest-tier": "-1"}),
 		barePod("closed", keys{queueKey: "closed"}),

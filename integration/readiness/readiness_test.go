@@ -260,13 +260,16 @@ func (s scenario) badRules() {
 	s.awaitQuiet()
 
 	await(s.t, []string{event("TaintAdded", "AddTaint", "torn", "added", "wants-false")}, func() []string { return s.events("torn-1") })
-	for rule, reason := range map[string]string{"typo": "InvalidSelector", "wants-true": "ConflictingRules", "wants-false": "ConflictingRules"} {
+	reasons := map[string]string{"typo": "InvalidSelector", "wants-true": "ConflictingRules", "wants-false": "ConflictingRules"}
+	for rule, reason := range reasons {
 		await(s.t, []string{"Warning " + reason}, func() (kinds []string) {
 			for _, e := range s.events(rule) {
 				kinds = append(kinds, strings.Join(strings.Fields(e)[:2], " "))
 			}
 			return kinds
 		})
+	}
+	for rule := range reasons {
 		s.deleteRule(rule)
 	}
 	s.awaitTaints("torn-1")
@@ -314,14 +317,17 @@ func (s scenario) races() {
 	s.addNodes(aNode("race-1", "race", unregistered))
 	s.awaitTaints("race-1", unregistered, taintOf("race"))
 	s.awaitQuiet()
+	// The Event follows the API server's reply, so that reply will not be caught in the stall.
+	await(s.t, 1, func() int { return len(s.events("race-1")) })
 
-	s.stack.Writer.Freeze()
+	s.stack.WriterAPI.Stall()
+	defer s.stack.WriterAPI.Restore()
 	s.setDriver("race-1", corev1.ConditionTrue)
 	s.addNodes(aNode("race-2", "race"))
 	s.awaitOutput("diff", "race-1", "race-2")
 	s.patchNode("race-1", `{"spec":{"taints":[{"key":"readiness.k8s.io/race","effect":"NoSchedule"}]}}`)
 	s.setDriver("race-2", corev1.ConditionTrue)
-	s.stack.Writer.Thaw()
+	s.stack.WriterAPI.Restore()
 
 	for _, node := range []string{"race-1", "race-2"} {
 		s.awaitAnnotations(node, map[string]string{nrr.CompletedPrefix + uid: `{"rule-name":"race"}`})
@@ -383,6 +389,8 @@ func (s scenario) largeStatus() {
 			spec.Conditions = append(spec.Conditions, nrr.Condition{Type: fmt.Sprintf("%0316d", i), RequiredStatus: nrr.Unknown})
 		}
 	}))
+	s.awaitTaints(last, taintOf("large"))
+	s.awaitQuiet()
 	await(s.t, len(nodes), func() int { return len(s.rule("large").Status.AppliedNodes) })
 	entries := s.rule("large").Status.NodeEvaluations
 	held := slices.ContainsFunc(entries, func(e nrr.Evaluation) bool { return e.NodeName == last && e.TaintStatus == nrr.Present })

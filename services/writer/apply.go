@@ -2,10 +2,8 @@ package writer
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -13,11 +11,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/kube"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
@@ -47,50 +43,6 @@ var features = map[pb.Feature]struct {
 }
 
 var errUnknown = errors.New("this writer does not know how to make this write; is it older than the topology service?")
-
-// write is a request body. It is sent as a create if the intent observed no object,
-// and otherwise as a JSON merge patch, which touches only the fields that it has.
-type write struct {
-	// body is a pointer to a struct that embeds head.
-	body        interface{ header() *head }
-	subresource string
-	// evict stands in for a body.
-	evict bool
-}
-
-// head begins every body. The writer fills in the identity and preconditions.
-type head struct {
-	APIVersion string   `json:"apiVersion,omitempty"`
-	Kind       string   `json:"kind,omitempty"`
-	Metadata   metadata `json:"metadata"`
-}
-
-func (h *head) header() *head { return h }
-
-type metadata struct {
-	Name            string `json:"name,omitempty"`
-	Namespace       string `json:"namespace,omitempty"`
-	UID             string `json:"uid,omitempty"`
-	ResourceVersion string `json:"resourceVersion,omitempty"`
-
-	// A nil value removes a label or annotation. The lists replace the object's whole.
-	Labels          map[string]*string      `json:"labels,omitempty"`
-	Annotations     map[string]*string      `json:"annotations,omitempty"`
-	Finalizers      *[]string               `json:"finalizers,omitempty"`
-	OwnerReferences []metav1.OwnerReference `json:"ownerReferences,omitempty"`
-}
-
-// merge returns the labels or annotations that set some keys and remove others.
-func merge(set map[string]string, remove ...string) map[string]*string {
-	out := make(map[string]*string, len(set)+len(remove))
-	for _, key := range remove {
-		out[key] = nil
-	}
-	for key, value := range set {
-		out[key] = &value
-	}
-	return out
-}
 
 // apply carries out an intent, making each request only while held says that the lease is.
 func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent) error {
@@ -187,7 +139,7 @@ func update(ctx context.Context, held func() bool, resource *kube.Resource, obse
 			}
 			m := &change.body.header().Metadata
 			m.UID, m.ResourceVersion = observed.Uid, version
-			return send(ctx, resource, to, change.body)
+			return patch(ctx, resource, to, change.body)
 		})
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return err
@@ -219,35 +171,4 @@ func withoutClockFields(f *pb.Fact) *pb.Fact {
 		}
 	}
 	return f
-}
-
-type request struct{ method, namespace, name, subresource string }
-
-// send makes one request, with no retry.
-func send[B any](ctx context.Context, resource *kube.Resource, to request, body B) error {
-	data, err := json.Marshal(body)
-	if err != nil {
-		return err
-	}
-	r := resource.Request(to.method, to.namespace).MaxRetries(0).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(data)
-	if to.name != "" {
-		r.Name(to.name)
-	}
-	if to.subresource != "" {
-		r.SubResource(to.subresource)
-	}
-	if to.method == http.MethodPatch {
-		r.SetHeader("Content-Type", string(types.MergePatchType))
-	}
-	if to.method != http.MethodDelete {
-		r.Param("fieldManager", kinds.FieldManager)
-	}
-	reply, err := r.Stream(ctx)
-	if err != nil {
-		return err
-	}
-	// The status code has said that it is done. The rest is the object, which may be large.
-	_, _ = io.Copy(io.Discard, reply)
-	_ = reply.Close()
-	return nil
 }

@@ -8,8 +8,14 @@ import (
 
 type hyperNodeBody struct {
 	head
-	Spec   *topologyv1alpha1.HyperNodeSpec `json:"spec,omitempty"`
-	Status *hyperNodeStatus                `json:"status,omitempty"`
+	Spec   *hyperNodeSpec   `json:"spec,omitempty"`
+	Status *hyperNodeStatus `json:"status,omitempty"`
+}
+
+type hyperNodeSpec struct {
+	Tier     int64                         `json:"tier"`
+	TierName edit[string]                  `json:"tierName,omitempty"`
+	Members  []topologyv1alpha1.MemberSpec `json:"members"`
 }
 
 type hyperNodeStatus struct {
@@ -29,7 +35,8 @@ func renderHyperNode(intent *pb.Intent) (write, error) {
 	switch action := intent.Action.(type) {
 	case *pb.Intent_PutHyperNode:
 		put := action.PutHyperNode
-		body := &hyperNodeBody{Spec: &topologyv1alpha1.HyperNodeSpec{Tier: int(put.Spec.GetTier()), TierName: put.Spec.GetTierName()}}
+		tierName := editTo(intent.Observed.GetHyperNode().GetSpec().GetTierName(), put.Spec.GetTierName())
+		body := &hyperNodeBody{Spec: &hyperNodeSpec{Tier: put.Spec.GetTier(), TierName: tierName}}
 		body.Metadata.Labels = merge(put.Labels)
 		for _, m := range put.Spec.GetMembers() {
 			body.Spec.Members = append(body.Spec.Members, topologyv1alpha1.MemberSpec{

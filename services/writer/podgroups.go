@@ -36,21 +36,6 @@ type networkTopology struct {
 	HighestTierName    edit[string] `json:"highestTierName,omitempty"`
 }
 
-// edit is a field of a merge patch. Nil leaves the field alone, and a pointer to nil removes it.
-type edit[T any] = **T
-
-// editTo returns the edit between two values of a field that is left out when zero.
-func editTo[T comparable](was, is T) edit[T] {
-	var zero T
-	switch is {
-	case was:
-		return nil
-	case zero:
-		return new(*T)
-	}
-	return new(&is)
-}
-
 func renderPodGroup(intent *pb.Intent) (write, error) {
 	switch action, kind := intent.GetPodGroup(), intent.Target.Kind; {
 	case kind == pb.Kind_KIND_POD && action.GetJoin() != "" && intent.Observed != nil:
@@ -105,22 +90,6 @@ func editTopology(was, is *pb.NetworkTopology) edit[networkTopology] {
 		t.HighestTierAllowed = &is.HighestTierAllowed
 	}
 	return &t
-}
-
-// editKeys returns the merge patch between two maps.
-func editKeys[V comparable, Out any](was, is map[string]V, render func(string, V) *Out) map[string]*Out {
-	patch := map[string]*Out{}
-	for key := range was {
-		if _, kept := is[key]; !kept {
-			patch[key] = nil
-		}
-	}
-	for key, value := range is {
-		if old, ok := was[key]; !ok || old != value {
-			patch[key] = render(key, value)
-		}
-	}
-	return patch
 }
 
 // quotaQuantity writes bytes the shorter way, as 3Gi or 3G, and all else in decimal.

@@ -38,11 +38,7 @@ func renderReadiness(intent *pb.Intent) (write, error) {
 		}
 	case *pb.ReadinessWrite_Finalizer:
 		if isRule {
-			finalizers := slices.DeleteFunc(slices.Clone(observed.Finalizers), func(f string) bool { return f == nrr.Finalizer })
-			if w.Finalizer {
-				finalizers = append(finalizers, nrr.Finalizer)
-			}
-			return write{body: &head{Metadata: metadata{Finalizers: &finalizers}}}, nil
+			return setFinalizer(observed, w.Finalizer), nil
 		}
 	case *pb.ReadinessWrite_Status:
 		if isRule {
@@ -51,6 +47,15 @@ func renderReadiness(intent *pb.Intent) (write, error) {
 		}
 	}
 	return write{}, errUnknown
+}
+
+// setFinalizer adds Isoline's finalizer to a rule, or removes it.
+func setFinalizer(rule *pb.Fact, present bool) write {
+	finalizers := slices.DeleteFunc(slices.Clone(rule.Finalizers), func(f string) bool { return f == nrr.Finalizer })
+	if present {
+		finalizers = append(finalizers, nrr.Finalizer)
+	}
+	return write{body: &head{Metadata: metadata{Finalizers: &finalizers}}}
 }
 
 // renderReadinessNode refuses any taint or annotation that is not a readiness rule's.

@@ -44,8 +44,7 @@ var blockers = []blocker{
 		return write{body: body}, gate.Closed(f)
 	}},
 	{pb.Kind_KIND_NODE_READINESS_RULE, "", "finalizer " + nrr.Finalizer, func(f *pb.Fact) (write, bool) {
-		others := slices.DeleteFunc(slices.Clone(f.Finalizers), func(name string) bool { return name == nrr.Finalizer })
-		return write{body: &head{Metadata: metadata{Finalizers: &others}}}, len(others) < len(f.Finalizers)
+		return setFinalizer(f, false), slices.Contains(f.Finalizers, nrr.Finalizer)
 	}},
 }
 
