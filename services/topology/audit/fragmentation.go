@@ -65,8 +65,8 @@ func (n *nodeGPUs) lose(why cause, keep int64) {
 }
 
 // Fragmentation divides up a cluster's free GPUs, and counts the gangs that they could hold. A GPU is
-// unusable for want of CPU or memory if its node has less left for it than any running pod takes for one.
-// The report has no basis.
+// unusable for lack of CPU or memory if its node has less left than any running pod requests for each GPU.
+// The caller adds the report's Basis.
 func Fragmentation(snapshot *placement.Snapshot) *pb.Fragmentation {
 	state, tree := snapshot.State(), snapshot.Tree()
 	nodes := readNodes(snapshot)

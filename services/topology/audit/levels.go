@@ -4,6 +4,7 @@ package audit
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -15,27 +16,35 @@ import (
 // level numbers the domains of one level of the tree.
 type level struct {
 	name string
-	tier int
 	// domainOf is by node id, and counts from 1. It lacks the nodes that are in none.
 	domainOf map[uint32]int
 	domains  int
 }
 
-// levelsOf returns a tree's levels, the widest first.
-func levelsOf(tree *domains.Tree) (levels []*level) {
+func levelName(d *domains.Domain) string { return cmp.Or(d.Level, "tier-"+strconv.Itoa(d.Tier)) }
+
+// LevelNames returns a tree's levels as a gang would name them, the widest first and then by name.
+func LevelNames(tree *domains.Tree) []string {
+	tiers := map[string]int{}
 	for d := range tree.All() {
-		name := cmp.Or(d.Level, "tier-"+strconv.Itoa(d.Tier))
-		i := slices.IndexFunc(levels, func(l *level) bool { return l.name == name })
-		if i < 0 {
-			i, levels = len(levels), append(levels, &level{name: name, tier: d.Tier, domainOf: map[uint32]int{}})
-		}
-		l := levels[i]
+		tiers[levelName(d)] = d.Tier
+	}
+	return slices.SortedFunc(maps.Keys(tiers), func(a, b string) int { return cmp.Or(tiers[b]-tiers[a], cmp.Compare(a, b)) })
+}
+
+// levelsOf returns a tree's levels in the order of [LevelNames].
+func levelsOf(tree *domains.Tree) (levels []*level) {
+	names := LevelNames(tree)
+	for _, name := range names {
+		levels = append(levels, &level{name: name, domainOf: map[uint32]int{}})
+	}
+	for d := range tree.All() {
+		l := levels[slices.Index(names, levelName(d))]
 		l.domains++
 		for id := range roaring.Values(d.Nodes) {
 			l.domainOf[id] = cmp.Or(l.domainOf[id], l.domains)
 		}
 	}
-	slices.SortStableFunc(levels, func(a, b *level) int { return b.tier - a.tier })
 	return levels
 }
 

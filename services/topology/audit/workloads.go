@@ -20,8 +20,10 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Workloads lists those with a pod that the selector matches, in one namespace or in all if that is empty. The first are the
-// ones that are in the most needless domains, at the widest level first. It returns an error only if the context ends.
+// Workloads lists those with a pod that the selector matches, in one namespace or in all if that is empty. Those that span
+// the most domains beyond what they need come first, judged by the widest level.
+//
+// It returns an error only if the context ends.
 func Workloads(ctx context.Context, snapshot *placement.Snapshot, namespace string, selector labels.Selector) (list []*pb.RunningWorkload, err error) {
 	a := &spanner{ctx: ctx, snapshot: snapshot, levels: levelsOf(snapshot.Tree()), fewest: map[shape][]int{}}
 	excess := map[*pb.RunningWorkload][]int{}
@@ -123,7 +125,7 @@ func (a *spanner) fewestFor(w *running.Workload) []int {
 	role, alike := unplaced(w)
 	var key shape
 	if alike {
-		wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(role.Members[0].Spec) // it came in that form
+		wire, _ := proto.MarshalOptions{Deterministic: true}.Marshal(role.Members[0].Spec) // it was read from the wire, so it marshals
 		if key = (shape{spec: string(wire), pods: len(w.Pods)}); len(role.Members[0].Spec.GetPodAntiAffinity()) > 0 {
 			key.namespace = w.Namespace
 		}
@@ -133,7 +135,7 @@ func (a *spanner) fewestFor(w *running.Workload) []int {
 	}
 	fewest := slices.Repeat([]int{math.MaxInt}, len(a.levels))
 	demand, err := a.snapshot.LastingDemand(a.ctx, &workload.Gang{Roles: []workload.Role{role}})
-	if err != nil { // it is too large to judge, so its place counts as the best
+	if err != nil { // it is too large to judge, so its present spread counts as the best
 		return fewest
 	}
 	gpus := make([]int32, len(demand.MaxPods))

@@ -10,10 +10,10 @@ import (
 	"github.com/isoline-project/isoline/services/topology/placement"
 )
 
-// supply works out what evictions must cost at least, if a gang's [placement.Demand] is to be
-// met. It counts resources only. It shares a candidate's cost out among its nodes, and lets a node
-// evict fractions of candidates. Each further pod on a node then has a price, and the bound is the sum
-// of the lowest prices.
+// supply gives a lower bound on the cost of the evictions that a gang's [placement.Demand] needs.
+// It counts resources only. It divides a candidate's cost among its nodes, and pretends that a
+// fraction of a candidate can be evicted. Room for each further pod on a node then has a price,
+// called an offer, and the bound is the sum of the lowest offers.
 type supply struct {
 	demand *placement.Demand
 	// nodes is by id. It is nil for a node that could take no pod.
@@ -36,11 +36,13 @@ type nodeSupply struct {
 	free      []int64
 	occupants []occupant
 
-	// These hold while stale is false and the number of missing pods, up to reach, is pricedFor.
-	stale            bool
-	reach, pricedFor int
-	pods             int
+	// stale is true if pods and offers must be worked out again.
+	stale bool
+	// pods is how many fit in what is free.
+	pods int
+	// offers is for pricedFor missing pods. Past reach, more missing pods do not change the prices.
 	offers           []offer
+	reach, pricedFor int
 }
 
 // occupant is what a candidate takes of a node.
@@ -125,7 +127,7 @@ func (s *supply) newScope(ids *roaring.Bitmap) *scope {
 	return sc
 }
 
-// enter must come before the bounds of a scope.
+// enter prepares the supply for questions about one scope.
 func (s *supply) enter(sc *scope) {
 	for _, n := range sc.nodes {
 		for _, o := range n.occupants {
@@ -156,7 +158,7 @@ func (s *supply) release(c *candidate, sign int64) {
 	c.touch()
 }
 
-// touch has a candidate's nodes priced again.
+// touch marks the prices of a candidate's nodes as stale.
 func (c *candidate) touch() {
 	for _, n := range c.nodes {
 		n.stale = true
@@ -214,7 +216,7 @@ type part struct {
 	each      price
 }
 
-// price works out a node's offers. For each number of pods, the dearest resource sets the total.
+// price works out a node's offers. For each number of pods, the costliest resource sets the total.
 func (s *supply) price(n *nodeSupply) {
 	more := min(n.maxPods-n.pods, n.pricedFor)
 	n.offers = append(n.offers[:0], make([]offer, more)...)
@@ -262,7 +264,7 @@ func sum(offers []offer) cost {
 	return total.ceiling()
 }
 
-// offerHeap has the dearest offer on top.
+// offerHeap has the costliest offer on top.
 type offerHeap []offer
 
 func (h offerHeap) Len() int           { return len(h) }

@@ -26,7 +26,7 @@ type candidate struct {
 	// nodes is those on which it has something that the gang lacks, and span counts the ones in the current scope.
 	nodes []*nodeSupply
 	span  int
-	// remote is true if it can bear on nodes other than its own.
+	// remote is true if it may keep the gang off other nodes than its own.
 	remote bool
 }
 
@@ -40,7 +40,7 @@ const (
 
 // candidatesOf returns the ways to disturb a workload. If there is one for all its pods, that is the last.
 func (p *planner) candidatesOf(w *running.Workload) (candidates []*candidate) {
-	// The whole workload spends all of this, so it is never chosen along with one of its pods.
+	// This budget is the workload's spare pods. The whole workload spends all of it, so it is never chosen along with one of its pods.
 	spare := &budget{left: w.Spare}
 	add := func(pods []running.Pod, spends int) {
 		c := &candidate{workload: w, pods: pods, cost: costOf(pods, p.options.Now), rank: w.Priority}
@@ -82,7 +82,7 @@ func unmovable(pods []running.Pod) *pb.Blocker {
 			return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, fact.KeyOf(pod.Fact).String(), "has the annotation %s", annotation)
 		}
 		if fact.Controller(pod.Fact) == nil {
-			return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, fact.KeyOf(pod.Fact).String(), "has no controller to make it again")
+			return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, fact.KeyOf(pod.Fact).String(), "has no controller to recreate it")
 		}
 	}
 	return nil

@@ -372,7 +372,7 @@ func (c *consolidation) empty(targets, gaps *roaring.Bitmap) (movers []*mover) {
 		c.vacate(m)
 	}
 	placed := 0
-	for ; placed < len(movers) && c.restart(movers[placed].Victim, within); placed++ {
+	for ; placed < len(movers) && c.placeReplacements(movers[placed].Victim, within); placed++ {
 		movers[placed].moved = true
 		c.count(movers[placed], +1)
 	}

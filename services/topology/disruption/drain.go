@@ -18,7 +18,7 @@ const maxExplained = 3
 
 // Drain says which workloads lose pods with some nodes, and where each would go. It disturbs no
 // other workload, and leaves DaemonSets' pods and static pods where they are. It is feasible if all may
-// be evicted and run again. Otherwise it still lists those that are not unmovable.
+// be evicted and run again. Otherwise it still lists those that may be evicted.
 func Drain(ctx context.Context, snapshot *placement.Snapshot, nodes *roaring.Bitmap, options Options) (*Plan, error) {
 	p := newPlanner(ctx, snapshot, options)
 	defer p.close()
@@ -66,8 +66,10 @@ func Drain(ctx context.Context, snapshot *placement.Snapshot, nodes *roaring.Bit
 		if o.steps, ordered = p.order(r, nil); ordered {
 			o.feasible = len(o.blockers) == 0
 			o.summary = fmt.Sprintf("move %s, to free %s", describe(r.victims), plural(int(nodes.GetCardinality()), "node"))
-			if len(r.victims) == 0 {
-				o.summary = "no workload is on the " + plural(int(nodes.GetCardinality()), "node")
+			if count := nodes.GetCardinality(); len(r.victims) == 0 && count == 1 {
+				o.summary = "no workload is on the node"
+			} else if len(r.victims) == 0 {
+				o.summary = fmt.Sprintf("no workload is on the %d nodes", count)
 			}
 			return p.finish(o)
 		}
@@ -125,7 +127,7 @@ func (p *planner) explainStuck(r relocation, within *roaring.Bitmap) (hopeless b
 			v.report = &pb.ClusterPlacement{Summary: "the other workloads take the capacity that it could use"}
 			continue
 		}
-		alone, _ = p.place(v.gang, placement.PlaceOptions{Within: within})
+		alone, _ = p.place(v.gang, placement.PlaceOptions{Within: within, WhyNotOthers: "being drained"})
 		v.report, hopeless = alone.Report, hopeless || !gaveUp(alone)
 	}
 	return hopeless || needed > free.total()

@@ -7,17 +7,17 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 )
 
-// maxDives is how often a relocation starts again in one scope, without the workloads that would not run again.
-const maxDives = 16
+// maxGreedyTries is how often a relocation starts again in one scope, without the workloads that would not run again.
+const maxGreedyTries = 16
 
-// dive makes a plan for the scope without going back on a choice.
-func (s *search) dive() {
+// greedy makes a plan for the scope without going back on a choice.
+func (s *search) greedy() {
 	var stuck []*candidate
-	for range maxDives {
+	for range maxGreedyTries {
 		var more []*candidate
 		if s.coverDemand() && (s.fit(s.chosen).Fits() || s.clearNodes()) {
 			if s.reprieve(); s.cost.less(s.bestCost) {
-				proven := s.proven // a dive passes nothing over: branch and bound comes after it
+				proven := s.proven // branch and bound comes next, and tries whatever this skips
 				more = s.accept()
 				s.proven = proven
 			}
@@ -71,7 +71,7 @@ func (s *search) clearNodes() bool {
 	for id := range roaring.Values(s.scope.ids) {
 		n := node{usable: s.supply.nodes[id] != nil, name: s.state.NodeByID(id).Name}
 		for _, c := range s.onNode[id] {
-			if s.open(c) && !s.attracting[c] {
+			if s.open(c) && !s.mayBeNeeded[c] {
 				n.candidates, n.cost = append(n.candidates, c), n.cost.plus(c.cost)
 			}
 		}
@@ -82,11 +82,14 @@ func (s *search) clearNodes() bool {
 	s.work += len(nodes)
 	slices.SortFunc(nodes, func(a, b node) int {
 		if a.usable != b.usable {
-			return map[bool]int{true: -1, false: +1}[a.usable]
+			if a.usable {
+				return -1
+			}
+			return +1
 		}
 		return cmp.Or(a.cost.compare(b.cost), cmp.Compare(a.name, b.name))
 	})
-	nodes = append(nodes, node{candidates: slices.DeleteFunc(slices.Clone(s.remote), func(c *candidate) bool { return s.attracting[c] })})
+	nodes = append(nodes, node{candidates: slices.DeleteFunc(slices.Clone(s.remote), func(c *candidate) bool { return s.mayBeNeeded[c] })})
 
 	for count := 1; len(nodes) > 0 && !s.stopped(); count += (count + 1) / 2 {
 		count = min(count, len(nodes))
@@ -107,7 +110,7 @@ func (s *search) clearNodes() bool {
 	return false
 }
 
-// reprieve takes back the choices that the gang can do without, the dearest first.
+// reprieve takes back the choices that the gang can do without, the costliest first.
 func (s *search) reprieve() {
 	byCost := slices.Clone(s.chosen)
 	slices.SortStableFunc(byCost, func(a, b *candidate) int { return cmp.Or(cmp.Compare(b.rank, a.rank), b.cost.compare(a.cost)) })

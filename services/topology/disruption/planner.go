@@ -46,14 +46,12 @@ type Options struct {
 
 // Plan is what to evict, and where everything then goes.
 type Plan struct {
-	// Report has no basis. A plan should not be carried out if this lists something as not evaluated.
+	// Report lacks its Basis, which the caller adds. A plan should not be carried out if this lists something as not evaluated.
 	Report *pb.Plan
 	// Placement is that of the gang, if there is one and the plan is feasible.
 	Placement *placement.Placement
 	// Victims is in the order of the report's.
 	Victims []*Victim
-	// Terminating is the pods on the plan's destinations that it expects to be gone.
-	Terminating []running.Pod
 }
 
 // Feasible reports whether the plan reaches its aim.

@@ -17,7 +17,7 @@ import (
 // Preempt chooses the cheapest workloads of a lower priority whose eviction lets a gang fit. It
 // evicts nothing for a gang that fits as it is, or that has a pod whose preemptionPolicy is Never.
 // The gang's pods may exist, and some may be survivors. Its own workload is never a victim.
-// For an elastic gang it makes way only for the minimum.
+// For an elastic gang it frees capacity only for the minimum.
 //
 // It returns an error if the gang is malformed or too large, or the context ends.
 func Preempt(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, priority int32, options Options) (*Plan, error) {
@@ -26,7 +26,7 @@ func Preempt(ctx context.Context, snapshot *placement.Snapshot, gang *workload.G
 	never := slices.ContainsFunc(gang.Roles, func(r workload.Role) bool {
 		return slices.ContainsFunc(r.Members, func(m workload.Member) bool { return m.Spec.GetNeverPreempts() })
 	})
-	return p.makeWay(gang, false, func(w *running.Workload) *pb.Blocker {
+	return p.makeRoom(gang, false, func(w *running.Workload) *pb.Blocker {
 		switch {
 		case never:
 			return &pb.Blocker{Type: pb.BlockerType_BLOCKER_TYPE_PRIORITY, Message: "its preemptionPolicy is Never"}
@@ -41,19 +41,19 @@ func Preempt(ctx context.Context, snapshot *placement.Snapshot, gang *workload.G
 func Defragment(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, options Options) (*Plan, error) {
 	p := newPlanner(ctx, snapshot, options)
 	defer p.close()
-	return p.makeWay(gang, true, refuseIncomplete)
+	return p.makeRoom(gang, true, refuseIncomplete)
 }
 
 // refuseIncomplete keeps a gang that lacks pods from being moved, since a move finds nodes only for the pods that it has.
 func refuseIncomplete(w *running.Workload) *pb.Blocker {
 	if missing := w.Missing(); missing > 0 {
-		return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, w.String(), "needs %s with no node yet", plural(missing, "more pod"))
+		return newBlocker(pb.BlockerType_BLOCKER_TYPE_UNMOVABLE, w.String(), "is not moved, as it still needs nodes for %s", plural(missing, "pod"))
 	}
 	return nil
 }
 
-// makeWay plans for a gang. Refuse says why a workload must stay, besides the rules of all plans.
-func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*running.Workload) *pb.Blocker) (*Plan, error) {
+// makeRoom plans for a gang. Refuse says why a workload must stay, besides the rules of all plans.
+func (p *planner) makeRoom(gang *workload.Gang, relocating bool, refuse func(*running.Workload) *pb.Blocker) (*Plan, error) {
 	own := sets.New[string]()
 	for _, role := range gang.Roles {
 		for _, m := range role.Members {
@@ -63,12 +63,12 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 			}
 		}
 	}
-	asItIs, err := p.place(gang, placement.PlaceOptions{Unexplained: true})
+	unchanged, err := p.place(gang, placement.PlaceOptions{Unexplained: true})
 	if err != nil {
 		return nil, err
 	}
-	if asItIs.Fits() {
-		return p.finish(outcome{feasible: true, proven: true, placement: asItIs, steps: []step{{action: start}}, summary: "it fits as it is: " + asItIs.Report.Summary})
+	if unchanged.Fits() {
+		return p.finish(outcome{feasible: true, proven: true, placement: unchanged, steps: []step{{action: start}}, summary: "it fits as it is: " + unchanged.Report.Summary})
 	}
 	whole := gang
 	gang = placement.Smallest(gang)
@@ -90,7 +90,7 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 	if !short {
 		s.run(demand)
 	}
-	proven := s.proven && !gaveUp(asItIs)
+	proven := s.proven && !gaveUp(unchanged)
 	switch {
 	case s.best != nil && relocating:
 		o := p.relocated(s.best, gang, proven)
@@ -100,7 +100,7 @@ func (p *planner) makeWay(gang *workload.Gang, relocating bool, refuse func(*run
 		return p.finish(p.preempted(s.best, whole, proven))
 	}
 
-	o := outcome{proven: proven, placement: asItIs}
+	o := outcome{proven: proven, placement: unchanged}
 	if short {
 		o.blockers = []*pb.Blocker{{Type: pb.BlockerType_BLOCKER_TYPE_CAPACITY, Message: fmt.Sprintf("it needs %s, and the cluster has %d free", plural(int(p.gpusOf(gang)), "GPU"), p.freeGPUs().total())}}
 	} else if !p.options.Unexplained {
@@ -133,7 +133,7 @@ func (p *planner) preempted(found *solution, gang *workload.Gang, proven bool) o
 	o.steps = append(o.steps, step{action: start})
 	if !p.options.Unexplained {
 		p.assume(o.placement.Pins)
-		p.restartAll(victims, nil)
+		p.placeAllReplacements(victims, nil)
 	}
 	for _, v := range victims {
 		if v.To != nil {
@@ -160,7 +160,7 @@ func (p *planner) blockers(gang *workload.Gang, demand *placement.Demand, all []
 			c.rank = 1
 		}
 	}
-	s := &search{planner: p, gang: gang, candidates: all, lenient: true}
+	s := &search{planner: p, gang: gang, candidates: all, findingBlockers: true}
 	if s.run(demand); s.best == nil {
 		defer p.snapshot.Checkpoint()()
 		for _, c := range all {

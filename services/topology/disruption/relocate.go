@@ -41,7 +41,7 @@ func (p *planner) relocate(victims []*Victim, gang *workload.Gang, scope, within
 		}
 		p.assume(r.placement.Pins)
 	}
-	if r.stuck = p.restartAll(victims, within); len(r.stuck) == 0 {
+	if r.stuck = p.placeAllReplacements(victims, within); len(r.stuck) == 0 {
 		return r
 	}
 	undoPlacements()
@@ -62,14 +62,14 @@ func (p *planner) relocate(victims []*Victim, gang *workload.Gang, scope, within
 	return *joint
 }
 
-// restartAll places evicted victims in turn, and returns those that find no nodes.
-func (p *planner) restartAll(victims []*Victim, within *roaring.Bitmap) (stuck []*Victim) {
+// placeAllReplacements places evicted victims in turn, and returns those that find no nodes.
+func (p *planner) placeAllReplacements(victims []*Victim, within *roaring.Bitmap) (stuck []*Victim) {
 	free := maps.Clone(p.freeGPUs())
 	for _, v := range victims {
 		free.add(v.Pods)
 	}
 	for _, v := range victims {
-		if !p.restart(v, free.nodesFor(v, within)) {
+		if !p.placeReplacements(v, free.nodesFor(v, within)) {
 			stuck = append(stuck, v)
 		}
 		for i, node := range v.To {

@@ -61,7 +61,7 @@ func (p *planner) finish(o outcome) (*Plan, error) {
 	}
 	switch {
 	case o.feasible:
-		p.addTerminating(plan)
+		p.warnOfTerminating(r)
 		r.Id = ID(p.state, r)
 	case len(r.Blockers) > 0:
 		r.Summary = r.Blockers[0].Message
@@ -101,7 +101,7 @@ func (p *planner) addSteps(plan *Plan, steps []step) {
 			if v.To != nil {
 				addRemarks(r, "for "+w.String()+", ", v.report)
 				if missing := w.Missing(); missing > 0 {
-					addRemarks(r, "for "+w.String()+", ", &pb.ClusterPlacement{NotEvaluated: []string{plural(missing, "more pod") + " with no node yet, which it needs to run again"}})
+					addLines(&r.NotEvaluated, "for "+w.String()+", ", plural(missing, "more pod")+" with no node yet, which it needs to run again")
 				}
 			}
 		}
@@ -110,28 +110,31 @@ func (p *planner) addSteps(plan *Plan, steps []step) {
 }
 
 func addRemarks(r *pb.Plan, prefix string, from *pb.ClusterPlacement) {
-	add := func(to *[]string, lines []string) {
-		for _, line := range lines {
-			if len(*to) < maxListed && !slices.Contains(*to, prefix+line) {
-				*to = append(*to, prefix+line)
-			}
-		}
-	}
-	add(&r.NotEvaluated, from.NotEvaluated)
-	add(&r.Warnings, from.Warnings)
+	addLines(&r.NotEvaluated, prefix, from.NotEvaluated...)
+	addLines(&r.Warnings, prefix, from.Warnings...)
 }
 
-func (p *planner) addTerminating(plan *Plan) {
-	r, destinations := plan.Report, map[string]bool{}
+// addLines skips repeats, and stops at [maxListed].
+func addLines(to *[]string, prefix string, lines ...string) {
+	for _, line := range lines {
+		if len(*to) < maxListed && !slices.Contains(*to, prefix+line) {
+			*to = append(*to, prefix+line)
+		}
+	}
+}
+
+// warnOfTerminating says if the plan counts on terminating pods to leave its destinations.
+func (p *planner) warnOfTerminating(r *pb.Plan) {
+	destinations := map[string]bool{}
 	for _, pod := range r.Pods {
 		destinations[pod.Node] = true
 	}
 	for _, e := range r.Evictions {
 		destinations[e.ToNode] = true
 	}
-	plan.Terminating = slices.DeleteFunc(slices.Clone(p.cluster.Terminating), func(pod running.Pod) bool { return !destinations[pod.Node.Name] })
-	if n := len(plan.Terminating); n > 0 {
-		first := plan.Terminating[0].Fact.Key
+	terminating := slices.DeleteFunc(slices.Clone(p.cluster.Terminating), func(pod running.Pod) bool { return !destinations[pod.Node.Name] })
+	if n := len(terminating); n > 0 {
+		first := terminating[0].Fact.Key
 		r.Warnings = append(r.Warnings, fmt.Sprintf("it counts %s as gone, such as %s/%s", plural(n, "terminating pod"), first.Namespace, first.Name))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/isoline-project/isoline/internal/fact"
+	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/disruption"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -112,5 +113,47 @@ func TestPlansEndWithTheirCaller(t *testing.T) {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+// A device that all nodes can reach is the only thing in the way, and its user is in another rack.
+func TestAVictimInAnotherDomainGivesUpItsDevice(t *testing.T) {
+	const request = `{"devices": {"requests": [{"name": "it", "exactly": {"deviceClassName": "fpga", "allocationMode": "ExactCount", "count": 1}}]}}`
+	facts := world{nodes: racks(2, 1), jobs: []job{{name: "user", pods: on(1, 1)}}}.facts()
+	wanting := job{name: "urgent", pods: pods(1, 8), level: "rack"}.facts(false)
+	wanting[0].GetPod().Spec.NodeSelector = map[string]string{"rack": "r0"}
+	for claim, pod := range map[string]*pb.Fact{"taken": facts[len(facts)-1], "wanted": wanting[0]} {
+		spec := pod.GetPod().Spec
+		spec.ResourceClaims, spec.ResourceClaimSources = []string{"it"}, []*pb.PodResourceClaim{{Name: "it", Source: &pb.PodResourceClaim_Claim{Claim: claim}}}
+	}
+	add := func(kind pb.Kind, object string) {
+		f, err := kinds.ByID(kind).Decode([]byte(object))
+		if err != nil {
+			t.Fatal(err)
+		}
+		facts = append(facts, f)
+	}
+	add(pb.Kind_KIND_DEVICE_CLASS, `{"metadata": {"name": "fpga"}}`)
+	add(pb.Kind_KIND_RESOURCE_SLICE, `{"metadata": {"name": "shared"}, "spec": {"driver": "example.com", "allNodes": true,
+		"pool": {"name": "shared", "generation": 1, "resourceSliceCount": 1}, "devices": [{"name": "fpga-0"}]}}`)
+	add(pb.Kind_KIND_RESOURCE_CLAIM, `{"metadata": {"namespace": "default", "name": "wanted"}, "spec": `+request+`}`)
+	add(pb.Kind_KIND_RESOURCE_CLAIM, `{"metadata": {"namespace": "default", "name": "taken"}, "spec": `+request+`, "status": {
+		"allocation": {"devices": {"results": [{"request": "it", "driver": "example.com", "pool": "shared", "device": "fpga-0"}]}},
+		"reservedFor": [{"resource": "pods", "name": "user-0", "uid": "uid-user-0"}]}}`)
+
+	gang, err := workload.FromPods(wanting)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := victimOf(t, snapshotOf(facts), gang, options); got != "user" {
+		t.Errorf("it evicts %q", got)
+	}
+}
+
+func TestADrainSaysWhyItsNodesAreRuledOut(t *testing.T) {
+	s := snapshotOf(world{nodes: twoJobs.nodes, jobs: twoJobs.jobs}.facts())
+	plan, err := disruption.Drain(t.Context(), s, idsOf(s, 1), options)
+	if err != nil || !strings.Contains(plan.Report.Summary, "being drained (1 node)") {
+		t.Error(plan.Report.Summary, err)
 	}
 }

@@ -22,16 +22,16 @@ type search struct {
 	candidates []*candidate
 	// relocating is set if every victim must run again.
 	relocating bool
-	// lenient ignores PodDisruptionBudgets and seeks no proof. It is for finding out what blocks a plan.
-	lenient bool
+	// findingBlockers ignores PodDisruptionBudgets and seeks no proof. It is for finding out what blocks a plan.
+	findingBlockers bool
 
 	supply *supply
 	scopes []*scope
-	// onNode has the candidates by node id, and remote those that can bear on any node.
+	// onNode has the candidates by node id, and remote those that may keep the gang off other nodes than their own.
 	onNode [][]*candidate
 	remote []*candidate
-	// attracting is the candidates whose eviction could keep the gang from fitting, as by pod affinity.
-	attracting map[*candidate]bool
+	// mayBeNeeded is the candidates whose eviction could keep the gang from fitting, as by pod affinity.
+	mayBeNeeded map[*candidate]bool
 
 	// These change as the search goes.
 	rank   int32
@@ -46,7 +46,7 @@ type search struct {
 
 	best     *solution
 	bestCost cost
-	// proven stays true while nothing that might be better has been passed over.
+	// proven stays true while nothing that might be better has been skipped.
 	proven bool
 }
 
@@ -82,8 +82,8 @@ func (s *search) run(demand *placement.Demand) {
 			return
 		}
 		scopes := s.promising(rank)
-		s.each(scopes, searchLimit, s.dive)
-		if !s.lenient {
+		s.each(scopes, searchLimit, s.greedy)
+		if !s.findingBlockers {
 			before := s.workDone()
 			s.improve(scopes, before+proofWork)
 			proofWork -= s.workDone() - before
@@ -104,17 +104,17 @@ func (s *search) improve(scopes []*scope, limit int) {
 }
 
 func (s *search) index(nodes int) {
-	s.onNode, s.attracting = make([][]*candidate, nodes), map[*candidate]bool{}
-	ties := newTies(s.gang)
+	s.onNode, s.mayBeNeeded = make([][]*candidate, nodes), map[*candidate]bool{}
+	rules := newInterPodRules(s.state, s.gang)
 	for _, c := range s.candidates {
 		for _, pod := range c.pods {
 			if on := &s.onNode[pod.Node.ID]; len(*on) == 0 || (*on)[len(*on)-1] != c {
 				*on = append(*on, c)
 			}
-			if ties.attracts(pod.Fact) {
-				s.attracting[c] = true
+			if rules.mayNeed(pod.Fact) {
+				s.mayBeNeeded[c] = true
 			}
-			c.remote = c.remote || ties.reaches(pod.Fact)
+			c.remote = c.remote || rules.mayBlockOtherNodes(pod.Fact)
 		}
 		if c.remote {
 			s.remote = append(s.remote, c)
@@ -163,7 +163,7 @@ func (s *search) cheapest() ([]offer, bool) {
 
 func (s *search) open(c *candidate) bool {
 	return c.status == undecided && c.rank <= s.rank && !slices.ContainsFunc(c.charges, func(one charge) bool {
-		return one.pods > one.budget.left && (!s.lenient || one.budget.fact == nil)
+		return one.pods > one.budget.left && (!s.findingBlockers || one.budget.fact == nil)
 	})
 }
 
@@ -286,7 +286,7 @@ func (s *search) affordable(candidates []*candidate) []*candidate {
 // helpful returns the candidates of which at least one more must go for the gang to fit.
 func (s *search) helpful() []*candidate {
 	candidates := s.affordable(s.relevant())
-	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(c *candidate) bool { return s.attracting[c] }) {
+	if len(candidates) == 0 || slices.ContainsFunc(candidates, func(c *candidate) bool { return s.mayBeNeeded[c] }) {
 		return candidates
 	}
 	if !s.fit(s.chosen, candidates).Fits() {
@@ -295,7 +295,7 @@ func (s *search) helpful() []*candidate {
 	return candidates
 }
 
-// relevant returns the candidates that can bear on whether the gang fits in the scope.
+// relevant returns the candidates that can affect whether the gang fits in the scope.
 func (s *search) relevant() []*candidate {
 	if s.pool == nil {
 		found := s.candidatesOn(s.scope.ids)

@@ -91,8 +91,8 @@ func (p *planner) assume(pins []placement.Pin) {
 	}
 }
 
-// restart finds nodes for a victim's replacements, and counts them there. Within may be nil, for any node.
-func (p *planner) restart(v *Victim, within *roaring.Bitmap) bool {
+// placeReplacements finds nodes for a victim's replacements, and counts them there. Within may be nil, for any node.
+func (p *planner) placeReplacements(v *Victim, within *roaring.Bitmap) bool {
 	if v.To = nil; !p.prepare(v) {
 		return false
 	}

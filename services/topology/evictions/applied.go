@@ -3,7 +3,6 @@ package evictions
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -12,6 +11,7 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/model"
+	"github.com/isoline-project/isoline/services/topology/running"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
@@ -20,9 +20,9 @@ const (
 	progressTimeout = 15 * time.Minute
 	// maxDuration ends any plan. Its holds expire a little later, whatever else happens.
 	maxDuration = 24 * time.Hour
-	// blockedTimeout is how long a plan may fail its check. Watches lag behind each other, so a moment means nothing.
+	// blockedTimeout is how long a plan may fail its check. Watches lag behind each other, so brief failures are normal.
 	blockedTimeout = time.Minute
-	// settleTime is how long an eviction may be on its way after its plan has ended. A writer gives up after half of it.
+	// settleTime is how long an eviction may still be in flight after its plan has ended. A writer gives up after half of it.
 	settleTime = time.Minute
 	// retention is how long a plan is kept after its end.
 	retention = time.Hour
@@ -41,6 +41,7 @@ type appliedPlan struct {
 	stage uint32
 }
 
+// move is one workload of a plan: a victim, or the workload that the plan frees capacity for.
 type move struct {
 	*pb.Move
 	index uint32
@@ -52,7 +53,7 @@ type move struct {
 	ended []*pb.PodReference
 	// evicted counts the pods that are deleted or gone. It leaves out those that have finished by themselves.
 	evicted int
-	// These are as recorded.
+	// done and begun are from the recorded progress. A move has begun once it has lost a pod.
 	done, begun bool
 }
 
@@ -148,14 +149,14 @@ func livePods(moves []*move) (pods []*pb.Fact) {
 	return pods
 }
 
-// spent reports whether an ended plan counts against its gang: it has evicted a pod, or an operator has stopped it.
-func (p *appliedPlan) spent() bool {
+// counts reports whether an ended plan counts toward its gang's limits: it has evicted a pod, or an operator has stopped it.
+func (p *appliedPlan) counts() bool {
 	return len(p.progress.Begun) > 0 || p.progress.State == pb.PlanState_PLAN_STATE_STOPPED
 }
 
-// inARow counts the plans that have been spent on the gang, up to this one.
+// inARow returns how many plans count toward the gang's limits, up to and including this one.
 func (p *appliedPlan) inARow() uint32 {
-	if p.spent() {
+	if p.counts() {
 		return p.EarlierPlans + 1
 	}
 	return p.EarlierPlans
@@ -173,10 +174,10 @@ func (p *appliedPlan) stillWaits(gang *gangs.Info) bool {
 	return slices.ContainsFunc(pods, func(pod *pb.Fact) bool { return uids.Has(pod.Uid) })
 }
 
-// barsAnother says why an ended plan's gang, which may be nil, gets no further one, or returns "".
-func (p *appliedPlan) barsAnother(gang *gangs.Info) string {
+// limitReached says why an ended plan's gang, which may be nil, gets no further one, or returns "".
+func (p *appliedPlan) limitReached(gang *gangs.Info) string {
 	switch {
-	case p.spent() && p.stillWaits(gang):
+	case p.counts() && p.stillWaits(gang):
 		return "nothing more is evicted for the same pods"
 	case p.inARow() >= maxPlansInARow && gang != nil && gang.UID == p.last().Uid:
 		return fmt.Sprintf("nothing more is evicted for it after %d plans in a row", maxPlansInARow)
@@ -194,9 +195,4 @@ func (m *move) identity() workload.Identity {
 	return workload.Identity{Namespace: m.Namespace, Kind: m.Kind, Name: m.Name, UID: m.Uid}
 }
 
-func (m *move) String() string { return describe(m.identity()) }
-
-// describe gives "job/default/train".
-func describe(id workload.Identity) string {
-	return strings.ToLower(id.Kind) + "/" + id.Namespace + "/" + id.Name
-}
+func (m *move) String() string { return running.Name(m.identity()) }

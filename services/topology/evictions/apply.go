@@ -14,7 +14,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Request is an operator's wish to carry out a feasible defragmentation or drain.
+// Request is an operator's request to carry out a feasible defragmentation or drain.
 type Request struct {
 	Plan  *disruption.Plan
 	Cause pb.EvictionCause
@@ -59,7 +59,7 @@ func (c Cluster) Prepare(r Request) (*Draft, error) {
 	}
 	switch {
 	case r.Plan.Placement != nil:
-		d.plan.Purpose = "to make way for " + describe(r.For)
+		d.plan.Purpose = "to make way for " + running.Name(r.For)
 		r.For.UID = ""
 		d.addTarget(c, r.For, r.Plan.Placement.Pins)
 	case r.Cause == pb.EvictionCause_EVICTION_CAUSE_DRAIN:
@@ -71,7 +71,7 @@ func (c Cluster) Prepare(r Request) (*Draft, error) {
 }
 
 // divideIntoStages ends a stage as soon as all its workloads can run again. That is mostly after each one.
-// All destinations are held from the start, so a workload that shares a node with a later one may have to wait for that.
+// All destinations are held from the start, so a workload may fit only once a later one has been evicted too.
 func (c Cluster) divideIntoStages(d *Draft) error {
 	with, p := (&checker{Cluster: c}).asIfRecorded(d)
 	var (
@@ -112,7 +112,7 @@ func (d *Draft) Warnings() (warnings []string) {
 	return warnings
 }
 
-// Start returns the decision to carry out a draft, which may come from an earlier state, or says why it no longer holds.
+// Start returns the decision to carry out a draft, which may come from an earlier state, or says why it is no longer valid.
 func (c Cluster) Start(d *Draft) ([]*pb.Delta, error) {
 	check := &checker{Cluster: c}
 	for f := range c.State.All(pb.Kind_KIND_PLAN_PROGRESS) {
@@ -124,7 +124,7 @@ func (c Cluster) Start(d *Draft) ([]*pb.Delta, error) {
 			check.evicting = append(check.evicting, livePods(p.current())...)
 		}
 	}
-	if err := check.admit(d); err != nil {
+	if err := check.validate(d); err != nil {
 		return nil, err
 	}
 	return d.records(c.Now), nil

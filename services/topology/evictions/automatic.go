@@ -90,7 +90,7 @@ func (c Cluster) draftPreemption(gang *gangs.Info, p *disruption.Plan) *Draft {
 	}
 	d := newDraft(keyFor(gang.Identity), &pb.AppliedPlan{
 		Cause: pb.EvictionCause_EVICTION_CAUSE_PREEMPTION, WaitingUids: uidsOf(gang.Gated()),
-		Purpose: fmt.Sprintf("to make way for %s, which has priority %d", describe(gang.Identity), gang.Priority),
+		Purpose: fmt.Sprintf("to make way for %s, which has priority %d", running.Name(gang.Identity), gang.Priority),
 	})
 	for _, v := range joinGatedReplicas(p.Victims) {
 		d.addVictim(c, v.Workload.Identity, running.Facts(v.Pods), nil, 0)
@@ -126,7 +126,7 @@ func (c Cluster) restart(ctx context.Context, snapshot *placement.Snapshot, gang
 		}
 		d := newDraft(keyFor(gang.Identity), &pb.AppliedPlan{
 			Cause: pb.EvictionCause_EVICTION_CAUSE_RESTART, WaitingUids: uidsOf(slices.Concat(gang.Gated(), gang.Stranded())),
-			Purpose: fmt.Sprintf("to restart %s, which cannot be completed where it is", describe(gang.Identity)),
+			Purpose: fmt.Sprintf("to restart %s, which cannot be completed where it is", running.Name(gang.Identity)),
 		})
 		d.addVictim(c, gang.Identity, victims, answer.Pins, again.Size())
 		return d

@@ -76,9 +76,9 @@ func (c *checker) obstacleToMove(m *move) string {
 	switch gang := c.Gangs.Find(m.identity()); {
 	case m.isTarget():
 	case len(m.live) > 0 && m.hold == nil:
-		return "the hold of " + m.String() + " is gone"
+		return "the capacity for " + m.String() + " is no longer held"
 	case len(m.live) > 0 && gang != nil && gang.Releasing():
-		return m.String() + " is being given nodes"
+		return m.String() + " has pods that are being placed"
 	case m.hold == nil || len(m.ToNodes) == 0:
 	case m.evicted > 0 && !m.Gated && (len(m.live) == 0 || c.hasPodOnDestination(m)): // its own new pods take that capacity
 	case !c.fits(m):
@@ -112,7 +112,7 @@ func (c *checker) obstacleToTarget(p *appliedPlan, m *move) string {
 	case gang != nil && gang.Releasing() && len(victims) == 0:
 		return ""
 	case gang == nil || !gang.WantsCapacity():
-		return m.String() + " no longer waits for capacity alone"
+		return m.String() + " has gone, or waits for something other than capacity"
 	case slices.ContainsFunc(victims, func(pod *pb.Fact) bool { return pod.GetPod().GetSpec().GetPriority() >= gang.Priority }):
 		return m.String() + " no longer has the higher priority"
 	}

@@ -72,7 +72,8 @@ func joinGatedReplicas(victims []*disruption.Victim) (joined []*disruption.Victi
 	return joined
 }
 
-// addVictim adds a workload that loses pods. To, which may be empty, has the pods that replace them, and size counts all its pods then.
+// addVictim adds a workload that loses pods. To, which may be empty, has nodes for their replacements.
+// Size is how many pods the workload has once it runs again.
 func (d *Draft) addVictim(c Cluster, id workload.Identity, pods []*pb.Fact, to []placement.Pin, size int) {
 	m, hold := d.add(c, id, to)
 	m.Size, m.Gated = uint32(size), slices.ContainsFunc(pods, isPinned)
@@ -117,8 +118,8 @@ func (d *Draft) add(c Cluster, id workload.Identity, to []placement.Pin) (*pb.Mo
 	return m, hold
 }
 
-// identify gives an automatic plan an id. Revision tells it from an earlier one with the same steps.
-func (d *Draft) identify(state *model.State) {
+// assignID gives an automatic plan an id. The revision tells it from an earlier one with the same steps.
+func (d *Draft) assignID(state *model.State) {
 	digest := sha256.Sum256(fmt.Appendln(nil, state.Cluster, d.key, state.Revision, d.plan.WaitingUids))
 	d.plan.Id = fmt.Sprintf("%x", digest[:8])
 }
@@ -151,8 +152,8 @@ func (c *checker) asIfRecorded(d *Draft) (*checker, *appliedPlan) {
 	return with, readPlan(with.State, d.key)
 }
 
-// admit says why a draft, which may come from an earlier state, must not be recorded in this one, or returns nil.
-func (c *checker) admit(d *Draft) error {
+// validate says why a draft, which may come from an earlier state, must not be recorded in this one, or returns nil.
+func (c *checker) validate(d *Draft) error {
 	if len(c.running) >= maxRunning {
 		return fmt.Errorf("%d plans are running already", len(c.running))
 	}
@@ -169,7 +170,7 @@ func (c *checker) admit(d *Draft) error {
 			return fmt.Errorf("%s has lost a pod", m)
 		case m.isTarget() || !m.Gated:
 		case gang == nil:
-			return fmt.Errorf("%s is only part of a gang", m)
+			return fmt.Errorf("%s is not one whole gang in Isoline's queue", m)
 		case gang.Releasing() || !slices.Equal(uidsOf(gang.Released()), d.released[m.identity()]):
 			return fmt.Errorf("the pods of %s have changed", m)
 		}

@@ -19,15 +19,15 @@ import (
 
 // The reasons of the problems that plans have.
 const (
-	reasonBlocked = "PlanBlocked"
-	reasonFailed  = "PlanFailed"
-	reasonBarred  = "EvictionsUsedUp"
+	reasonBlocked      = "PlanBlocked"
+	reasonFailed       = "PlanFailed"
+	reasonLimitReached = "EvictionsUsedUp"
 )
 
-// blockedWords comes before the cause in the problem of a blocked plan.
-const blockedWords = ", cannot go on: "
+// blockedSeparator comes before the cause in the problem of a blocked plan.
+const blockedSeparator = ", cannot go on: "
 
-// carryOut returns what a running plan asks for, and when time alone changes that.
+// carryOut returns the writes and decisions that a running plan needs, and when to check it again if nothing changes.
 //
 // Its decisions need no writer, so a plan ends and frees its capacity even after evictions are switched off.
 func (c *checker) carryOut(p *appliedPlan) (out plan.Output, wake time.Time) {
@@ -44,7 +44,7 @@ func (c *checker) carryOut(p *appliedPlan) (out plan.Output, wake time.Time) {
 		default:
 			next.BlockedTime = cmp.Or(next.BlockedTime, timestamppb.New(c.Now))
 			wake = next.BlockedTime.AsTime().Add(blockedTimeout)
-			out.Report(reasonBlocked, nil, "plan %s, %s%s%s", p.Id, p.Purpose, blockedWords, blocker)
+			out.Report(reasonBlocked, nil, "plan %s, %s%s%s", p.Id, p.Purpose, blockedSeparator, blocker)
 		}
 	}
 
@@ -100,7 +100,7 @@ func (c *checker) advance(p *appliedPlan) (next *pb.PlanProgress, deltas []*pb.D
 	return next, deltas
 }
 
-// withBegun returns a copy of the progress that has the moves of the present stage which have lost a pod.
+// withBegun returns a copy of the progress, in which each move of the present stage that has lost a pod has begun.
 func (p *appliedPlan) withBegun() *pb.PlanProgress {
 	next := proto.CloneOf(p.progress)
 	for _, m := range p.current() {
@@ -181,7 +181,7 @@ func (c *checker) outcome(p *appliedPlan, next *pb.PlanProgress) (pb.PlanState, 
 	case c.Now.Before(next.Deadline.AsTime()):
 		return pb.PlanState_PLAN_STATE_RUNNING, ""
 	case target != nil && !p.automatic() && len(next.Done) == len(p.moves)-1:
-		return pb.PlanState_PLAN_STATE_DONE, fmt.Sprintf("every workload runs again, but no gang %s has come for the capacity", target)
+		return pb.PlanState_PLAN_STATE_DONE, fmt.Sprintf("every workload runs again, but %s was not submitted in time, so its capacity is no longer held", target)
 	}
 	return pb.PlanState_PLAN_STATE_FAILED, "its time ran out while it waited for " + c.awaited(p)
 }
@@ -227,27 +227,27 @@ func (p *appliedPlan) putProgress(progress *pb.PlanProgress) *pb.Delta {
 // retain returns what a plan that has ended asks for, and when to read it again. Its record is what keeps
 // a gang from evicting twice, so it stays for as long as that gang is in need.
 func (c *checker) retain(p *appliedPlan) (out plan.Output, due time.Time) {
-	var barred string
+	var limit string
 	if p.automatic() {
 		gang := c.Gangs.Find(p.last().identity())
 		if gang != nil && (gang.WantsCapacity() || gang.PartlyBound() || p.stillWaits(gang)) {
-			barred = p.barsAnother(gang)
+			limit = p.limitReached(gang)
 		}
 	}
 	ended := p.progress.EndTime.AsTime()
 	switch next := p.withBegun(); {
 	case !p.settled(c.Now):
-		if len(next.Begun) > len(p.progress.Begun) { // an eviction was on its way
+		if len(next.Begun) > len(p.progress.Begun) { // an eviction was in flight
 			out.Decisions = withoutWriter([]*pb.Delta{p.putProgress(next)})
 		}
 		due = ended.Add(settleTime)
-	case barred == "" && !c.Now.Before(ended.Add(retention)):
+	case limit == "" && !c.Now.Before(ended.Add(retention)):
 		out.Decisions = withoutWriter([]*pb.Delta{fact.Remove(p.key), fact.Remove(progressKey(p.key))})
 		return out, time.Time{}
 	default:
 		due = c.Now.Truncate(settleTime).Add(settleTime)
-		if barred != "" {
-			out.Report(reasonBarred, nil, "%s cannot run, and after plan %s %s", p.last(), p.Id, barred)
+		if limit != "" {
+			out.Report(reasonLimitReached, nil, "%s cannot run, and after plan %s %s", p.last(), p.Id, limit)
 		}
 	}
 	if p.progress.State == pb.PlanState_PLAN_STATE_FAILED {

@@ -32,9 +32,11 @@ type search struct {
 	// draft waits to be recorded.
 	draft *Draft
 
-	// searched is what the last task saw. The next starts no sooner than next: once that has changed, or at retry.
-	searched    version
-	next, retry time.Time
+	// searched is what the last task saw. Another starts once that has changed, or else at retry.
+	searched version
+	retry    time.Time
+	// next ends the pause after the last task.
+	next time.Time
 }
 
 // version tells whether anything has changed that a search reads.
@@ -53,7 +55,7 @@ type found struct {
 	retry time.Time
 }
 
-// stop forgets everything. A task that is under way ends unheard.
+// stop forgets everything. The outcome of a task that is under way is dropped.
 func (s *search) stop(out *plan.Outputs) {
 	if s.draft != nil {
 		out.Set(draftSubject, plan.Output{})
@@ -105,7 +107,7 @@ func (s *search) update(c *checker, in *plan.Input, out *plan.Outputs, gangsVers
 	return time.Time{}
 }
 
-// mayRecord reports whether an automatic draft's gang is still in need, and the draft still holds.
+// mayRecord reports whether an automatic draft's gang is still in need, and the draft is still valid.
 func (c *checker) mayRecord(d *Draft) bool {
 	p := &appliedPlan{AppliedPlan: d.plan}
 	gang := c.Gangs.Find((&move{Move: d.plan.Moves[len(d.plan.Moves)-1]}).identity())
@@ -113,7 +115,7 @@ func (c *checker) mayRecord(d *Draft) bool {
 		return false
 	}
 	earlier, notBefore, allowed := c.mayPlanFor(gang)
-	return allowed && notBefore.IsZero() && earlier == d.plan.EarlierPlans && c.admit(d) == nil
+	return allowed && notBefore.IsZero() && earlier == d.plan.EarlierPlans && c.validate(d) == nil
 }
 
 // mayPlanFor reports whether a gang may get a plan, how many it has had in a row, and any time that must pass first.
@@ -124,7 +126,7 @@ func (c Cluster) mayPlanFor(gang *gangs.Info) (earlier uint32, notBefore time.Ti
 	switch last := readPlan(c.State, keyFor(gang.Identity)); {
 	case last == nil:
 		return 0, time.Time{}, true
-	case last.running() || last.barsAnother(gang) != "":
+	case last.running() || last.limitReached(gang) != "":
 		return 0, time.Time{}, false
 	case !last.settled(c.Now):
 		return 0, last.progress.EndTime.AsTime().Add(settleTime), true
@@ -136,7 +138,7 @@ func (c Cluster) mayPlanFor(gang *gangs.Info) (earlier uint32, notBefore time.Ti
 }
 
 // searchOnce plans for the gang that has waited longest for a search. Those that have had none go
-// first, in the order of the queue, so gangs that nothing helps hold up no other.
+// first, in the order of the queue, so gangs that nothing helps delay no other.
 func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version, tried map[fact.Key]attempt) (f found) {
 	if !c.State.Complete(pb.Kind_KIND_POD_DISRUPTION_BUDGET) {
 		return f
@@ -180,7 +182,7 @@ func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version
 	snapshot := placement.NewSnapshot(c.State, placement.SnapshotOptions{Tree: c.Tree, Reserved: gang.ReservedAhead()})
 	if f.draft = c.planFor(ctx, snapshot, gang, evicting); f.draft != nil {
 		f.draft.plan.EarlierPlans, _, _ = c.mayPlanFor(gang)
-		f.draft.identify(c.State)
+		f.draft.assignID(c.State)
 	}
 	f.work += snapshot.Work() + 10*c.State.Count(pb.Kind_KIND_POD)
 	return f

@@ -63,7 +63,7 @@ func (p *appliedPlan) status(cluster string, withMoves bool) *pb.PlanStatus {
 func (c Cluster) messageOf(p *appliedPlan, output *plan.SubjectOutput, waitsFor func(plan.Step) string) string {
 	var why string
 	if output != nil && len(output.Problems) > 0 {
-		_, blocker, _ := strings.Cut(output.Problems[0].Message, blockedWords)
+		_, blocker, _ := strings.Cut(output.Problems[0].Message, blockedSeparator)
 		return "blocked: " + blocker
 	}
 	if output != nil && len(output.Steps) > 0 && len(livePods(p.current()))+len(c.uncordoned(p)) > 0 {

@@ -40,7 +40,7 @@ func (c Cluster) uncordoned(p *appliedPlan) (nodes []*pb.Fact) {
 func (c Cluster) steps(p *appliedPlan, obstacle string) (steps []plan.Step) {
 	var waitsFor string
 	if obstacle != "" {
-		waitsFor = "its plan to hold again: " + obstacle
+		waitsFor = "its plan to be unblocked: " + obstacle
 	}
 	why := fmt.Sprintf("%s (plan %s)", p.Purpose, p.Id)
 	for _, node := range c.uncordoned(p) {
@@ -80,7 +80,7 @@ func (c Cluster) failingWrite(p *appliedPlan) string {
 	for _, f := range slices.Concat(c.uncordoned(p), livePods(p.current())) {
 		key := fact.KeyOf(f)
 		if failure := cmp.Or(c.State.Failure(key, partEvict), c.State.Failure(key, partCordon+p.Id)); failure != nil {
-			return fmt.Sprintf("the write to %s fails: %s", key, failure.GetFailure().GetError())
+			return fmt.Sprintf("the API server refuses the write to %s: %s", key, failure.GetFailure().GetError())
 		}
 	}
 	return ""

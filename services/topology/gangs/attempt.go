@@ -63,7 +63,7 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	if a.takesOver != nil {
 		answer, err = placeOnReservation(ctx, snapshot, gang, a.takesOver)
 		if a.takesOver.GetHold().Confines {
-			options.Within = heldNodes(snapshot.State(), a.takesOver)
+			options.Within, options.WhyNotOthers = heldNodes(snapshot.State(), a.takesOver), "not among the nodes that its plan moves it to"
 		}
 	}
 	if err == nil && (answer == nil || !answer.Fits()) {

@@ -25,7 +25,7 @@ func (s *Snapshot) Capacity(ctx context.Context, gang *workload.Gang) (*pb.Clust
 		if report.AtLeast {
 			refusal.Verdict, refusal.Summary = pb.Verdict_VERDICT_GAVE_UP, gaveUpSummary
 		}
-		err = s.explain(ctx, g, nil, refusal)
+		err = s.explain(ctx, g, PlaceOptions{}, refusal)
 		report.Summary = refusal.Summary
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {

@@ -31,8 +31,8 @@ type explainer struct {
 }
 
 // explain fills in the report on a gang that was not placed.
-func (s *Snapshot) explain(ctx context.Context, g *rankedGang, within *roaring.Bitmap, report *pb.ClusterPlacement) error {
-	now, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, within: within, complete: true})
+func (s *Snapshot) explain(ctx context.Context, g *rankedGang, options PlaceOptions, report *pb.ClusterPlacement) error {
+	now, err := s.newGangSearch(ctx, g, searchOptions{filters: filters.All, within: options.Within, whyNotOthers: options.WhyNotOthers, complete: true})
 	if err != nil {
 		return err
 	}

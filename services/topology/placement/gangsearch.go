@@ -174,6 +174,8 @@ type gangSearch struct {
 type searchOptions struct {
 	filters []framework.Filter
 	within  *roaring.Bitmap
+	// whyNotOthers is as in [PlaceOptions].
+	whyNotOthers string
 	// complete keeps the nodes where no pod fits in the tree.
 	complete bool
 	// repeated is for counting copies.
@@ -183,6 +185,7 @@ type searchOptions struct {
 func (s *Snapshot) newGangSearch(ctx context.Context, g *rankedGang, options searchOptions) (*gangSearch, error) {
 	q, err := newQuestion(ctx, s, g.pods, questionOptions{
 		filters: options.filters, strict: true, repeated: options.repeated, within: options.within, survivors: g.survivors, timeLimit: g.TimeLimit,
+		whyNotOthers: options.whyNotOthers,
 	})
 	if err != nil {
 		return nil, err

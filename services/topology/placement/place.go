@@ -58,6 +58,8 @@ func (p *Placement) Better(q *Placement) bool {
 type PlaceOptions struct {
 	// Within, if set, is the only nodes that the gang may get.
 	Within *roaring.Bitmap
+	// WhyNotOthers, if set, is what an explanation says of the nodes that Within leaves out.
+	WhyNotOthers string
 	// Unexplained leaves out why a gang is refused, which makes a refusal much cheaper.
 	Unexplained bool
 	// AnyNodes takes the first nodes that meet the required levels, without seeking the best.
@@ -90,7 +92,7 @@ func (s *Snapshot) placeAll(ctx context.Context, gang *workload.Gang, options Pl
 		answer, err = s.place(ctx, g, options)
 	}
 	if err == nil && answer.refusal != nil && g.unknown == "" && !options.Unexplained {
-		err = s.explain(ctx, g, options.Within, answer.Report)
+		err = s.explain(ctx, g, options, answer.Report)
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err

@@ -49,6 +49,8 @@ type questionOptions struct {
 	strict, repeated bool
 	// within, if set, is the only nodes that the pods may use.
 	within *roaring.Bitmap
+	// whyNotOthers is as in [PlaceOptions].
+	whyNotOthers string
 	// survivors is the pods of the same gang that already have a node.
 	survivors []*workload.Member
 	// timeLimit is that of the pods' gang.
@@ -80,7 +82,7 @@ func newQuestion(ctx context.Context, s *Snapshot, pods []*workload.Pod, options
 
 	common := s.restrictions(highest, options.timeLimit)
 	if options.within != nil {
-		common = append(common, &framework.NodeRestriction{Cause: reasonRuledOut.For(""), Nodes: options.within})
+		common = append(common, &framework.NodeRestriction{Cause: ruledOut(options.whyNotOthers), Nodes: options.within})
 	}
 	if err := q.classify(options.filters, common); err != nil {
 		q.close()

@@ -41,6 +41,14 @@ var (
 	reasonRuledOut = &framework.Reason{Type: pb.CauseType_CAUSE_TYPE_AVOIDED, Text: "ruled out by the caller"}
 )
 
+// ruledOut returns the cause for nodes that the caller excludes, in the caller's words if it has any.
+func ruledOut(why string) framework.Cause {
+	if why == "" {
+		return reasonRuledOut.For("")
+	}
+	return (&framework.Reason{Type: reasonRuledOut.Type, Text: why}).For("")
+}
+
 func (r *ReservedNodes) cause() framework.Cause {
 	if r.Name == "" {
 		return reasonRuledOut.For("")

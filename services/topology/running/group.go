@@ -85,8 +85,8 @@ func (w *Workload) findSpare() {
 		return
 	}
 	// Nothing says that the pods of a StatefulSet do not work together, and with GPUs they often do.
-	unasked := !workload.Managed(w.Pods[0].Fact) && group.Annotation(workload.SizeKey) == "" && (w.Kind != "StatefulSet" || w.GPUs() == 0)
-	if replicas && (unasked || group.Minimum == 1 && group.Size > 1) && !hasLevels(gang) {
+	notAGang := !workload.Managed(w.Pods[0].Fact) && group.Annotation(workload.SizeKey) == "" && (w.Kind != "StatefulSet" || w.GPUs() == 0)
+	if replicas && (notAGang || group.Minimum == 1 && group.Size > 1) && !hasLevels(gang) {
 		w.Independent, w.Spare = true, len(w.Pods)
 		return
 	}

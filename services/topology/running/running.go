@@ -110,8 +110,12 @@ func GPUsOfFact(state *model.State, pod *pb.Fact) uint32 {
 	return state.PodGPUs(pod.Key.Namespace, pod.GetPod().GetSpec(), pod)
 }
 
-// String gives "job/default/train".
-func (w *Workload) String() string { return strings.ToLower(w.Kind) + "/" + w.Namespace + "/" + w.Name }
+// Name gives "job/default/train".
+func Name(id workload.Identity) string {
+	return strings.ToLower(id.Kind) + "/" + id.Namespace + "/" + id.Name
+}
+
+func (w *Workload) String() string { return Name(w.Identity) }
 
 // GPUs counts those of all the pods.
 func (w *Workload) GPUs() (gpus uint32) {

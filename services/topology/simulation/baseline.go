@@ -30,8 +30,8 @@ type baseline struct {
 	// refused is the shapes that have not fitted since capacity last came free.
 	refused map[shape]bool
 	levels  map[string]level
-	// luck orders the nodes at random, once and for all.
-	luck []int
+	// tieBreak orders the nodes at random, once and for all.
+	tieBreak []int
 }
 
 // nodeChooser returns a node for each pod of a shape, or nil. The candidates have capacity for all of them together.
@@ -44,7 +44,7 @@ func modelOf(choose nodeChooser, q queueing) func(*Cluster, Options) scheduler {
 	return func(c *Cluster, _ Options) scheduler {
 		b := &baseline{
 			cluster: c, choose: choose, queueing: q, down: make([]bool, len(c.nodes)), refused: map[shape]bool{}, levels: map[string]level{},
-			luck: rand.New(rand.NewPCG(1, 1)).Perm(len(c.nodes)),
+			tieBreak: rand.New(rand.NewPCG(1, 1)).Perm(len(c.nodes)),
 		}
 		for _, n := range c.nodes {
 			b.free = append(b.free, n.free)
@@ -130,7 +130,7 @@ func fill(candidates []candidate, pods int) (nodes []int) {
 // Like that, it knows no levels, and chooses among equal nodes at random.
 func packBlindly(b *baseline, s shape, candidates []candidate) []int {
 	slices.SortFunc(candidates, func(x, y candidate) int {
-		return cmp.Or(cmp.Compare(b.free[x.node].gpus, b.free[y.node].gpus), b.luck[x.node]-b.luck[y.node])
+		return cmp.Or(cmp.Compare(b.free[x.node].gpus, b.free[y.node].gpus), b.tieBreak[x.node]-b.tieBreak[y.node])
 	})
 	return fill(candidates, s.pods)
 }

@@ -1,12 +1,9 @@
 package simulation
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -14,6 +11,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/audit"
 	"github.com/isoline-project/isoline/services/topology/domains"
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
@@ -102,7 +100,9 @@ func NewCluster(v *view.View, options ClusterOptions) (*Cluster, error) {
 	if err := c.findNodes(options.Tolerate); err != nil {
 		return nil, err
 	}
-	c.findLevels()
+	for _, name := range audit.LevelNames(c.tree) {
+		c.levels = append(c.levels, c.levelNamed(name))
+	}
 	return c, nil
 }
 
@@ -182,28 +182,17 @@ func (c *Cluster) findNodes(tolerate []string) error {
 
 // commonGPUResource returns the extended resource of which the nodes have the most GPUs, or "".
 func commonGPUResource(state *model.State) (common string) {
-	totals := map[string]uint32{}
-	for n := range state.Nodes(state.AllNodes()) {
-		for name, amount := range n.Fact.GetNode().GetAllocatable() {
-			totals[name] += state.Accelerators().Count(map[string]int64{name: amount})
+	var most int64
+	for _, name := range state.Accelerators().Resources() {
+		var total int64
+		for n := range state.Nodes(state.AllNodes()) {
+			total += n.Fact.GetNode().GetAllocatable()[name]
 		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(totals)) {
-		if totals[name] > totals[common] {
-			common = name
+		if total > most {
+			common, most = name, total
 		}
 	}
 	return common
-}
-
-func (c *Cluster) findLevels() {
-	tiers := map[string]int{}
-	for d := range c.tree.All() {
-		tiers[cmp.Or(d.Level, "tier-"+strconv.Itoa(d.Tier))] = d.Tier
-	}
-	for _, name := range slices.SortedFunc(maps.Keys(tiers), func(a, b string) int { return cmp.Or(tiers[b]-tiers[a], cmp.Compare(a, b)) }) {
-		c.levels = append(c.levels, c.levelNamed(name))
-	}
 }
 
 // levelNamed takes any level that a gang can require, in the tree or not. One that the cluster lacks has no domains.

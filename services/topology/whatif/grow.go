@@ -25,35 +25,35 @@ const (
 )
 
 // Grow returns the fewest nodes to add so that a gang fits, and among those the fewest GPUs. Each is
-// like an existing node, and joins its domains. The plan has no basis.
+// like an existing node, and joins its domains. The caller adds the plan's Basis.
 //
 // It returns an error if the gang is malformed or too large, or the context ends.
 func Grow(ctx context.Context, state *model.State, options placement.SnapshotOptions, gang *workload.Gang) (*pb.Plan, error) {
-	// Nodes cost nothing that runs, so an elastic gang gets them for all its pods.
+	// New nodes disturb no workload, so an elastic gang gets them for all its pods.
 	gang = gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool {
 		m.Optional = false
 		return true
 	})
 	g := &grower{ctx: ctx, cluster: Cluster{state, options.Tree}, options: options, gang: gang, pods: gang.Size(), proven: true}
 	snapshot := placement.NewSnapshot(state, options)
-	asItIs, err := snapshot.Place(ctx, gang, placement.PlaceOptions{Unexplained: true})
+	unchanged, err := snapshot.Place(ctx, gang, placement.PlaceOptions{Unexplained: true})
 	if err != nil {
 		return nil, err
 	}
-	if asItIs.Fits() {
-		return g.report(&trial{answer: asItIs}), nil
+	if unchanged.Fits() {
+		return g.report(&trial{answer: unchanged}), nil
 	}
 	scopes, err := newScopes(ctx, snapshot, gang)
 	if err != nil {
 		return nil, err
 	}
-	g.last = &trial{answer: asItIs}
+	g.last = &trial{answer: unchanged}
 	if g.addOneKind(scopes); g.best == nil {
 		g.addEveryKind(scopes)
 	}
 	if g.best != nil {
 		g.prove(scopes)
-	} else if explained, err := g.last.snapshot(snapshot).Place(ctx, gang, placement.PlaceOptions{}); err == nil {
+	} else if explained, err := cmp.Or(g.last.forked, snapshot).Place(ctx, gang, placement.PlaceOptions{}); err == nil {
 		g.last.answer = explained
 	}
 	if err := cmp.Or(ctx.Err(), g.err); err != nil {
@@ -94,10 +94,6 @@ type trial struct {
 	names  [][]string
 	forked *placement.Snapshot
 	answer *placement.Placement
-}
-
-func (t *trial) snapshot(unchanged *placement.Snapshot) *placement.Snapshot {
-	return cmp.Or(t.forked, unchanged)
 }
 
 func (g *grower) beatsBest(s size) bool {
@@ -173,6 +169,9 @@ func (g *grower) addOneKind(scopes []*scope) {
 // offers plenty of all, and keeps those that the gang takes.
 func (g *grower) addEveryKind(scopes []*scope) {
 	for _, sc := range scopes {
+		if sc.missing > 0 && sc.mostPods == 0 { // no new node there could take a missing pod
+			continue
+		}
 		templates := sc.templates
 		if len(templates)*g.pods > maxMixedNodes {
 			templates, g.proven = sc.oneOfEachKind(), false
@@ -244,6 +243,9 @@ func (g *grower) report(t *trial) *pb.Plan {
 	}
 	if !t.answer.Fits() {
 		plan.Summary = "adding nodes of the existing kinds would not help: " + answer.Summary
+		if !g.proven {
+			plan.Summary = "the search for nodes to add gave up, though there may be a way: " + answer.Summary
+		}
 		plan.Blockers = []*pb.Blocker{{Type: pb.BlockerType_BLOCKER_TYPE_CAPACITY, Message: plan.Summary}}
 		return plan
 	}
