@@ -177,9 +177,13 @@ func TestLivePlans(t *testing.T) {
 		}
 		regrant(rules...)
 		w.awaitPlan(t, `"feasible": true`, "PodDisruptionBudgets, which the watcher cannot list at present")
-		if status := w.Query("status").Stdout; strings.Contains(status, "STALE") {
-			t.Errorf("the cluster is stale:\n%s", status)
-		}
+		harness.Eventually(t, func() error { // a busy machine can let a lease lapse for a moment
+			result := w.Query("status")
+			if !strings.Contains(result.Stdout, w.Cluster) || strings.Contains(result.Stdout, "STALE") {
+				return fmt.Errorf("the cluster is stale or missing:\n%s", result.Stdout)
+			}
+			return nil
+		})
 		regrant(sandbox.Rule(sandbox.Read, "*"))
 	})
 

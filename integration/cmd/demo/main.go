@@ -43,6 +43,8 @@ type demo struct {
 	nodes        []*corev1.Node
 	binary       string
 	listen, http string
+	// flags are added to those of `isoline up`.
+	flags []string
 
 	dir     string
 	isoline *child.Process
@@ -192,7 +194,7 @@ func (d *demo) startIsoline(ctx context.Context) error {
 	cmd := exec.Command(d.binary, "up", "--kubeconfig", d.path("kubeconfig"), "--data-dir", d.path("data"),
 		"--context", east, "--context", west, "--context", hub, "--cluster-labels", east+":region=us,"+west+":region=eu",
 		"--listen", d.listen, "--http", d.http, "--write", "all")
-	cmd.Env = withoutSettings(os.Environ())
+	cmd.Args, cmd.Env = append(cmd.Args, d.flags...), withoutSettings(os.Environ())
 	cmd.Stdout, cmd.Stderr = log, log
 	if d.isoline, err = child.Start(cmd, syscall.SIGTERM); err != nil {
 		return err

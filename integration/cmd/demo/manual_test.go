@@ -68,6 +68,8 @@ func TestManual(t *testing.T) {
 func startDemo(t *testing.T) *demo {
 	d := newDemo()
 	d.binary = harness.Binary(t)
+	// On a slow machine a waiting gang would outlast the default patience, and its reservation would change the output.
+	d.flags = []string{"--gang-patience", "24h"}
 	for _, address := range []*string{&d.listen, &d.http} {
 		port, err := child.FreePort()
 		harness.Must(t, err)

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/isoline-project/isoline/integration/sandbox"
 	"github.com/isoline-project/isoline/internal/test/checkout"
 )
@@ -37,6 +39,15 @@ var scenes []scene
 func addScene(s scene) scene { //nolint:unparam // Only a call with a result can stand in a declaration.
 	scenes = append(scenes, s)
 	return s
+}
+
+// checkBound fails until some number of the pods that a label selector matches are bound.
+func (d *demo) checkBound(ctx context.Context, selector string, want int) error {
+	bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: selector, FieldSelector: "spec.nodeName!="})
+	if err == nil && len(bound.Items) < want {
+		return fmt.Errorf("%d of %d pods with the label %s are bound", len(bound.Items), want, selector)
+	}
+	return err
 }
 
 // writeEnv writes the script that points a shell's isoline and kubectl at the demo.

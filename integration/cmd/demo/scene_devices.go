@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/isoline-project/isoline/integration/sandbox"
 )
 
@@ -50,11 +48,7 @@ var _ = addScene(scene{
 		return d.Apply(ctx, nvlinkJob("moe", placedNVLinkPods))
 	},
 	ready: func(ctx context.Context, d *demo) error {
-		bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "job-name=moe", FieldSelector: "spec.nodeName!="})
-		if err == nil && len(bound.Items) < placedNVLinkPods {
-			return fmt.Errorf("%d of %d pods of the gang moe are bound", len(bound.Items), placedNVLinkPods)
-		}
-		return err
+		return d.checkBound(ctx, "job-name=moe", placedNVLinkPods)
 	},
 	hints: func(d *demo) []hint {
 		return []hint{

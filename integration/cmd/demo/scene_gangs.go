@@ -37,12 +37,8 @@ spec:
 var _ = addScene(scene{
 	setUp: func(ctx context.Context, d *demo) error { return d.Apply(ctx, gatedJob("distill")) },
 	ready: func(ctx context.Context, d *demo) error {
-		bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "job-name=distill", FieldSelector: "spec.nodeName!="})
-		if err != nil {
+		if err := d.checkBound(ctx, "job-name=distill", demoGangSize); err != nil {
 			return err
-		}
-		if len(bound.Items) < demoGangSize {
-			return fmt.Errorf("%d of %d pods of the gang distill are bound", len(bound.Items), demoGangSize)
 		}
 		if err := d.Apply(ctx, gatedJob("sweep")); err != nil {
 			return err

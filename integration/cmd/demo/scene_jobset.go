@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/isoline-project/isoline/integration/sandbox"
 )
@@ -44,11 +41,7 @@ var _ = addScene(scene{
 	setUp:     func(ctx context.Context, d *demo) error { return d.Apply(ctx, demoJobSet) },
 	ready: func(ctx context.Context, d *demo) error {
 		const pods = 7
-		bound, err := d.Client.CoreV1().Pods("default").List(ctx, metav1.ListOptions{LabelSelector: "jobset.sigs.k8s.io/jobset-name=align", FieldSelector: "spec.nodeName!="})
-		if err == nil && len(bound.Items) < pods {
-			return fmt.Errorf("%d of %d pods of the JobSet align are bound", len(bound.Items), pods)
-		}
-		return err
+		return d.checkBound(ctx, "jobset.sigs.k8s.io/jobset-name=align", pods)
 	},
 	hints: func(*demo) []hint {
 		return []hint{{"See a JobSet whose workers came after its driver, and found their rack held", "isoline gangs align\nisoline history gang/default/align"}}
