@@ -10,6 +10,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
+	"github.com/isoline-project/isoline/services/topology/gangs"
 )
 
 const gpuDriver = "gpu.nvidia.com"
@@ -212,4 +213,16 @@ func TestAWaitingGangIsTriedAgainWhenOnlyDevicesChange(t *testing.T) {
 			w.expectOn("train", "a1")
 		})
 	}
+}
+
+func TestAPartlyBoundGangRestartsOnOtherDevices(t *testing.T) {
+	w := newDeviceWorld(t, "a1", "a2")
+	w.start("train", 2, claims(2), inOneRack, restarts)
+	w.addDeviceNodes("b1", "b2")
+	w.remove(nodeKey("a2"))
+	w.remove(podKey("train-1"))
+	w.wait(gangs.DefaultStrandedAfter + time.Minute)
+	w.expectEvicted("train")
+	w.expectOn("train", "b1 b2")
+	w.expectPlan(planDone, "runs again")
 }

@@ -104,3 +104,27 @@ func TestADefragmentationLeavesAGangThatLacksPods(t *testing.T) {
 		t.Errorf("got %v, %v; rack b has capacity for one pod of train, and it needs two", p.Report, err)
 	}
 }
+
+func TestAMovedGangMayComeBackInStages(t *testing.T) {
+	w := newEvictingWorld(t, "a1", "a2", "a3")
+	w.addJobSet(rackOnJobSet)
+	w.addStage("driver", 0)
+	w.run()
+	w.addStage("w", 0)
+	w.run()
+	w.addNodes("b1", "b2", "b3")
+	w.run()
+	w.apply(w.planDrain(true, "a1", "a2", "a3"))
+	w.start("rival", 1)
+	w.expectEvicted("s s s")
+
+	w.remove(jobKey("s-w-0"))
+	w.addStage("driver", 0)
+	w.run()
+	w.expectOn("rival", "-")
+	w.expectPlan(planRunning, "jobset/ns/s to run again")
+	w.addStage("w", 0)
+	w.run()
+	w.expectOn("s", "b1 b2 b3")
+	w.expectPlan(planDone, "runs again")
+}

@@ -304,6 +304,9 @@ func TestADrainIsNotDoneWhileEvictedPodsAreTerminating(t *testing.T) {
 			w.run()
 			w.expectOn("one", "b1 b2")
 			w.expectPlan(planRunning, "the pods of job/ns/one to end")
+			if wait := w.main.Wake.Sub(w.now); wait <= 0 || wait > gracePeriod+time.Minute {
+				t.Errorf("if nothing changes, the plan is next checked in %s", wait)
+			}
 			end(w)
 			w.expectPlan(planDone, "runs again")
 		})
