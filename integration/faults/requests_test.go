@@ -81,6 +81,11 @@ func TestTheWatchersRequests(t *testing.T) {
 	})
 
 	t.Run("absent CRDs cost one request between them, and a new one is noticed", func(t *testing.T) {
+		// A kind whose discovery request was throttled is asked for again before it counts as absent.
+		harness.EventuallyEqual(t, false, func() (bool, error) {
+			status := s.Query("status", "-o", "json")
+			return strings.Contains(status.Stdout, "FRESHNESS_STATE_RETRYING"), status.Err()
+		})
 		start := len(g.Exchanges())
 		harness.EventuallyEqual(t, true, func() (bool, error) {
 			return slices.ContainsFunc(g.Exchanges()[start:], func(e sandbox.Exchange) bool { return e.URL.Path == "/apis" }), nil
