@@ -16,8 +16,8 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// startFabrics starts the polled sources. It returns a function to be shown each
-// version of Volcano's ConfigMap, from one goroutine.
+// startFabrics starts the polled sources. It returns a function that one goroutine
+// must call with each version of Volcano's ConfigMap.
 func (r *run) startFabrics() (configureUFM func(runtime.Object)) {
 	entries := make(chan ufmEntry, 1)
 	r.sources.Go(func() error {

@@ -14,7 +14,7 @@ import (
 // server stores no object that comes near it.
 const maxFactBytes = 4 << 20
 
-// feed is one kind's way into the stream. It is for one goroutine.
+// feed queues the items of one kind for the stream. It is for one goroutine.
 type feed struct {
 	queue    *queue
 	kind     pb.Kind
@@ -87,7 +87,7 @@ func (f *feed) interrupt(ctx context.Context, cause error, resumable bool) bool 
 	return true
 }
 
-// resume takes back a resumable interruption, if there is one.
+// resume says that a resumable interruption is over, if there is one.
 func (f *feed) resume(ctx context.Context) {
 	if f.interruption != "" {
 		f.interruption = ""

@@ -50,12 +50,12 @@ type listWatch struct {
 	options   metav1.ListOptions
 	// version is the newest resource version seen.
 	version string
-	// current is the API server's version when it was last asked. A resumed watch has caught up there.
+	// current is the API server's version when it was last asked. A resumed watch that reaches it has caught up.
 	current  string
 	outage   outage
 	relist   relist
 	rechecks *rechecks
-	// onSingleton, if set, is shown each version of the kind's only object, and nil when there is none.
+	// onSingleton, if set, is called with each version of the kind's only object, and with nil when there is none.
 	onSingleton func(runtime.Object)
 }
 
@@ -208,7 +208,7 @@ func (lw *listWatch) list(ctx context.Context) error {
 func (lw *listWatch) endSnapshot(ctx context.Context, objects int) {
 	lw.feed.end(ctx, false)
 	if objects == 0 {
-		lw.show(nil)
+		lw.notifySingleton(nil)
 	}
 	lw.snapshots.WithLabelValues(fact.KindName(lw.resource.ID)).Inc()
 }
@@ -226,7 +226,7 @@ func (lw *listWatch) normalize(object runtime.Object) (*pb.Fact, error) {
 	return f, nil
 }
 
-// put takes an object that has just been read.
+// put sends the fact of an object that has just been read, unless it is unchanged.
 func (lw *listWatch) put(ctx context.Context, object runtime.Object) (sent bool, err error) {
 	f, err := lw.normalize(object)
 	if err != nil {
@@ -234,11 +234,11 @@ func (lw *listWatch) put(ctx context.Context, object runtime.Object) (sent bool,
 	}
 	lw.relist.noteWatched(fact.KeyOf(f))
 	lw.rechecks.check(object, f, true)
-	lw.show(object)
+	lw.notifySingleton(object)
 	return lw.feed.put(ctx, f), nil
 }
 
-func (lw *listWatch) show(object runtime.Object) {
+func (lw *listWatch) notifySingleton(object runtime.Object) {
 	if lw.onSingleton != nil {
 		lw.onSingleton(object)
 	}
@@ -317,7 +317,7 @@ func (lw *listWatch) handle(ctx context.Context, event watch.Event) error {
 		key := &pb.Key{Kind: lw.resource.ID, Namespace: object.GetNamespace(), Name: object.GetName()}
 		lw.relist.noteWatched(fact.FromProto(key))
 		lw.rechecks.forget(key)
-		lw.show(nil)
+		lw.notifySingleton(nil)
 		lw.feed.remove(ctx, key)
 	default:
 		if sent, err := lw.put(ctx, event.Object); err != nil {

@@ -27,9 +27,9 @@ func newHeartbeatChecker(settings *pb.Settings) heartbeatChecker {
 // heartbeats marks conditions as silent.
 //
 // A watch that has fallen behind shows old heartbeats of agents that are alive. So a
-// condition falls silent only when the same version of its node is shown a second
-// time, which takes a fresh read. A node seen for the first time is believed at once,
-// or a restart of the watcher would untaint every silent node.
+// condition is marked only when a fresh read finds its node still at the same resource
+// version. A node that is seen for the first time is marked at once, or a restart of the
+// watcher would untaint every silent node.
 type heartbeats struct {
 	limits map[string]*durationpb.Duration
 	seen   map[string]lastSeen // by node UID

@@ -28,38 +28,38 @@ type recheck struct {
 	version string
 }
 
-func newRechecks(a heartbeatChecker) *rechecks {
-	if a == nil {
+func newRechecks(checker heartbeatChecker) *rechecks {
+	if checker == nil {
 		return nil
 	}
-	return &rechecks{a, map[fact.Key]recheck{}}
+	return &rechecks{checker, map[fact.Key]recheck{}}
 }
 
-func (a *rechecks) check(object runtime.Object, f *pb.Fact, latest bool) {
-	if a == nil {
+func (r *rechecks) check(object runtime.Object, f *pb.Fact, latest bool) {
+	if r == nil {
 		return
 	}
-	if at := a.checker(object, f, time.Now(), latest); at.IsZero() {
-		a.forget(f.Key)
+	if at := r.checker(object, f, time.Now(), latest); at.IsZero() {
+		r.forget(f.Key)
 	} else {
-		a.due[fact.KeyOf(f)] = recheck{at, f.ResourceVersion}
+		r.due[fact.KeyOf(f)] = recheck{at, f.ResourceVersion}
 	}
 }
 
-func (a *rechecks) forget(key *pb.Key) {
-	if a != nil {
-		delete(a.due, fact.FromProto(key))
+func (r *rechecks) forget(key *pb.Key) {
+	if r != nil {
+		delete(r.due, fact.FromProto(key))
 	}
 }
 
-func (a *rechecks) reset() {
-	if a != nil {
-		clear(a.due)
+func (r *rechecks) reset() {
+	if r != nil {
+		clear(r.due)
 	}
 }
 
-func (a *rechecks) ticks() <-chan time.Time {
-	if a == nil {
+func (r *rechecks) ticks() <-chan time.Time {
+	if r == nil {
 		return nil
 	}
 	return time.Tick(time.Second)

@@ -24,15 +24,15 @@ const (
 )
 
 // relist is a list that runs beside the watch, to fix whatever the watch may have missed.
-// It is of the version that the watch had reached when it began, so the watch has the last
-// word on every object that it has shown since.
+// It asks for the resource version that the watch has reached. So an object that the watch
+// delivers meanwhile is newer than the listed one, which is skipped.
 type relist struct {
 	due *time.Timer
 	// objects is nil between lists. It is closed at the end of one, once err is set.
 	objects chan runtime.Object
 	err     error
 	cancel  context.CancelFunc
-	// watched is the objects that the watch has shown since the list began.
+	// watched is the objects that the watch has delivered since the list began.
 	watched sets.Set[fact.Key]
 	listed  int
 }
@@ -110,7 +110,7 @@ func (lw *listWatch) putRelisted(ctx context.Context, object runtime.Object) err
 	}
 	lw.relist.listed++
 	lw.rechecks.check(object, f, false)
-	lw.show(object)
+	lw.notifySingleton(object)
 	lw.feed.put(ctx, f)
 	return nil
 }

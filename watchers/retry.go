@@ -24,7 +24,7 @@ const (
 	quietThrottles = 2
 )
 
-// outage is the failures since a kind was last read well. The zero value is none.
+// outage counts the failures since a kind was last read successfully. The zero value is none.
 type outage struct {
 	failures int
 	since    time.Time

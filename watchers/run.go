@@ -46,8 +46,8 @@ type run struct {
 	// unacked is the batch in flight. It is sent again after a resume.
 	unacked *pb.Batch
 	span    trace.Span
-	// listing is the kinds with a snapshot open as of acked, and unreported those
-	// whose first snapshot has neither ended nor failed.
+	// As of the last acknowledged batch, listing is the kinds with a snapshot open, and
+	// unreported is the kinds whose first snapshot has neither ended nor failed.
 	listing, unreported sets.Set[pb.Kind]
 	// leaseEnd is when the last session's lease ran out, or would have.
 	leaseEnd time.Time
@@ -91,7 +91,7 @@ func (r *run) stop() {
 }
 
 // cursor returns where the run could go on from, or nil. The service forgets an
-// open snapshot with its stream, so one of those rules it out.
+// open snapshot when its stream ends, so a run that has one cannot be resumed.
 func (r *run) cursor() *pb.Cursor {
 	if r == nil || r.acked == 0 || r.listing.Len() > 0 || time.Since(r.leaseEnd) > maxAbsence {
 		return nil

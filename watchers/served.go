@@ -18,8 +18,8 @@ var (
 	errMoved  = errors.New("the kind is served at another version")
 )
 
-// explain turns a 404 for a custom kind into errAbsent or errMoved, if discovery bears that
-// out. It returns any other error as it is: a forbidden kind may well have objects, and a
+// explain turns a 404 for a custom kind into errAbsent or errMoved, if discovery confirms
+// that. It returns any other error as it is: a forbidden kind may well have objects, and a
 // built-in kind is always there.
 func (lw *listWatch) explain(ctx context.Context, err error) error {
 	if !lw.resource.Custom || !apierrors.IsNotFound(err) {

@@ -46,7 +46,8 @@ var protections = []struct{ key, off string }{
 	{"cluster-autoscaler.kubernetes.io/safe-to-evict", "true"},
 }
 
-// doNotDisrupt gives a field of its own, since a writer of an earlier release compares annotations.
+// doNotDisrupt returns the annotation that protects a pod, or "". It is kept out of the fact's
+// annotations, since a writer of an earlier release would take it there for a change to the pod.
 func doNotDisrupt(p *corev1.Pod) string {
 	for _, protection := range protections {
 		if value := p.Annotations[protection.key]; value != "" && value != protection.off {

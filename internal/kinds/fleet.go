@@ -99,8 +99,8 @@ func (q quantities) amounts() (map[string]int64, error) {
 	return out, nil
 }
 
-// karmadaBinding leaves undecoded the parts that come from users. A binding with a
-// fault in those must still give its scheduler and its conditions, to be told so.
+// karmadaBinding leaves undecoded the parts that come from users. If one of those is
+// invalid, Isoline still needs the binding's scheduler and conditions, to report that in its status.
 type karmadaBinding struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {

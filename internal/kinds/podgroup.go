@@ -66,7 +66,7 @@ type podGroupFieldSet struct {
 	} `json:"f:spec"`
 }
 
-// derivedFields returns what was last written by Isoline or by the group's maker,
+// derivedFields returns what was last written by Isoline or by the group's creator,
 // which is the manager that gave it both its owners and its minResources.
 func derivedFields(managers []metav1.ManagedFieldsEntry) *pb.PodGroupFields {
 	derived := &pb.PodGroupFields{}
@@ -75,7 +75,7 @@ func derivedFields(managers []metav1.ManagedFieldsEntry) *pb.PodGroupFields {
 		if manager.FieldsV1 == nil || json.Unmarshal(manager.FieldsV1.GetRawBytes(), &set) != nil {
 			continue
 		}
-		if maker := set.Metadata.Owners != nil && set.Spec.MinResources != nil; !maker && manager.Manager != FieldManager {
+		if creator := set.Metadata.Owners != nil && set.Spec.MinResources != nil; !creator && manager.Manager != FieldManager {
 			continue
 		}
 		derived.Labels = addVolcanoKeys(derived.Labels, set.Metadata.Labels)

@@ -38,7 +38,7 @@ func (r *Resource) Discover(ctx context.Context, maxAge time.Duration) error {
 	var versions []string
 	for _, group := range groups.Groups {
 		for _, v := range group.Versions {
-			if group.Name == r.GVK.Group && succeeds(v.Version, r.GVK.Version) {
+			if group.Name == r.GVK.Group && sameOrLater(v.Version, r.GVK.Version) {
 				versions = append(versions, v.Version)
 			}
 		}
@@ -90,9 +90,9 @@ func discover[T any](ctx context.Context, r *Resource, path string, maxAge time.
 	return d.value.(*T), nil
 }
 
-// succeeds reports whether a version is own, or a later one. Kubernetes ranks v1 above v2beta1,
+// sameOrLater reports whether a version is own, or a later one. Kubernetes ranks v1 above v2beta1,
 // but an MPIJob of v1 is older, and another operator's.
-func succeeds(version, own string) bool {
+func sameOrLater(version, own string) bool {
 	major := func(version string) (n int) {
 		_, _ = fmt.Sscanf(version, "v%d", &n) // 0 if it has another form
 		return n

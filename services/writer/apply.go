@@ -86,8 +86,8 @@ func (w *Writer) apply(ctx context.Context, held func() bool, intent *pb.Intent)
 	return err
 }
 
-// persist makes a request again whenever the server says to, for as long as the lease is held.
-func persist(ctx context.Context, held func() bool, request func() error) error {
+// retryWhileHeld makes a request again whenever the server says to, for as long as the lease is held.
+func retryWhileHeld(ctx context.Context, held func() bool, request func() error) error {
 	return kube.RetryThrottled(ctx, func() error {
 		if !held() {
 			return errExpired
@@ -96,13 +96,13 @@ func persist(ctx context.Context, held func() bool, request func() error) error 
 	})
 }
 
-// atServedVersion is [persist] for a request that is made once more if its kind has moved to another version.
+// atServedVersion is [retryWhileHeld] for a request that is made once more if its kind has moved to another version.
 func atServedVersion(ctx context.Context, held func() bool, resource *kube.Resource, name string, request func() error) error {
 	version := resource.Version()
-	err := persist(ctx, held, request)
+	err := retryWhileHeld(ctx, held, request)
 	if resource.Custom && apierrors.IsNotFound(err) && !kube.IsObjectNotFound(err, name) &&
 		resource.Discover(ctx, time.Second) == nil && resource.Version() != version {
-		return persist(ctx, held, request)
+		return retryWhileHeld(ctx, held, request)
 	}
 	return err
 }

@@ -18,10 +18,10 @@ import (
 // are domains as they stand. All that a Builder says follows from the current state,
 // whatever changes led to it.
 type Builder struct {
-	catalog *catalog
-	made    madeCounts
-	levels  *pb.Levels
-	labels  *labelSource
+	catalog   *catalog
+	published publishedLevels
+	levels    *pb.Levels
+	labels    *labelSource
 	// fabrics holds the sources that have a tree.
 	fabrics map[fact.FabricSource]*fabricSource
 	cliques cliqueSource
@@ -40,7 +40,7 @@ type Diff struct {
 
 // NewBuilder starts from an empty cluster.
 func NewBuilder() *Builder {
-	return &Builder{catalog: newCatalog(), made: madeCounts{}, fabrics: map[fact.FabricSource]*fabricSource{}}
+	return &Builder{catalog: newCatalog(), published: publishedLevels{}, fabrics: map[fact.FabricSource]*fabricSource{}}
 }
 
 // Needs lists the kinds that must be fresh for the tree to be complete.
@@ -89,8 +89,8 @@ func (b *Builder) Update(state *model.State, changes []model.Change) {
 			if HyperNodeEdited(change) {
 				objects = append(objects, change)
 				c.observe(change)
-				b.made.add(change.Old, -1)
-				b.made.add(change.New, +1)
+				b.published.add(change.Old, -1)
+				b.published.add(change.New, +1)
 			}
 		case pb.Kind_KIND_SETTINGS, pb.Kind_KIND_VOLCANO_CONFIG, pb.Kind_KIND_LEVELS, pb.Kind_KIND_FABRIC:
 			reconfigured = true
@@ -122,7 +122,7 @@ func HyperNodeEdited(c model.Change) bool {
 
 func (b *Builder) updateLabelSource(nodes, objects []model.Change) {
 	c := b.catalog
-	levels, findings := chooseLevels(c.state, b.made)
+	levels, findings := chooseLevels(c.state, b.published)
 	c.report("levels", findings)
 
 	if b.levels != nil && proto.Equal(levels, b.levels) {

@@ -150,8 +150,8 @@ func foreignDefinition(object *pb.Fact) Definition {
 	return def
 }
 
-// bump adds n to a count, and keeps no zeros.
-func bump[K comparable](counts map[K]int, key K, n int) {
+// addCount adds n to a count, and keeps no zeros.
+func addCount[K comparable](counts map[K]int, key K, n int) {
 	counts[key] += n
 	if counts[key] == 0 {
 		delete(counts, key)

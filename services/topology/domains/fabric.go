@@ -105,13 +105,13 @@ func fabricFaults(state *model.State, source fact.FabricSource) (out Findings) {
 // newFabricSource takes a nil tree for a source that has been turned off.
 func newFabricSource(source fact.FabricSource, tree *pb.Fabric, c *catalog) *fabricSource {
 	s := &fabricSource{source: source, tree: tree, catalog: c, hosts: newHostTable(), byHost: map[string][]*fabricDomain{}}
-	orphans, unusable := map[string]*fabricDomain{}, sets.New[string]()
+	parentless, unusable := map[string]*fabricDomain{}, sets.New[string]()
 	for _, given := range tree.GetDomains() {
 		d := &fabricDomain{FabricDomain: given, tier: 1, stale: true}
 		for _, name := range given.Children {
-			if below := orphans[name]; below != nil {
+			if below := parentless[name]; below != nil {
 				d.children, d.tier = append(d.children, below), max(d.tier, below.tier+1)
-				delete(orphans, name)
+				delete(parentless, name)
 			}
 		}
 		for _, host := range given.Hosts {
@@ -124,7 +124,7 @@ func newFabricSource(source fact.FabricSource, tree *pb.Fabric, c *catalog) *fab
 		if source == fact.Slurm {
 			d.name = slurmName(given.Name, d.tier)
 		}
-		orphans[given.Name], s.domains = d, append(s.domains, d)
+		parentless[given.Name], s.domains = d, append(s.domains, d)
 	}
 	s.unusable = sets.List(unusable)
 	s.observeNodes(existing(c.state, pb.Kind_KIND_NODE))

@@ -44,8 +44,8 @@ func slurmName(name string, tier int64) string {
 // that holds most of its hosts, and the rest take the lowest free numbers in order,
 // which on an empty cluster gives Volcano's names.
 //
-// No write toward the result alters it: a write only raises the overlap of a chosen
-// pair, and the name of a HyperNode that is to be deleted counts as free already.
+// The writes that follow do not change these names: a write only raises the overlap of a
+// chosen pair, and the name of a HyperNode that is to be deleted counts as free already.
 func (s *fabricSource) nameGroups() {
 	var groups []*fabricDomain
 	groupOf := map[string]int{}

@@ -32,14 +32,14 @@ func shortName(name string) string {
 // match finds the nodes for the hosts of one short name, and returns those whose node changed.
 func (t *hostTable) match(short string) (changed []string) {
 	hosts, nodes := t.hosts[short], t.nodes[short]
-	spareHosts, spareNodes := hosts.Difference(nodes).UnsortedList(), nodes.Difference(hosts).UnsortedList()
+	otherHosts, otherNodes := hosts.Difference(nodes).UnsortedList(), nodes.Difference(hosts).UnsortedList()
 	var alias string
 	t.ambiguous.Delete(short)
 	switch {
-	case len(spareHosts) == 0 || len(spareNodes) == 0:
-	case !slices.Contains(spareHosts, short) && !slices.Contains(spareNodes, short):
-	case len(spareHosts)+len(spareNodes) == 2:
-		alias = spareNodes[0]
+	case len(otherHosts) == 0 || len(otherNodes) == 0:
+	case !slices.Contains(otherHosts, short) && !slices.Contains(otherNodes, short):
+	case len(otherHosts)+len(otherNodes) == 2:
+		alias = otherNodes[0]
 	default:
 		t.ambiguous.Insert(short)
 	}

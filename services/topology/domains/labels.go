@@ -53,9 +53,9 @@ type labelSource struct {
 	partial multimap.Map[label, *nodeGroup]
 	// regrouped is set when a group comes or goes.
 	regrouped bool
-	// ambiguous is the groups that are in no domain, and rivals counts groups by their rival.
-	ambiguous sets.Set[*nodeGroup]
-	rivals    map[string]int
+	// ambiguous is the groups that are in no domain, and secondParents counts groups by their secondParent.
+	ambiguous     sets.Set[*nodeGroup]
+	secondParents map[string]int
 
 	domains map[string]*labelDomain
 	// byLabel is the domains that end in each label, and repeated the labels with several.
@@ -71,7 +71,7 @@ func newLabelSource(levels *pb.Levels, c *catalog) *labelSource {
 	s := &labelSource{
 		levels: levels, catalog: c, graph: newLevelGraph(levels), rank: rank,
 		groups: map[string]*nodeGroup{}, paths: pathIndex{}, partial: multimap.Map[label, *nodeGroup]{},
-		ambiguous: sets.New[*nodeGroup](), rivals: map[string]int{},
+		ambiguous: sets.New[*nodeGroup](), secondParents: map[string]int{},
 		domains: map[string]*labelDomain{}, byLabel: multimap.Map[label, *labelDomain]{}, repeated: sets.New[label](),
 		objects: multimap.Map[label, string]{},
 	}
@@ -173,8 +173,8 @@ func (s *labelSource) removeGroup(g *nodeGroup) {
 func (s *labelSource) countGroup(g *nodeGroup, n int) {
 	s.regrouped = true
 	s.paths.add(g.path, n)
-	if g.rival != "" {
-		bump(s.rivals, g.rival, n)
+	if g.secondParent != "" {
+		addCount(s.secondParents, g.secondParent, n)
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 
 // checkNodeLabels reports the labels that give no clear tree, or look mistaken.
 func (s *labelSource) checkNodeLabels() (out Findings) {
-	for _, rival := range slices.Sorted(maps.Keys(s.rivals)) {
-		out.report("TwoParents", nil, "%s on the same nodes; the first is used as its parent level", rival)
+	for _, secondParent := range slices.Sorted(maps.Keys(s.secondParents)) {
+		out.report("TwoParents", nil, "%s on the same nodes; the first is used as its parent level", secondParent)
 	}
 	if len(s.ambiguous) > 0 {
 		out.report("AmbiguousLabels", nil, "these nodes are in no domain, because they lack the label of an upper level and their other labels match several domains: %s",

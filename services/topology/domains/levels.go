@@ -16,25 +16,25 @@ import (
 // flagHierarchy names the hierarchy that --levels gives, and so its HyperNodes.
 const flagHierarchy = "network"
 
-// madeCounts counts the label source's observed objects by what they were made for.
-type madeCounts map[madeFor]int
+// publishedLevels counts the label source's observed objects by the hierarchy, level and tier that they were made for.
+type publishedLevels map[publishedLevel]int
 
-type madeFor struct {
+type publishedLevel struct {
 	stem, key string
 	tier      int64
 }
 
-func (c madeCounts) add(object *pb.Fact, n int) {
+func (c publishedLevels) add(object *pb.Fact, n int) {
 	if object.GetLabels()[SourceLabel] == sourceLabels {
 		name, _ := parseName(object.Key.Name)
-		bump(c, madeFor{name.stem, specOf(object).GetTierName(), specOf(object).GetTier()}, n)
+		addCount(c, publishedLevel{name.stem, specOf(object).GetTierName(), specOf(object).GetTier()}, n)
 	}
 }
 
 // chooseLevels returns the levels in force; their origin is unset if the label
 // source is off. Levels without a fault are recorded, and the record stands in for
 // later ones with a fault.
-func chooseLevels(state *model.State, published madeCounts) (*pb.Levels, Findings) {
+func chooseLevels(state *model.State, published publishedLevels) (*pb.Levels, Findings) {
 	var out Findings
 	lastGood := state.Get(fact.LevelsKey).GetLevels()
 
@@ -101,15 +101,15 @@ func reportConfig(out *Findings, reason string, configMap *pb.Fact, message stri
 }
 
 // levelsFault says why well-formed levels are still taken for a mistake, or "".
-// A misspelt label key is well-formed and would delete the tree. It shows as a new
-// key that no node has, in a place where it cuts off a key that is in use.
-func levelsFault(levels, lastGood *pb.Levels, state *model.State, published madeCounts) string {
+// A misspelt label key is well-formed and would delete the tree. So a new key that no
+// node has is refused if it would remove the domains of a key that is in use.
+func levelsFault(levels, lastGood *pb.Levels, state *model.State, published publishedLevels) string {
 	if _, ok := rankLevels(levels); !ok {
 		return "the topology types list the same label keys in opposite orders"
 	}
 	inUse := keysOf(lastGood)
-	for made := range published {
-		inUse.Insert(made.key)
+	for level := range published {
+		inUse.Insert(level.key)
 	}
 	var unknown string
 	for _, h := range levels.Hierarchies {

@@ -70,8 +70,8 @@ func (n objectName) adoptable(l label) bool {
 //
 // An existing object stays with the domain that has most of its members. A domain
 // that gets none derives a name from its label, and from its path too if the label
-// repeats. No write toward the result alters it: a write only raises the overlap of
-// a chosen pair, and lowers that of the others.
+// repeats. The writes that follow do not change these names: a write only raises the
+// overlap of a chosen pair, and lowers that of the others.
 func (s *labelSource) chooseNames(l label, populated []*labelDomain) map[*labelDomain]string {
 	names, taken := make(map[*labelDomain]string, len(populated)), sets.New[string]()
 	for _, c := range s.adoptions(l, populated) {

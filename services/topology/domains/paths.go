@@ -40,11 +40,13 @@ type position struct {
 	path labelPath
 	// beyond is the node's labels for the levels above the one that it lacks.
 	beyond labelPath
-	// rival is a second parent that another hierarchy gives to a domain of path.
-	rival string
+	// secondParent describes a level of path to which two hierarchies give different parents, if there is one.
+	secondParent string
 }
 
-func (p position) String() string { return p.beyond.String() + ";" + p.path.String() + ";" + p.rival }
+func (p position) String() string {
+	return p.beyond.String() + ";" + p.path.String() + ";" + p.secondParent
+}
 
 // levelGraph is the level keys of all hierarchies, which may share some.
 type levelGraph struct {
@@ -104,7 +106,7 @@ func (g levelGraph) positions(labels map[string]string) (positions []position) {
 		for len(parents[key]) > 0 {
 			slices.Sort(parents[key])
 			if len(parents[key]) > 1 {
-				p.rival = key + " lies under both " + parents[key][0] + " and " + parents[key][1]
+				p.secondParent = key + " lies under both " + parents[key][0] + " and " + parents[key][1]
 			}
 			key = parents[key][0]
 			p.path = append(p.path, label{key, labels[key]})
@@ -134,7 +136,7 @@ func (x pathIndex) add(path labelPath, n int) {
 			if x[run] == nil {
 				x[run] = map[label]int{}
 			}
-			bump(x[run], path[top-1], n)
+			addCount(x[run], path[top-1], n)
 			if len(x[run]) == 0 {
 				delete(x, run)
 			}
@@ -172,14 +174,14 @@ func (id domainID) String() string { return id.scope + ";" + id.path.String() }
 // several, the path of its result is nil.
 func (x pathIndex) resolve(positions []position) []domainID {
 	candidates := make([][]labelPath, len(positions))
-	var said labelPath
+	var seenAbove labelPath
 	repeats := false // the labels beyond the gap show that the name is used more than once
 	for i, p := range positions {
 		candidates[i] = x.completions(p.path)
-		repeats = repeats || p.beyond.contradicts(said) || slices.ContainsFunc(candidates[i], p.beyond.contradicts)
+		repeats = repeats || p.beyond.contradicts(seenAbove) || slices.ContainsFunc(candidates[i], p.beyond.contradicts)
 		for _, l := range p.beyond {
-			if !repeats && !slices.Contains(said, l) {
-				said = append(said, l)
+			if !repeats && !slices.Contains(seenAbove, l) {
+				seenAbove = append(seenAbove, l)
 			}
 		}
 	}

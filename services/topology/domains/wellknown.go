@@ -53,7 +53,7 @@ func topographKeys() (keys []string) {
 // They are a guess, and a guess must not replace HyperNodes that somebody
 // configured: when Volcano's ConfigMap is deleted, its objects stay. So they apply
 // only if they agree with every object that was not itself made from them.
-func wellKnown(state *model.State, published madeCounts, out *Findings) *pb.Levels {
+func wellKnown(state *model.State, published publishedLevels, out *Findings) *pb.Levels {
 	levels := &pb.Levels{Origin: pb.LevelsOrigin_LEVELS_ORIGIN_WELL_KNOWN}
 	for _, p := range platforms {
 		if levels.Hierarchies = p.hierarchies(state); levels.Hierarchies != nil {
@@ -64,11 +64,11 @@ func wellKnown(state *model.State, published madeCounts, out *Findings) *pb.Leve
 		return &pb.Levels{}
 	}
 	rank, _ := rankLevels(levels)
-	for made := range published {
-		if slices.ContainsFunc(platforms, func(p platform) bool { return p.name == made.stem && slices.Contains(p.keys, made.key) }) {
+	for level := range published {
+		if slices.ContainsFunc(platforms, func(p platform) bool { return p.name == level.stem && slices.Contains(p.keys, level.key) }) {
 			continue
 		}
-		if r, ok := rank[made.key]; !ok || int64(r)+1 != made.tier {
+		if r, ok := rank[level.key]; !ok || int64(r)+1 != level.tier {
 			out.report("NoLevels", nil, "HyperNodes made from node labels exist, but neither --levels nor Volcano's ConfigMap gives their levels; they are left as they are")
 			return &pb.Levels{}
 		}

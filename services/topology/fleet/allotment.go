@@ -43,8 +43,8 @@ type allotment struct {
 	// written is true if the binding has the recorded choice, and current if
 	// nothing that the choice rests on has changed.
 	written, current bool
-	// possible is the choices whose writes may yet land. Nothing recalls a write that was
-	// sent, but each is for one generation of the binding, so at most one of them will.
+	// possible is the choices whose writes may yet land. A write that was sent cannot be
+	// cancelled, but each is conditional on this generation of the binding, so at most one succeeds.
 	possible [][]*pb.ClusterShare
 }
 
@@ -101,8 +101,8 @@ func (a *allotment) assumePlaced(listed *timestamppb.Timestamp, timeout time.Dur
 // due reports whether the recorded choice is still to be written.
 func (a *allotment) due(now time.Time) bool { return !a.written && a.current && now.Before(a.expiry) }
 
-// open reports whether the recorded choice may be sent.
-func (a *allotment) open(now time.Time) bool { return a.due(now) && now.Before(a.sendDeadline) }
+// sendable reports whether the recorded choice may be sent.
+func (a *allotment) sendable(now time.Time) bool { return a.due(now) && now.Before(a.sendDeadline) }
 
 // expected returns how many of the binding's pods a cluster may come to run.
 func (a *allotment) expected(cluster string) int32 {

@@ -62,7 +62,7 @@ func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 	b, choice := a.binding.GetBinding(), a.record.GetAllotment()
 	if a.due(p.now) {
 		waitsFor := ""
-		if !a.open(p.now) {
+		if !a.sendable(p.now) {
 			waitsFor = "a new allotment, as this one is about to time out"
 		}
 		out.Steps = p.steps(a, schedule.Verdict{Reason: schedule.Success, Clusters: choice.Clusters, Term: choice.Term}, waitsFor)

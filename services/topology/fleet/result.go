@@ -31,9 +31,9 @@ const (
 	DefaultAllotmentTimeout = 5 * time.Minute
 )
 
-// reviewInterval is the least time between two reviews of the capacity in the
+// recheckInterval is the least time between two checks of the capacity in the
 // members, whose pods may change many times a second.
-const reviewInterval = 500 * time.Millisecond
+const recheckInterval = 500 * time.Millisecond
 
 var bindingKinds = []pb.Kind{pb.Kind_KIND_RESOURCE_BINDING, pb.Kind_KIND_CLUSTER_RESOURCE_BINDING}
 
@@ -55,9 +55,9 @@ type Result struct {
 	proposed sets.Set[fact.Key]
 	waiting  waitingList
 
-	// capacityChanged is true if capacity may have changed since the last review.
+	// capacityChanged is true if capacity may have changed since the last recheck.
 	capacityChanged bool
-	lastReview      time.Time
+	lastRecheck     time.Time
 	// expiry is when the next allotment times out or reaches its send deadline, or earlier; zero if none will.
 	expiry time.Time
 }
@@ -93,16 +93,16 @@ func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 
 	p := newPass(r, in)
 	expired := !r.expiry.IsZero() && !in.Now.Before(r.expiry)
-	review := expired || r.capacityChanged && !in.Now.Before(r.lastReview.Add(reviewInterval))
+	recheck := expired || r.capacityChanged && !in.Now.Before(r.lastRecheck.Add(recheckInterval))
 	// A binding that may want capacity must not get it ahead of those that wait.
-	if review || needsCapacity && r.capacityChanged {
+	if recheck || needsCapacity && r.capacityChanged {
 		r.waiting.wake(p.capacity, dirty)
 	}
-	if review {
-		r.reviewAllotments(p, dirty)
+	if recheck {
+		r.recheckAllotments(p, dirty)
 	}
 	// Proposals depend on one another, so they are made again together.
-	if review || len(dirty) > 0 {
+	if recheck || len(dirty) > 0 {
 		maps.Copy(dirty, r.proposed)
 	}
 	for _, key := range byPriority(in.State, dirty) {
@@ -112,7 +112,7 @@ func (r *Result) Update(in *plan.Input, out *plan.Outputs) time.Time {
 	}
 
 	if r.capacityChanged && len(r.proposed)+len(r.waiting.shapes)+len(r.allotments) > 0 {
-		return plan.Earliest(r.expiry, r.lastReview.Add(reviewInterval))
+		return plan.Earliest(r.expiry, r.lastRecheck.Add(recheckInterval))
 	}
 	return r.expiry
 }
@@ -177,17 +177,17 @@ func (r *Result) noteChanges(in *plan.Input) (dirty sets.Set[fact.Key], needsCap
 	return dirty, needsCapacity || affectsAll
 }
 
-// reviewAllotments adds the bindings whose allotments keep no more capacity, or keep it
+// recheckAllotments adds the bindings whose allotments keep no more capacity, or keep it
 // for a choice that is no longer to be sent.
-func (r *Result) reviewAllotments(p *pass, dirty sets.Set[fact.Key]) {
-	r.capacityChanged, r.lastReview, r.expiry = false, p.now, time.Time{}
+func (r *Result) recheckAllotments(p *pass, dirty sets.Set[fact.Key]) {
+	r.capacityChanged, r.lastRecheck, r.expiry = false, p.now, time.Time{}
 	for key, a := range r.allotments {
 		if a.record == nil && !p.now.Before(a.expiry) {
 			delete(r.allotments, key)
-		} else if a.record != nil && (!p.reservesCapacity(a) || !a.open(p.now) && len(p.unwritten(a)) > 0) {
+		} else if a.record != nil && (!p.reservesCapacity(a) || !a.sendable(p.now) && len(p.unwritten(a)) > 0) {
 			dirty.Insert(key)
 		}
-		if a.open(p.now) {
+		if a.sendable(p.now) {
 			r.expiry = plan.Earliest(r.expiry, a.sendDeadline)
 		} else if a.expiry.After(p.now) {
 			r.expiry = plan.Earliest(r.expiry, a.expiry)

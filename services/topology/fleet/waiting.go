@@ -10,7 +10,7 @@ import (
 )
 
 // waitingList holds the bindings that more capacity could help, by the shape of their
-// replicas. A review costs one count for each shape, however many bindings wait.
+// replicas. A recheck costs one count for each shape, however many bindings wait.
 type waitingList struct {
 	shapes map[room.ShapeID]*queue
 	queues map[fact.Key]*queue

@@ -22,9 +22,9 @@ import (
 //   - A parent drops a child that is to be deleted in a write of its own, after its
 //     other changes. The brake may block that write, and must not block the others.
 //
-// A HyperNode cannot be empty, so one whose members all leave cannot drop
-// them first. Nodes then do not wait for it, as a node in two leaves does no
-// harm. Children must wait, so it is deleted early, and made again if still wanted.
+// A HyperNode cannot be empty, so one whose members all leave cannot drop them first.
+// Its nodes join their new HyperNode anyway, as a node in two leaves does no harm. Its
+// children cannot, so it is deleted first, and created again if it is still wanted.
 func (p *Publisher) publish(name string) (out plan.Output) {
 	desired, object := p.domains.Defined(name), p.object(name)
 	switch {
@@ -58,9 +58,9 @@ func (p *Publisher) putSteps(desired *domains.Definition, object *pb.Fact) []pla
 	}
 	ready, waitsFor := p.admissible(desired)
 	if obsolete := p.obsoleteChildren(desired, object); len(ready) > 0 && len(obsolete) > 0 {
-		if harmless, changes := p.putStep(desired, object, slices.Concat(ready, obsolete)); changes {
+		if additions, changes := p.putStep(desired, object, slices.Concat(ready, obsolete)); changes {
 			final.WaitsFor, final.Intent.Part = cmp.Or(waitsFor, "its other changes to be written"), "spec-later"
-			return []plan.Step{harmless, final}
+			return []plan.Step{additions, final}
 		}
 	}
 	if len(ready) == len(all) {
@@ -133,12 +133,12 @@ func (p *Publisher) keepsAMember(name string) bool {
 // deadlocked reports whether a HyperNode that can name none of its desired members
 // has a child that another needs, and may never get to drop it.
 func (p *Publisher) deadlocked(desired *domains.Definition, object *pb.Fact) bool {
-	rivals := p.rivals(object)
-	if len(rivals) == 0 {
+	newParents := p.newParents(object)
+	if len(newParents) == 0 {
 		return false
 	}
-	if slices.ContainsFunc(rivals, func(rival *domains.Definition) bool { return rival.Spec.Tier < desired.Spec.Tier }) {
-		return true // it may be waiting for that very rival
+	if slices.ContainsFunc(newParents, func(parent *domains.Definition) bool { return parent.Spec.Tier < desired.Spec.Tier }) {
+		return true // it may be waiting for that very parent
 	}
 	for m := range domains.ExactMembers(desired.Spec) {
 		if !slices.ContainsFunc(sets.List(p.domains.ObservedParents(m)), func(current string) bool { return !p.keepsAMember(current) }) {
@@ -148,21 +148,21 @@ func (p *Publisher) deadlocked(desired *domains.Definition, object *pb.Fact) boo
 	return true
 }
 
-// rivals returns the other definitions that name children of an object.
-func (p *Publisher) rivals(object *pb.Fact) (rivals []*domains.Definition) {
+// newParents returns the other definitions that want children of an object.
+func (p *Publisher) newParents(object *pb.Fact) (newParents []*domains.Definition) {
 	for m := range domains.ExactMembers(specOf(object)) {
 		for parent := range p.desiredParents[m] {
 			if m.IsChild() && parent != object.Key.Name {
-				rivals = append(rivals, p.domains.Defined(parent))
+				newParents = append(newParents, p.domains.Defined(parent))
 			}
 		}
 	}
-	return rivals
+	return newParents
 }
 
 // awaitedParent says which parent an obsolete HyperNode's deletion waits for, if any.
 func (p *Publisher) awaitedParent(object *pb.Fact) string {
-	inTheWay := len(p.rivals(object)) > 0
+	inTheWay := len(p.newParents(object)) > 0
 	for _, parent := range sets.List(p.domains.ObservedParents(domains.ChildMember(object.Key.Name))) {
 		if p.domains.Foreign(parent) {
 			continue

@@ -19,7 +19,7 @@ func NewSheet(feature pb.Feature) *Outputs { return NewOutputs(feature) }
 // File replaces a subject's output.
 //
 // Deprecated: Use [Outputs.Set].
-func (s *Outputs) File(subject string, out Output) { s.Set(subject, out) }
+func (o *Outputs) File(subject string, out Output) { o.Set(subject, out) }
 
 // Page is a result's outputs at one moment.
 //
@@ -29,7 +29,7 @@ type Page = Snapshot
 // Page returns the outputs as they are now.
 //
 // Deprecated: Use [Outputs.Snapshot].
-func (s *Outputs) Page() Snapshot { return s.Snapshot() }
+func (o *Outputs) Page() Snapshot { return o.Snapshot() }
 
 // Entry is one subject's output, with its causes.
 //

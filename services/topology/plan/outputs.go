@@ -65,94 +65,94 @@ func NewOutputs(feature pb.Feature) *Outputs {
 }
 
 // Begin names the cause of the outputs that follow.
-func (s *Outputs) Begin(cause Cause) { s.cause = cause }
+func (o *Outputs) Begin(cause Cause) { o.cause = cause }
 
 // Set replaces a subject's output, and takes ownership of it. An empty output
 // removes the subject. Set fills in the feature of intents and problems.
-func (s *Outputs) Set(subject string, out Output) {
-	stored := &SubjectOutput{Subject: subject, Output: out, Cause: s.cause, Latest: s.cause}
-	if old, ok := s.all.tree.Get(stored); ok {
+func (o *Outputs) Set(subject string, out Output) {
+	stored := &SubjectOutput{Subject: subject, Output: out, Cause: o.cause, Latest: o.cause}
+	if old, ok := o.all.tree.Get(stored); ok {
 		if old.unsettled() {
 			stored.Cause = old.Cause
 		}
-		s.unindex(old)
+		o.unindex(old)
 	}
 	if out.empty() {
-		s.all.delete(stored)
+		o.all.delete(stored)
 		return
 	}
 	for _, step := range out.Steps {
-		setFeature(&step.Intent.Feature, s.feature)
+		setFeature(&step.Intent.Feature, o.feature)
 	}
 	for _, problem := range out.Problems {
-		setFeature(&problem.Feature, s.feature)
+		setFeature(&problem.Feature, o.feature)
 	}
-	s.all.set(stored)
-	s.index(stored)
+	o.all.set(stored)
+	o.index(stored)
 }
 
-func (s *Outputs) index(e *SubjectOutput) {
+func (o *Outputs) index(e *SubjectOutput) {
 	if len(e.Decisions) > 0 {
-		s.deciding.set(e)
+		o.deciding.set(e)
 	}
 	if slices.ContainsFunc(e.Decisions, func(d Decision) bool { return d.ReadOnly }) {
-		s.decidingReadOnly.set(e)
+		o.decidingReadOnly.set(e)
 	}
-	if slices.ContainsFunc(e.Steps, func(s Step) bool { return len(s.Risks) > 0 }) {
-		s.risky.set(e)
+	if slices.ContainsFunc(e.Steps, func(step Step) bool { return len(step.Risks) > 0 }) {
+		o.risky.set(e)
 	}
 	for i, step := range e.Steps {
 		ref := &StepRef{ID: step.ID(), Owner: e, position: i}
 		// A step that moves between subjects may be set under the new one first.
-		if moved, ok := s.steps.set(ref); ok {
-			s.unlist(moved)
+		if moved, ok := o.steps.set(ref); ok {
+			o.unlist(moved)
 		}
 		if step.Announces() {
-			if old, ok := s.dropped.Get(ref); ok {
+			if old, ok := o.dropped.Get(ref); ok {
 				ref.Serial = old.Serial
 			} else {
-				s.lastSerial++
-				ref.Serial = s.lastSerial
+				o.lastSerial++
+				ref.Serial = o.lastSerial
 			}
 		}
-		if list := s.listOf(step); list != nil {
+		if list := o.listOf(step); list != nil {
 			list.set(ref)
 		}
 	}
 }
 
-func (s *Outputs) unindex(e *SubjectOutput) {
-	s.deciding.delete(e)
-	s.decidingReadOnly.delete(e)
-	s.risky.delete(e)
+func (o *Outputs) unindex(e *SubjectOutput) {
+	o.deciding.delete(e)
+	o.decidingReadOnly.delete(e)
+	o.risky.delete(e)
 	for _, step := range e.Steps {
-		if ref, ok := s.steps.tree.Get(&StepRef{ID: step.ID()}); ok && ref.Owner == e {
-			s.steps.delete(ref)
-			s.unlist(ref)
+		if ref, ok := o.steps.tree.Get(&StepRef{ID: step.ID()}); ok && ref.Owner == e {
+			o.steps.delete(ref)
+			o.unlist(ref)
 		}
 	}
 }
 
-func (s *Outputs) unlist(ref *StepRef) {
-	if list := s.listOf(ref.Step()); list != nil {
+func (o *Outputs) unlist(ref *StepRef) {
+	if list := o.listOf(ref.Step()); list != nil {
 		list.delete(ref)
 	}
 	if ref.Serial != 0 {
-		s.dropped.Set(ref)
+		o.dropped.Set(ref)
 	}
 }
 
 // listOf returns the index in which a dispatcher finds a step, or nil for a write that must wait.
-func (s *Outputs) listOf(step Step) *index[*StepRef] {
+func (o *Outputs) listOf(step Step) *index[*StepRef] {
 	switch {
 	case step.Announces():
-		return &s.announcements
+		return &o.announcements
 	case step.WaitsFor != "":
 		return nil
 	case step.Background:
-		return &s.background
+		return &o.background
 	}
-	return &s.foreground
+	return &o.foreground
 }
 
 // setFeature writes only if it must: a result may set a message that is already published.
@@ -167,13 +167,13 @@ func (e *SubjectOutput) unsettled() bool {
 }
 
 // Snapshot returns the outputs as they are now. Its cost does not depend on their number.
-func (s *Outputs) Snapshot() Snapshot {
-	s.dropped.Clear()
+func (o *Outputs) Snapshot() Snapshot {
+	o.dropped.Clear()
 	return Snapshot{
-		origin: s.origin,
-		all:    s.all.snapshot(), deciding: s.deciding.snapshot(), decidingReadOnly: s.decidingReadOnly.snapshot(), risky: s.risky.snapshot(),
-		steps: s.steps.snapshot(), foreground: s.foreground.snapshot(), background: s.background.snapshot(),
-		announcements: s.announcements.snapshot(),
+		origin: o.origin,
+		all:    o.all.snapshot(), deciding: o.deciding.snapshot(), decidingReadOnly: o.decidingReadOnly.snapshot(), risky: o.risky.snapshot(),
+		steps: o.steps.snapshot(), foreground: o.foreground.snapshot(), background: o.background.snapshot(),
+		announcements: o.announcements.snapshot(),
 	}
 }
 

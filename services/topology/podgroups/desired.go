@@ -58,26 +58,26 @@ type desiredGroup struct {
 }
 
 func (c cluster) desiredGroup(pod *pb.Fact) *desiredGroup {
-	w := &desiredGroup{pod: pod}
-	if w.owners, w.missing = c.annotationSources(pod); w.missing != "" {
-		return w
+	d := &desiredGroup{pod: pod}
+	if d.owners, d.missing = c.annotationSources(pod); d.missing != "" {
+		return d
 	}
-	size := w.minMember(c.settings.GetPodMinMember())
-	w.PutPodGroup = &pb.PutPodGroup{
+	size := d.minMember(c.settings.GetPodMinMember())
+	d.PutPodGroup = &pb.PutPodGroup{
 		Labels:      map[string]string{},
 		Annotations: map[string]string{},
 		Spec: &pb.PodGroupSpec{
 			MinMember:         size,
 			MinResources:      minResources(pod.GetPod(), size),
-			Queue:             w.queue(c.settings.GetOwnerQueue()),
+			Queue:             d.queue(c.settings.GetOwnerQueue()),
 			PriorityClassName: pod.GetPod().GetSpec().GetPriorityClassName(),
-			NetworkTopology:   w.topology(c.settings.GetOwnerTopology()),
+			NetworkTopology:   d.topology(c.settings.GetOwnerTopology()),
 		},
 	}
-	for _, owner := range slices.Backward(w.owners) {
+	for _, owner := range slices.Backward(d.owners) {
 		for key, value := range owner.Annotations {
 			if strings.HasPrefix(key, inheritedPrefix) {
-				w.Annotations[key] = value
+				d.Annotations[key] = value
 			}
 		}
 	}
@@ -85,9 +85,9 @@ func (c cluster) desiredGroup(pod *pb.Fact) *desiredGroup {
 	if find(budgetKey, pod).on == nil {
 		budgetKey = maxUnavailableKey
 	}
-	copyKeys(w.Annotations, pod.Annotations, preemptableKey, cooldownKey, revocableKey, budgetKey)
-	copyKeys(w.Labels, pod.Labels, preemptableKey, cooldownKey)
-	return w
+	copyKeys(d.Annotations, pod.Annotations, preemptableKey, cooldownKey, revocableKey, budgetKey)
+	copyKeys(d.Labels, pod.Labels, preemptableKey, cooldownKey)
+	return d
 }
 
 func copyKeys(to, from map[string]string, keys ...string) {
@@ -118,63 +118,63 @@ func (a annotation) String() string {
 	return fmt.Sprintf("%s: %.64q on %s", a.key, a.value, fact.KeyOf(a.on))
 }
 
-func (w *desiredGroup) warn(reason, format string, args ...any) {
-	w.warnings = append(w.warnings, warning{reason, fmt.Sprintf(format, args...)})
+func (d *desiredGroup) warn(reason, format string, args ...any) {
+	d.warnings = append(d.warnings, warning{reason, fmt.Sprintf(format, args...)})
 }
 
-func (w *desiredGroup) refuse(a annotation, why string) {
-	w.inadmissible = true
-	w.warn(reasonInvalid, "%s %s, so the PodGroup cannot be written", a, why)
+func (d *desiredGroup) refuse(a annotation, why string) {
+	d.inadmissible = true
+	d.warn(reasonInvalid, "%s %s, so the PodGroup cannot be written", a, why)
 }
 
 // inherit returns the pod's annotation or, with the named opt-in, an owner's.
-func (w *desiredGroup) inherit(key string, allowed bool, optIn string) annotation {
-	if own := find(key, w.pod); own.on != nil {
+func (d *desiredGroup) inherit(key string, allowed bool, optIn string) annotation {
+	if own := find(key, d.pod); own.on != nil {
 		return own
 	}
-	theirs := find(key, w.owners...)
+	theirs := find(key, d.owners...)
 	if theirs.on != nil && !allowed {
-		w.warn(reasonIgnored, "%s has no effect: move it to the pod template, or run with --podgroup-opt-in=%s", theirs, optIn)
+		d.warn(reasonIgnored, "%s has no effect: move it to the pod template, or run with --podgroup-opt-in=%s", theirs, optIn)
 		return annotation{}
 	}
 	return theirs
 }
 
-func (w *desiredGroup) minMember(fromPod bool) int32 {
-	a := find(minMemberKey, w.owners...)
-	switch own := find(minMemberKey, w.pod); {
+func (d *desiredGroup) minMember(fromPod bool) int32 {
+	a := find(minMemberKey, d.owners...)
+	switch own := find(minMemberKey, d.pod); {
 	case own.on == nil:
 	case fromPod:
 		a = own
 	case own.value != a.value:
-		w.warn(reasonIgnored, "%s has no effect: put it on the pod's ReplicaSet, StatefulSet, DaemonSet or Job, or run with --podgroup-opt-in=pod-min-member", own)
+		d.warn(reasonIgnored, "%s has no effect: put it on the pod's ReplicaSet, StatefulSet, DaemonSet or Job, or run with --podgroup-opt-in=pod-min-member", own)
 	}
 	if a.on == nil {
 		return 1
 	}
 	size, err := strconv.ParseInt(a.value, 10, 32)
 	if err != nil || size < 0 {
-		w.warn(reasonInvalid, "%s is not a whole number from 0 to 2147483647, so minMember is 1", a)
+		d.warn(reasonInvalid, "%s is not a whole number from 0 to 2147483647, so minMember is 1", a)
 		return 1
 	}
 	return int32(size)
 }
 
-func (w *desiredGroup) queue(fromOwner bool) string {
-	a := w.inherit(queueKey, fromOwner, "owner-queue")
+func (d *desiredGroup) queue(fromOwner bool) string {
+	a := d.inherit(queueKey, fromOwner, "owner-queue")
 	if a.value != "" && len(validation.IsDNS1123Subdomain(a.value)) > 0 {
-		w.refuse(a, "is not a queue name")
+		d.refuse(a, "is not a queue name")
 	}
 	return a.value
 }
 
-func (w *desiredGroup) topology(fromOwner bool) *pb.NetworkTopology {
+func (d *desiredGroup) topology(fromOwner bool) *pb.NetworkTopology {
 	const optIn = "owner-topology"
-	mode := w.inherit(modeKey, fromOwner, optIn)
+	mode := d.inherit(modeKey, fromOwner, optIn)
 	// A number and a name say the same thing, so either on the pod overrides both on an owner.
-	tier, name := find(tierKey, w.pod), find(tierNameKey, w.pod)
+	tier, name := find(tierKey, d.pod), find(tierNameKey, d.pod)
 	if tier.on == nil && name.on == nil {
-		tier, name = w.inherit(tierKey, fromOwner, optIn), w.inherit(tierNameKey, fromOwner, optIn)
+		tier, name = d.inherit(tierKey, fromOwner, optIn), d.inherit(tierNameKey, fromOwner, optIn)
 	}
 	if mode.on == nil && tier.on == nil && name.on == nil {
 		return nil
@@ -186,30 +186,30 @@ func (w *desiredGroup) topology(fromOwner bool) *pb.NetworkTopology {
 		t.Mode = modeSoft
 	case modeHard, "":
 	default:
-		w.warn(reasonInvalid, "%s is neither hard nor soft, so the mode is hard", mode)
+		d.warn(reasonInvalid, "%s is neither hard nor soft, so the mode is hard", mode)
 	}
 	switch n, err := strconv.ParseInt(tier.value, 10, 64); {
 	case tier.on == nil:
 	case err != nil:
-		w.warn(reasonInvalid, "%s is not a whole number, so it sets no limit", tier)
+		d.warn(reasonInvalid, "%s is not a whole number, so it sets no limit", tier)
 	default:
 		t.HighestTierAllowed = &n
 		if n < 0 {
-			w.refuse(tier, "is negative")
+			d.refuse(tier, "is negative")
 		}
 	}
 	switch {
 	case name.on == nil:
 	case t.HighestTierAllowed != nil:
-		w.warn(reasonIgnored, "%s has no effect beside %s", name, tierKey)
+		d.warn(reasonIgnored, "%s has no effect beside %s", name, tierKey)
 	default:
 		t.HighestTierName = name.value
 		if len(name.value) > maxTierName {
-			w.refuse(name, "is longer than a tier's name can be")
+			d.refuse(name, "is longer than a tier's name can be")
 		}
 	}
 	if t.Mode == modeHard && tier.on == nil && t.HighestTierName == "" {
-		w.warn(reasonUnlimited, "network topology mode hard sets no limit without %s or %s", tierKey, tierNameKey)
+		d.warn(reasonUnlimited, "network topology mode hard sets no limit without %s or %s", tierKey, tierNameKey)
 	}
 	return t
 }

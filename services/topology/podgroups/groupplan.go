@@ -39,9 +39,9 @@ type groupPlan struct {
 const restoreDelay = 3 * time.Second
 
 // delay makes a restoration wait until it is due.
-func (v *groupPlan) delay(now, due time.Time) {
-	if v.restores && now.Before(due) {
-		v.Steps[0].WaitsFor = "a few seconds, in case its owner is being deleted"
+func (p *groupPlan) delay(now, due time.Time) {
+	if p.restores && now.Before(due) {
+		p.Steps[0].WaitsFor = "a few seconds, in case its owner is being deleted"
 	}
 }
 
@@ -51,11 +51,11 @@ type joinState struct {
 	waitsFor string
 }
 
-func (d joinState) join(pod *pb.Fact, id groupID) plan.Output {
-	if d.closed {
+func (s joinState) join(pod *pb.Fact, id groupID) plan.Output {
+	if s.closed {
 		return plan.Output{}
 	}
-	return plan.Output{Steps: []plan.Step{{WaitsFor: d.waitsFor, Intent: &pb.Intent{
+	return plan.Output{Steps: []plan.Step{{WaitsFor: s.waitsFor, Intent: &pb.Intent{
 		Target: pod.Key, Part: partJoin, Summary: "join " + id.name(), Observed: pod,
 		Action: &pb.Intent_PodGroup{PodGroup: &pb.PodGroupWrite{Write: &pb.PodGroupWrite_Join{Join: id.name()}}},
 	}}}}
@@ -70,17 +70,17 @@ func (c cluster) checkCRD(needed bool) (out plan.Output) {
 
 // planGroup derives one group's plan from the state alone.
 func (c cluster) planGroup(id groupID, pods podSummary) groupPlan {
-	v := groupPlan{joinState: joinState{closed: true}}
+	p := groupPlan{joinState: joinState{closed: true}}
 	stored := c.Get(id.key())
 	var controller *pb.Fact
 	switch {
 	case c.Absent(pb.Kind_KIND_POD_GROUP):
-		return v
+		return p
 	case len(validation.IsDNS1123Subdomain(id.name())) > 0: // Kubernetes does not check the UID in an owner reference
 		if pods.live {
-			v.Warn(reasonBadOwner, pods.sample, "the UID %.64q of the pod's controller cannot be part of a PodGroup's name, so the pod gets no group", id.uid)
+			p.Warn(reasonBadOwner, pods.sample, "the UID %.64q of the pod's controller cannot be part of a PodGroup's name, so the pod gets no group", id.uid)
 		}
-		return v
+		return p
 	case pods.sample != nil:
 		controller = c.controller(pods.sample)
 	case stored != nil && fact.Controller(stored).GetUid() == id.uid:
@@ -89,47 +89,47 @@ func (c cluster) planGroup(id groupID, pods podSummary) groupPlan {
 	switch {
 	case controller.GetDeleteTime() != nil:
 		// The garbage collector deletes or orphans the group, as it was asked to.
-		return v
+		return p
 	case atZero(controller):
 		// A live pod is either about to go, or proof that the owner's watch lags.
 		if c.mayChange(stored) && !pods.live && !pods.crossOwner {
-			v.Steps = []plan.Step{{Intent: &pb.Intent{
+			p.Steps = []plan.Step{{Intent: &pb.Intent{
 				Target: stored.Key, Part: partDelete, Observed: stored,
 				Summary: fmt.Sprintf("delete: %s has no replicas", fact.KeyOf(controller)),
 				Action:  &pb.Intent_Delete{Delete: &pb.Delete{}},
 			}}}
 		}
-		return v
+		return p
 	case !pods.live && !pods.unannotated:
-		return v
+		return p
 	}
 
 	want := c.desiredGroup(pods.sample)
-	v.joinState = joinState{waitsFor: want.missing}
+	p.joinState = joinState{waitsFor: want.missing}
 	if want.missing != "" {
-		return v
+		return p
 	}
 	if stored == nil {
-		c.create(&v, id, want, controller, pods)
+		c.create(&p, id, want, controller, pods)
 	} else {
-		c.update(&v, stored, want, pods)
+		c.update(&p, stored, want, pods)
 	}
-	if pods.live || v.joinState.waitsFor != "" {
+	if pods.live || p.joinState.waitsFor != "" {
 		want.checkGang(controller, pods.unbound)
 		want.checkTierName(c.tierNames)
 		for _, w := range want.warnings {
-			v.Warn(w.reason, pods.sample, "%s", w.message)
+			p.Warn(w.reason, pods.sample, "%s", w.message)
 		}
 	}
-	return v
+	return p
 }
 
 func (c cluster) mayChange(stored *pb.Fact) bool {
 	return stored != nil && stored.DeleteTime == nil && !c.settings.GetCreateOnly()
 }
 
-func (c cluster) create(v *groupPlan, id groupID, want *desiredGroup, controller *pb.Fact, pods podSummary) {
-	v.joinState.waitsFor = id.key().String()
+func (c cluster) create(p *groupPlan, id groupID, want *desiredGroup, controller *pb.Fact, pods podSummary) {
+	p.joinState.waitsFor = id.key().String()
 	if want.inadmissible {
 		return
 	}
@@ -140,11 +140,11 @@ func (c cluster) create(v *groupPlan, id groupID, want *desiredGroup, controller
 		if controller == nil && pods.terminating && !pods.unbound && !pods.unannotated {
 			return
 		}
-		v.restores, summary = true, "restore"
+		p.restores, summary = true, "restore"
 	}
 	want.Owners = groupOwners(pod)
 	summary += fmt.Sprintf(" for %s with minMember %d", strings.ToLower(namedOwner(want.Owners, id)), want.Spec.MinMember)
-	c.put(v, &pb.Intent{Target: id.key().Proto(), Part: partCreate, Summary: summary}, want.PutPodGroup, pod)
+	c.put(p, &pb.Intent{Target: id.key().Proto(), Part: partCreate, Summary: summary}, want.PutPodGroup, pod)
 }
 
 // namedOwner gives the kind and name of the owner that a group is named for.
@@ -157,9 +157,9 @@ func namedOwner(owners []*pb.PodGroupOwner, id groupID) string {
 	return id.uid
 }
 
-func (c cluster) update(v *groupPlan, stored *pb.Fact, want *desiredGroup, pods podSummary) {
+func (c cluster) update(p *groupPlan, stored *pb.Fact, want *desiredGroup, pods podSummary) {
 	if stored.Malformed != "" {
-		v.Report("MalformedPodGroup", stored.Key, "the group cannot be read, so it is left as it is: %s", stored.Malformed)
+		p.Report("MalformedPodGroup", stored.Key, "the group cannot be read, so it is left as it is: %s", stored.Malformed)
 		return
 	}
 	if !pods.live || !c.mayChange(stored) || want.inadmissible {
@@ -177,7 +177,7 @@ func (c cluster) update(v *groupPlan, stored *pb.Fact, want *desiredGroup, pods 
 		}
 		if theirs.missing == "" {
 			if _, changed := merge(stored, theirs.PutPodGroup); len(changed) == 0 {
-				v.lastMatchingPod = pod
+				p.lastMatchingPod = pod
 				return
 			}
 		}
@@ -185,18 +185,18 @@ func (c cluster) update(v *groupPlan, stored *pb.Fact, want *desiredGroup, pods 
 	next, changed := merge(stored, want.PutPodGroup)
 	intent := &pb.Intent{Target: stored.Key, Part: partUpdate, Summary: "set " + strings.Join(changed, ", "), Observed: stored}
 	// New pods are scheduled on the new terms, unless the cluster refuses those.
-	if c.put(v, intent, next, pods.sample) {
-		v.joinState.waitsFor = fact.KeyOf(stored).String()
+	if c.put(p, intent, next, pods.sample) {
+		p.joinState.waitsFor = fact.KeyOf(stored).String()
 	}
 }
 
 // put adds a write to the group. If that is failing, it tells pod why and returns false.
-func (c cluster) put(v *groupPlan, intent *pb.Intent, group *pb.PutPodGroup, pod *pb.Fact) bool {
+func (c cluster) put(p *groupPlan, intent *pb.Intent, group *pb.PutPodGroup, pod *pb.Fact) bool {
 	intent.Action = &pb.Intent_PodGroup{PodGroup: &pb.PodGroupWrite{Write: &pb.PodGroupWrite_Put{Put: group}}}
-	v.Steps = append(v.Steps, plan.Step{Intent: intent})
+	p.Steps = append(p.Steps, plan.Step{Intent: intent})
 	failure := c.Failure(fact.FromProto(intent.Target), intent.Part).GetFailure()
 	if failure != nil {
-		v.Announce(pod, &pb.Event{
+		p.Announce(pod, &pb.Event{
 			Warning: true, Reason: "PodGroupRefused", Action: "WritePodGroup",
 			Note: fmt.Sprintf("cannot %s %s: %s", intent.Part, intent.Target.Name, failure.Error),
 		})
@@ -205,29 +205,29 @@ func (c cluster) put(v *groupPlan, intent *pb.Intent, group *pb.PutPodGroup, pod
 }
 
 // checkTierName warns of a name that no HyperNode has, which Volcano takes as no limit.
-func (w *desiredGroup) checkTierName(known sets.Set[string]) {
-	if name := w.Spec.GetNetworkTopology().GetHighestTierName(); name != "" && known != nil && !known.Has(name) && !w.inadmissible {
-		w.warn(reasonUnlimited, "%s: %.64q is the tierName of no HyperNode, so it sets no limit", tierNameKey, name)
+func (d *desiredGroup) checkTierName(known sets.Set[string]) {
+	if name := d.Spec.GetNetworkTopology().GetHighestTierName(); name != "" && known != nil && !known.Has(name) && !d.inadmissible {
+		d.warn(reasonUnlimited, "%s: %.64q is the tierName of no HyperNode, so it sets no limit", tierNameKey, name)
 	}
 }
 
 // checkGang warns if the controller, which may be nil, cannot make minMember pods at once.
-func (w *desiredGroup) checkGang(controller *pb.Fact, unbound bool) {
-	size, workload := w.Spec.MinMember, controller.GetWorkload()
+func (d *desiredGroup) checkGang(controller *pb.Fact, unbound bool) {
+	size, workload := d.Spec.MinMember, controller.GetWorkload()
 	name := fact.KeyOf(controller)
 	// A Deployment tells its ReplicaSets how many pods it wants in all.
 	desired, _ := strconv.Atoi(controller.GetAnnotations()["deployment.kubernetes.io/desired-replicas"])
 	switch {
 	case size <= 1:
 	case workload.GetOrderedReady():
-		w.warn(reasonDeadlock, "minMember is %d, but %s starts each pod only once the one before is ready: set podManagementPolicy: Parallel", size, name)
+		d.warn(reasonDeadlock, "minMember is %d, but %s starts each pod only once the one before is ready: set podManagementPolicy: Parallel", size, name)
 	case !unbound:
-	case fact.Controller(w.pod) == nil:
-		w.warn(reasonDeadlock, "minMember is %d, but a pod without a controller has a group to itself", size)
+	case fact.Controller(d.pod) == nil:
+		d.warn(reasonDeadlock, "minMember is %d, but a pod without a controller has a group to itself", size)
 	case workload == nil || workload.Replicas == nil || *workload.Replicas >= size:
 	case desired >= int(size):
-		w.warn(reasonDeadlock, "minMember is %d, but the rollout gives %s fewer pods until some are ready: set maxSurge: 100%% or strategy Recreate on the Deployment", size, name)
+		d.warn(reasonDeadlock, "minMember is %d, but the rollout gives %s fewer pods until some are ready: set maxSurge: 100%% or strategy Recreate on the Deployment", size, name)
 	default:
-		w.warn(reasonDeadlock, "minMember is %d, but %s runs only %d at once: raise that, or lower %s", size, name, *workload.Replicas, minMemberKey)
+		d.warn(reasonDeadlock, "minMember is %d, but %s runs only %d at once: raise that, or lower %s", size, name, *workload.Replicas, minMemberKey)
 	}
 }

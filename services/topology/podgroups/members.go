@@ -161,27 +161,27 @@ func (g *group) first(s podStatus, revision string) (found member) {
 }
 
 func (g *group) podSummary(c cluster) podSummary {
-	r := podSummary{
+	summary := podSummary{
 		unbound:     g.unbound > 0,
 		unannotated: len(g.unannotated) > 0,
 		terminating: g.first(terminating, "").pod != nil,
 		crossOwner:  g.first(crossOwner, "").pod != nil,
 	}
 	sample := g.first(live, "")
-	if r.live = sample.pod != nil; !r.live {
-		r.sample = g.first(finished, "").pod
-		return r
+	if summary.live = sample.pod != nil; !summary.live {
+		summary.sample = g.first(finished, "").pod
+		return summary
 	}
 	if newest := c.newestRevision(sample.pod); newest != "" {
 		if m := g.first(live, newest); m.revision == newest {
 			sample = m
 		} else {
-			r.outdated = true
+			summary.outdated = true
 		}
 	}
-	r.sample = sample.pod
+	summary.sample = sample.pod
 	sibling := func(m member) bool { return m.podStatus == live && m.revision == sample.revision }
-	r.siblings = func(yield func(*pb.Fact) bool) {
+	summary.siblings = func(yield func(*pb.Fact) bool) {
 		from, more := sample, true
 		if g.lastMatchingPod.pod != nil && sibling(g.lastMatchingPod) {
 			from = g.lastMatchingPod
@@ -197,5 +197,5 @@ func (g *group) podSummary(c cluster) podSummary {
 			g.members.Ascend(sample, func(m member) bool { return m.compare(from) < 0 && yield(m.pod) })
 		}
 	}
-	return r
+	return summary
 }

@@ -18,7 +18,7 @@ const defaultQueue = "default"
 var reserved = map[string]bool{"volcano.sh/job-allocated-hypernode": true, "volcano.sh/forward-cluster": true}
 
 // merge returns the stored group with want applied, and names what that changes.
-// What want leaves out goes only if it was derived, and stays if someone else set it.
+// A field that want lacks is removed only if Isoline or the group's creator set it.
 func merge(stored *pb.Fact, want *pb.PutPodGroup) (next *pb.PutPodGroup, changed []string) {
 	has, derived := stored.GetPodGroup().GetSpec(), stored.GetPodGroup().GetDerived()
 	spec := &pb.PodGroupSpec{

@@ -201,18 +201,18 @@ func (r *result) setGroupOutput(c cluster, id groupID, now time.Time, out *plan.
 		out.Set(id.key().String(), c.planGroup(id, podSummary{}).Output)
 		return
 	}
-	v := c.planGroup(id, g.podSummary(c))
-	if !v.restores {
+	p := c.planGroup(id, g.podSummary(c))
+	if !p.restores {
 		g.due = time.Time{}
 	} else if g.due.IsZero() {
 		g.due = now.Add(restoreDelay)
 		r.timers = append(r.timers, timer{id, g.due})
 	}
-	v.delay(now, g.due)
-	out.Set(id.key().String(), v.Output)
-	_, g.lastMatchingPod = groupOf(c.settings, v.lastMatchingPod)
-	if g.joinState != v.joinState {
-		g.joinState = v.joinState
+	p.delay(now, g.due)
+	out.Set(id.key().String(), p.Output)
+	_, g.lastMatchingPod = groupOf(c.settings, p.lastMatchingPod)
+	if g.joinState != p.joinState {
+		g.joinState = p.joinState
 		for _, pod := range g.unannotated {
 			r.dirtyPods[fact.KeyOf(pod)] = pod
 		}

@@ -14,7 +14,7 @@ func reportConflicts(rules []*rule) {
 	for _, r := range rules {
 		var conflicting []string
 		for _, other := range rules {
-			if other != r && r.phase != leaving && other.phase != leaving && overlap(r.selector, other.selector) {
+			if other != r && r.phase != deleting && other.phase != deleting && overlap(r.selector, other.selector) {
 				conflicting = append(conflicting, other.name)
 			}
 		}

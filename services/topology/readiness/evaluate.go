@@ -53,7 +53,7 @@ func (r *rule) evaluate(node *pb.Fact) verdict {
 	}
 
 	switch {
-	case r.phase == leaving:
+	case r.phase == deleting:
 		// In a dry run, a matching node's taint may be anyone's.
 		if v.owns() || v.matches && !r.spec.DryRun {
 			v.want = taintAbsent
@@ -75,9 +75,9 @@ func has(node *pb.Fact, annotation string) bool {
 	return ok
 }
 
-// evaluation returns a node's evaluation in the rule's status, or nil. One that was made
-// before the node is about an earlier node of that name, unless it was made before
-// the rule too: then both were restored from a backup, and their ages say nothing.
+// evaluation returns a node's evaluation in the rule's status, or nil. An evaluation that is
+// older than the node is about an earlier node of that name, and is ignored. But if it is older
+// than the rule too, both were restored from a backup, and their ages say nothing.
 func (r *rule) evaluation(node string, created int64) *pb.ReadinessEvaluation {
 	e, _ := find(r.status().GetNodeEvaluations(), node, (*pb.ReadinessEvaluation).GetNode)
 	if at := e.GetTime().GetSeconds(); at < created && at >= r.fact.GetCreateTime().GetSeconds() {

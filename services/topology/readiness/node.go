@@ -82,12 +82,18 @@ func (s *ruleSet) plan(node *pb.Fact) nodePlan {
 // stays while any rule requires it. Rules act from the given phase on.
 func reconcileTaint(node *pb.Fact, group []verdict, from phase) []*write {
 	acts := func(v verdict) bool { return v.rule.phase >= from && v.rule.phase != dryRun }
-	var required, enforced, removable, cleared, owned bool
+	var (
+		required  bool // a rule wants the taint, even if it does not act yet
+		enforced  bool // a rule that acts wants the taint
+		removable bool // a rule that acts wants it gone
+		cleared   bool // the same, for another reason than the rule's deletion
+		owned     bool
+	)
 	for _, v := range group {
 		required = required || v.want == taintPresent && v.rule.phase != dryRun
 		enforced = enforced || v.want == taintPresent && acts(v)
 		removable = removable || v.want == taintAbsent && acts(v)
-		cleared = cleared || v.want == taintAbsent && acts(v) && (v.satisfied || v.rule.phase != leaving)
+		cleared = cleared || v.want == taintAbsent && acts(v) && (v.satisfied || v.rule.phase != deleting)
 		owned = owned || v.owns()
 	}
 	taint, tainted := group[0].rule.taint, group[0].tainted
@@ -121,20 +127,20 @@ func reconcileTaint(node *pb.Fact, group []verdict, from phase) []*write {
 		if remove && v.want == taintAbsent {
 			rest.remove(v)
 		}
-		// The record goes with the taint, or when another rule's takes its place.
+		// The owner annotation is removed with the taint, or when another rule takes the taint over.
 		if v.annotated && (!tainted || remove || enforced && v.want == taintAbsent) {
 			rest.unset(r.ownerKey)
 			if v.write == nil {
-				rest.note(v, disownTaint)
+				rest.addAction(v, disownTaint)
 			}
 		}
 		switch done := has(node, r.completedKey); {
-		case r.phase == leaving && done:
+		case r.phase == deleting && done:
 			rest.unset(r.completedKey)
-			rest.note(v, cleanUp)
-		case r.phase != leaving && !done && v.satisfied && r.spec.BootstrapOnly:
-			rest.set(r.completedKey, note{Rule: r.name})
-			rest.note(v, completeBootstrap)
+			rest.addAction(v, cleanUp)
+		case r.phase != deleting && !done && v.satisfied && r.spec.BootstrapOnly:
+			rest.set(r.completedKey, annotationValue{Rule: r.name})
+			rest.addAction(v, completeBootstrap)
 		}
 	}
 	return slices.DeleteFunc([]*write{&add, &rest}, func(w *write) bool { return len(w.patch.Actions) == 0 })
@@ -157,8 +163,8 @@ func (w *write) add(v *verdict) {
 		w.patch.Taint = &pb.ReadinessNodeWrite_AddTaint{AddTaint: v.rule.spec.Taint}
 		w.emit(v, "TaintAdded", "AddTaint", "added")
 	}
-	w.set(v.rule.ownerKey, note{v.rule.name, w.taint.String()})
-	w.note(v, addTaint)
+	w.set(v.rule.ownerKey, annotationValue{v.rule.name, w.taint.String()})
+	w.addAction(v, addTaint)
 }
 
 // adopt records a rule as an owner. Only a taint that had none gets an Event.
@@ -166,8 +172,8 @@ func (w *write) adopt(v *verdict, first bool) {
 	if first {
 		w.emit(v, "TaintAdopted", "AdoptTaint", "is now managed")
 	}
-	w.set(v.rule.ownerKey, note{v.rule.name, w.taint.String()})
-	w.note(v, adoptTaint)
+	w.set(v.rule.ownerKey, annotationValue{v.rule.name, w.taint.String()})
+	w.addAction(v, adoptTaint)
 }
 
 func (w *write) remove(v *verdict) {
@@ -176,10 +182,10 @@ func (w *write) remove(v *verdict) {
 		w.events = nil // an owner is the better one to name
 		w.emit(v, "TaintRemoved", "RemoveTaint", "removed")
 	}
-	w.note(v, removeTaint)
+	w.addAction(v, removeTaint)
 }
 
-func (w *write) set(key string, value note) {
+func (w *write) set(key string, value annotationValue) {
 	if w.patch.SetAnnotations == nil {
 		w.patch.SetAnnotations = map[string]string{}
 	}
@@ -188,9 +194,9 @@ func (w *write) set(key string, value note) {
 
 func (w *write) unset(key string) { w.patch.RemoveAnnotations = append(w.patch.RemoveAnnotations, key) }
 
-// note records that the write does something for a rule.
-func (w *write) note(v *verdict, action pb.ReadinessActionType) {
-	if v.rule.phase == leaving {
+// addAction records that the write does something for a rule.
+func (w *write) addAction(v *verdict, action pb.ReadinessActionType) {
+	if v.rule.phase == deleting {
 		if v.write == w {
 			return
 		}

@@ -76,7 +76,7 @@ func (p *Report) Node(node *pb.Fact) (report *pb.NodeReadiness, settled bool) {
 	}
 	settled = len(report.Taints) == 0
 	for _, v := range p.rules.plan(node).verdicts {
-		applies := v.matches && v.rule.phase != leaving
+		applies := v.matches && v.rule.phase != deleting
 		if applies || v.write != nil || v.owns() {
 			report.Rules = append(report.Rules, p.explain(node, v, applies))
 			settled = settled && v.write == nil && v.want != taintPresent

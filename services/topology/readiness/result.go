@@ -23,16 +23,16 @@ var Kinds = []pb.Kind{pb.Kind_KIND_SETTINGS, pb.Kind_KIND_NODE, pb.Kind_KIND_NOD
 
 // New returns the result for one cluster.
 func New() plan.Result {
-	return &result{rules: &ruleSet{}, trackers: map[string]*statusTracker{}, frozen: sets.New[string]()}
+	return &result{rules: &ruleSet{}, trackers: map[string]*statusTracker{}, skipped: sets.New[string]()}
 }
 
 type result struct {
 	rules    *ruleSet
 	trackers map[string]*statusTracker // by rule name
 	// absent is true while the rules' API is not served. No node is written meanwhile, and
-	// frozen has the nodes that would be.
-	absent bool
-	frozen sets.Set[string]
+	// skipped has the nodes that would be.
+	absent  bool
+	skipped sets.Set[string]
 	// complete is true if all of [Kinds] were completely listed at the last update.
 	complete bool
 }
@@ -104,8 +104,8 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 		x.updateNode(in.State, name, out)
 	}
 	var api plan.Output
-	if len(x.frozen) > 0 {
-		api.Report("RulesNotServed", nil, "the readiness taints of %d nodes are left alone while the API server does not serve NodeReadinessRules", len(x.frozen))
+	if len(x.skipped) > 0 {
+		api.Report("RulesNotServed", nil, "the readiness taints of %d nodes are left alone while the API server does not serve NodeReadinessRules", len(x.skipped))
 	}
 	out.Set("api", api)
 
@@ -113,15 +113,15 @@ func (x *result) Update(in *plan.Input, out *plan.Outputs) (wake time.Time) {
 	listEnded := complete && !x.complete
 	x.complete = complete
 	for _, r := range x.rules.all {
-		l := x.trackers[r.name]
+		tracker := x.trackers[r.name]
 		// A status that was built during a list may lack nodes. Writing it would erase the
 		// record of which taints the rule owns.
-		l.outdated = l.outdated || listEnded
+		tracker.outdated = tracker.outdated || listEnded
 		// A new rule can be in conflict with one that has not changed.
-		if l.advance(r, in.Now) || redefined {
-			out.Set(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), l.output(r))
+		if tracker.advance(r, in.Now) || redefined {
+			out.Set(subject(pb.Kind_KIND_NODE_READINESS_RULE, r.name), tracker.output(r))
 		}
-		wake = plan.Earliest(wake, l.due)
+		wake = plan.Earliest(wake, tracker.due)
 	}
 	return wake
 }
@@ -164,9 +164,9 @@ func (x *result) updateNode(state *model.State, name string, out *plan.Outputs) 
 
 	var output plan.Output
 	if x.absent && len(p.writes) > 0 {
-		x.frozen.Insert(name)
+		x.skipped.Insert(name)
 	} else {
-		x.frozen.Delete(name)
+		x.skipped.Delete(name)
 		for _, w := range p.writes {
 			output.Steps = append(output.Steps, w.step())
 		}
@@ -191,61 +191,61 @@ func (x *result) updateNode(state *model.State, name string, out *plan.Outputs) 
 	}
 }
 
-func (l *statusTracker) setRow(node string, next row, exists bool) {
-	old, existed := l.rows[node]
+func (t *statusTracker) setRow(node string, next row, exists bool) {
+	old, existed := t.rows[node]
 	if old == next && existed == exists {
 		return
 	}
-	l.rowsChanged = true
-	l.pending += int(one(next.pending)) - int(one(old.pending))
+	t.rowsChanged = true
+	t.pending += int(one(next.pending)) - int(one(old.pending))
 	if exists {
-		l.rows[node] = next
+		t.rows[node] = next
 	} else {
-		delete(l.rows, node)
+		delete(t.rows, node)
 	}
 }
 
 // advance opens and closes status batches, and reports whether the rule's output
 // may have changed.
-func (l *statusTracker) advance(r *rule, now time.Time) bool {
-	outdated, rowsChanged := l.outdated, l.rowsChanged
-	l.outdated, l.rowsChanged = false, false
-	if r.phase >= leaving {
-		l.status, l.due = nil, time.Time{}
+func (t *statusTracker) advance(r *rule, now time.Time) bool {
+	outdated, rowsChanged := t.outdated, t.rowsChanged
+	t.outdated, t.rowsChanged = false, false
+	if r.phase >= deleting {
+		t.status, t.due = nil, time.Time{}
 		return outdated || rowsChanged
 	}
 
-	l.extended = l.extended && !l.due.IsZero()
-	if !l.due.IsZero() && !now.Before(l.due) && l.pending >= manyPending && !l.extended {
-		l.due, l.extended = now.Add(batchTime(len(l.rows))), true
+	t.extended = t.extended && !t.due.IsZero()
+	if !t.due.IsZero() && !now.Before(t.due) && t.pending >= manyPending && !t.extended {
+		t.due, t.extended = now.Add(batchTime(len(t.rows))), true
 	}
-	if !l.due.IsZero() && !now.Before(l.due) {
-		l.status, l.ready, l.due = r.nextStatus(l.rows, now), true, time.Time{}
+	if !t.due.IsZero() && !now.Before(t.due) {
+		t.status, t.ready, t.due = r.nextStatus(t.rows, now), true, time.Time{}
 		return true
 	}
 	changed := false
 	switch {
 	case outdated:
 		// Most often the status has just been written, and nothing is left to do.
-		if l.status, l.ready = r.nextStatus(l.rows, now), false; l.status == nil {
-			l.due = time.Time{}
+		if t.status, t.ready = r.nextStatus(t.rows, now), false; t.status == nil {
+			t.due = time.Time{}
 			return true
 		}
 		changed = true
 	case !rowsChanged:
 		return false
-	case l.status == nil:
+	case t.status == nil:
 		// Show that a write is coming, without the cost of building it.
-		l.status, l.ready = &pb.ReadinessRuleStatus{}, false
+		t.status, t.ready = &pb.ReadinessRuleStatus{}, false
 		changed = true
 	}
-	if l.due.IsZero() {
-		l.due = now.Add(batchTime(len(l.rows)))
+	if t.due.IsZero() {
+		t.due = now.Add(batchTime(len(t.rows)))
 	}
 	return changed
 }
 
-func (l *statusTracker) output(r *rule) plan.Output {
+func (t *statusTracker) output(r *rule) plan.Output {
 	var out plan.Output
 	for _, f := range r.problems {
 		out.Warn(f.reason, r.fact, "%s", f.message)
@@ -257,23 +257,23 @@ func (l *statusTracker) output(r *rule) plan.Output {
 	switch deleted := r.fact.DeleteTime != nil; {
 	case deleted && r.finalized():
 		step := finalizer("remove the finalizer", false)
-		if l.pending > 0 {
-			step.WaitsFor = fmt.Sprintf("the clean-up of %d nodes", l.pending)
+		if t.pending > 0 {
+			step.WaitsFor = fmt.Sprintf("the clean-up of %d nodes", t.pending)
 		}
 		out.Steps = append(out.Steps, step)
 	case !deleted && !r.finalized() && r.phase != unreadable:
 		out.Steps = append(out.Steps, finalizer("add the finalizer", true))
 	}
 
-	if l.status != nil {
+	if t.status != nil {
 		step := plan.Step{
 			Background: true,
-			Intent:     intent(r.fact, "status", "update the status", &pb.ReadinessWrite{Write: &pb.ReadinessWrite_Status{Status: l.status}}),
+			Intent:     intent(r.fact, "status", "update the status", &pb.ReadinessWrite{Write: &pb.ReadinessWrite_Status{Status: t.status}}),
 		}
 		switch {
 		case !r.finalized():
 			step.WaitsFor = "the rule's finalizer"
-		case !l.ready:
+		case !t.ready:
 			step.WaitsFor = "the end of the status batch"
 		}
 		out.Steps = append(out.Steps, step)

@@ -46,8 +46,8 @@ const (
 	starting phase = iota
 	enforcing
 	dryRun
-	// leaving rules are deleted, and remove what they left on nodes.
-	leaving
+	// deleting rules are deleted, and remove what they left on nodes.
+	deleting
 	// unreadable rules are ignored, and what they left on nodes stays.
 	unreadable
 	// gone rules are deleted and not cleaning up; other finalizers keep them.
@@ -73,13 +73,13 @@ type problem struct{ reason, message string }
 
 func newRule(f *pb.Fact) *rule {
 	spec := f.GetNodeReadinessRule().GetSpec()
-	r := named(f.Key.Name, f.Uid, idOf(spec.GetTaint()))
+	r := matchingNoNode(f.Key.Name, f.Uid, idOf(spec.GetTaint()))
 	r.fact, r.spec = f, spec
 
 	readable := f.Malformed == "" && r.taint.valid() && len(spec.GetConditions()) > 0
 	switch deleted := f.DeleteTime != nil; {
 	case deleted && readable && r.finalized():
-		r.phase = leaving
+		r.phase = deleting
 	case deleted:
 		r.phase = gone
 		return r
@@ -105,8 +105,8 @@ func newRule(f *pb.Fact) *rule {
 	return r
 }
 
-// named returns a rule that matches no node.
-func named(name, uid string, taint taintID) *rule {
+// matchingNoNode returns a rule that has only a name and a taint.
+func matchingNoNode(name, uid string, taint taintID) *rule {
 	return &rule{
 		name: name, taint: taint, selector: labels.Nothing(),
 		ownerKey:        nrr.OwnerPrefix + uid,
@@ -132,32 +132,32 @@ func sameRule(a, b *pb.Fact) bool {
 		proto.Equal(a.GetNodeReadinessRule().GetSpec(), b.GetNodeReadinessRule().GetSpec())
 }
 
-// note is the value of a rule's annotations on a node.
-type note struct {
+// annotationValue is the value of a rule's annotations on a node.
+type annotationValue struct {
 	Rule string `json:"rule-name"`
 	// Taint is key:effect. It is in the owner annotation only, which must be enough
 	// to clean up after a rule that is gone.
 	Taint string `json:"taint,omitempty"`
 }
 
-func (n note) String() string {
+func (n annotationValue) String() string {
 	text, _ := json.Marshal(n) // two strings always encode
 	return string(text)
 }
 
-// deletedRule makes a leaving rule of an owner annotation whose rule is gone, or
+// deletedRule rebuilds a rule that is gone from its owner annotation, to clean up after it. It
 // returns nil if the annotation is not one that Isoline could have written.
 func deletedRule(uid, annotation string) *rule {
-	var n note
+	var n annotationValue
 	if json.Unmarshal([]byte(annotation), &n) != nil || len(validation.IsDNS1123Subdomain(n.Rule)) > 0 {
 		return nil
 	}
 	key, effect, _ := strings.Cut(n.Taint, ":")
-	r := named(n.Rule, uid, taintID{key, effect})
+	r := matchingNoNode(n.Rule, uid, taintID{key, effect})
 	if !r.taint.valid() {
 		return nil
 	}
-	r.phase = leaving
+	r.phase = deleting
 	return r
 }
 

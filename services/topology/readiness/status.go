@@ -150,6 +150,7 @@ func dryRunOf(rows map[string]row) *pb.ReadinessDryRun {
 	return d
 }
 
+// one returns 1 for true, to count with.
 func one(counts bool) uint32 {
 	if counts {
 		return 1

@@ -76,12 +76,12 @@ func poolAfter(ctx context.Context, state *model.State, now time.Time, assumed [
 	for _, workload := range assumed {
 		all = append(all, workload.Components...)
 	}
-	spent, err := components(all, limit)
+	assumedComponents, err := components(all, limit)
 	if err != nil {
 		return nil, fmt.Errorf("assumed workloads: %w", err)
 	}
 	pool := room.OnNodes(state, now)
-	for _, c := range spent {
+	for _, c := range assumedComponents {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}

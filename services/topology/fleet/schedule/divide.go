@@ -10,27 +10,27 @@ import (
 
 // divide sets the share of each selected cluster, given in order of rank. It
 // reports whether all the replicas were assigned.
-func (j *job) divide(selected []*candidate) bool {
+func (d *decider) divide(selected []*candidate) bool {
 	switch {
-	case !j.counted:
+	case !d.counted:
 		return true
-	case j.strategy == duplicated:
+	case d.strategy == duplicated:
 		for _, c := range selected {
-			if c.share = j.replicas; c.closed {
-				c.share = min(c.placed, j.replicas)
+			if c.share = d.replicas; c.cannotGrow {
+				c.share = min(c.placed, d.replicas)
 			}
 		}
 		return true
-	case j.strategy == static:
-		return j.divideByWeight(selected)
+	case d.strategy == static:
+		return d.divideByWeight(selected)
 	}
 
-	left := j.replicas
-	if j.Fresh || left >= sum(selected, placedOn) {
-		var pinned []*candidate
-		pinned, selected = partition(selected, isIrreplaceable)
-		kept := min(left, sum(pinned, placedOn))
-		j.split(kept, pinned, placedOn)
+	left := d.replicas
+	if d.Fresh || left >= sum(selected, placedOn) {
+		var irreplaceable []*candidate
+		irreplaceable, selected = partition(selected, isIrreplaceable)
+		kept := min(left, sum(irreplaceable, placedOn))
+		d.split(kept, irreplaceable, placedOn)
 		left -= kept
 	}
 	for len(selected) > 0 {
@@ -38,22 +38,22 @@ func (j *job) divide(selected []*candidate) bool {
 		first := selected[0].tier
 		tier, selected = partition(selected, func(c *candidate) bool { return c.tier == first })
 		n := min(left, sum(tier, (*candidate).total))
-		j.divideByCapacity(n, tier)
+		d.divideByCapacity(n, tier)
 		left -= n
 	}
 	return left == 0
 }
 
 // divideByCapacity shares n replicas among clusters whose total is at least that.
-func (j *job) divideByCapacity(n int64, clusters []*candidate) {
+func (d *decider) divideByCapacity(n int64, clusters []*candidate) {
 	weigh := (*candidate).total
 	growing := false
 	switch kept := sum(clusters, placedOn); {
-	case j.Fresh:
+	case d.Fresh:
 	case n < kept:
 		weigh = placedOn
 		position := func(c *candidate) int {
-			return slices.IndexFunc(j.Binding.Clusters, func(s *pb.ClusterShare) bool { return s.Cluster == c.name })
+			return slices.IndexFunc(d.Binding.Clusters, func(s *pb.ClusterShare) bool { return s.Cluster == c.name })
 		}
 		slices.SortStableFunc(clusters, func(a, b *candidate) int { return cmp.Compare(position(a), position(b)) })
 	default:
@@ -63,7 +63,7 @@ func (j *job) divideByCapacity(n int64, clusters []*candidate) {
 		}
 	}
 
-	if j.strategy == aggregated {
+	if d.strategy == aggregated {
 		slices.SortStableFunc(clusters, func(a, b *candidate) int { return cmp.Compare(weigh(b), weigh(a)) })
 		if growing {
 			holding, empty := partition(clusters, func(c *candidate) bool { return c.placed > 0 })
@@ -75,15 +75,15 @@ func (j *job) divideByCapacity(n int64, clusters []*candidate) {
 		}
 		clusters = clusters[:end]
 	}
-	j.split(n, clusters, weigh)
+	d.split(n, clusters, weigh)
 }
 
 // divideByWeight splits from scratch. A cluster that this would take past what it
 // may gain or lose keeps what it has, and the others split the rest.
-func (j *job) divideByWeight(selected []*candidate) bool {
+func (d *decider) divideByWeight(selected []*candidate) bool {
 	weights := map[*candidate]int64{}
 	for _, c := range selected {
-		if weight := j.weightOf(c.fact); weight > 0 {
+		if weight := d.weightOf(c.fact); weight > 0 {
 			weights[c] = weight
 		}
 	}
@@ -95,21 +95,21 @@ func (j *job) divideByWeight(selected []*candidate) bool {
 	}
 
 	open, _ := partition(selected, func(c *candidate) bool { return weigh(c) > 0 })
-	shrinking := j.replicas < sum(open, placedOn)
+	shrinking := d.replicas < sum(open, placedOn)
 	mustKeep := func(c *candidate) bool {
-		if c.closed {
+		if c.cannotGrow {
 			return !shrinking || c.share > c.placed
 		}
-		return j.onlyMoving && c.share < c.placed
+		return d.onlyMoving && c.share < c.placed
 	}
-	for left := j.replicas; ; {
+	for left := d.replicas; ; {
 		if len(open) == 0 {
 			return left == 0
 		}
 		for _, c := range open {
 			c.share = 0
 		}
-		j.split(left, open, weigh)
+		d.split(left, open, weigh)
 		var keeping []*candidate
 		if keeping, open = partition(open, mustKeep); len(keeping) == 0 {
 			return true
@@ -124,9 +124,9 @@ func (j *job) divideByWeight(selected []*candidate) bool {
 // split adds n replicas to the clusters' shares by Webster's method. Ties go by
 // name, in a direction that the resource's UID picks, so that the odd replica of
 // every workload does not land in the same cluster.
-func (j *job) split(n int64, clusters []*candidate, weigh func(*candidate) int64) {
+func (d *decider) split(n int64, clusters []*candidate, weigh func(*candidate) int64) {
 	clusters = slices.SortedFunc(slices.Values(clusters), func(a, b *candidate) int { return cmp.Compare(a.name, b.name) })
-	uid := j.Binding.Resource.GetUid()
+	uid := d.Binding.Resource.GetUid()
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(uid)) // never fails
 	if uid != "" && hash.Sum32()%2 == 1 {
@@ -161,8 +161,8 @@ func webster(n int64, weights []float64) []int64 {
 	for ; n > 0; n-- {
 		best, highest := 0, -1.0
 		for i, w := range weights {
-			if claim := w / float64(2*given[i]+1); claim > highest || claim == highest && given[i] < given[best] {
-				best, highest = i, claim
+			if quotient := w / float64(2*given[i]+1); quotient > highest || quotient == highest && given[i] < given[best] {
+				best, highest = i, quotient
 			}
 		}
 		given[best]++

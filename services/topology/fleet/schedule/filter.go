@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
@@ -21,8 +24,8 @@ type candidate struct {
 	placed int64
 	// free is how many more replicas it can take.
 	free int64
-	// closed is true if it may keep its replicas but get no more.
-	closed bool
+	// cannotGrow is true if it may keep its replicas but get no more.
+	cannotGrow bool
 	// share is the result.
 	share int64
 }
@@ -62,11 +65,11 @@ func (c causes) String() string {
 	return cmp.Or(strings.Join(parts, ", "), "no cluster has joined")
 }
 
-func (j *job) filter(t term) ([]*candidate, causes) {
+func (d *decider) filter(t term) ([]*candidate, causes) {
 	var candidates []*candidate
 	refused := causes{}
-	for _, cluster := range j.Clusters {
-		if c, why := j.admit(t, cluster); why == admitted {
+	for _, cluster := range d.Clusters {
+		if c, why := d.admit(t, cluster); why == admitted {
 			candidates = append(candidates, c)
 		} else {
 			refused[why]++
@@ -77,66 +80,68 @@ func (j *job) filter(t term) ([]*candidate, causes) {
 
 // admit applies the filters. A cluster that the binding is in need not tolerate
 // taints or serve the API: whether to evict from it is Karmada's decision.
-func (j *job) admit(t term, cluster *pb.Fact) (*candidate, cause) {
+func (d *decider) admit(t term, cluster *pb.Fact) (*candidate, cause) {
 	name := cluster.Key.Name
-	placed, listed := j.placed[name]
+	placed, listed := d.placed[name]
 	tier := slices.IndexFunc(t.tiers, func(a affinity) bool { return a.matches(cluster) })
 	switch {
 	case cluster.DeleteTime != nil:
 		return nil, deleting
-	case slices.Contains(j.Binding.EvictedClusters, name):
+	case slices.Contains(d.Binding.EvictedClusters, name):
 		return nil, evicted
 	case cluster.Malformed != "" && listed:
-		return &candidate{name: name, fact: cluster, listed: true, placed: placed, closed: true}, admitted
+		return &candidate{name: name, fact: cluster, listed: true, placed: placed, cannotGrow: true}, admitted
 	case cluster.Malformed != "":
 		return nil, malformed
 	case tier < 0:
 		return nil, unmatched
-	case slices.ContainsFunc(j.groupings, func(g grouping) bool { return len(g.groups(cluster)) == 0 }):
+	case slices.ContainsFunc(d.groupings, func(g grouping) bool { return len(g.groups(cluster)) == 0 }):
 		return nil, ungrouped
 	}
 
 	member := cluster.GetMemberCluster()
-	closed := slices.ContainsFunc(member.GetTaints(), j.repelledBy)
+	cannotGrow := slices.ContainsFunc(member.GetTaints(), d.untolerated)
 	if !listed {
-		resource := j.Binding.Resource
-		if closed {
+		resource := d.Binding.Resource
+		if cannotGrow {
 			return nil, tainted
 		}
 		if _, served := slices.BinarySearch(member.GetApis(), resource.GetApiVersion()+"/"+resource.GetKind()); !served {
 			return nil, unserved
 		}
 	}
-	hasPods := j.replicas > 0 || !j.counted && j.Binding.Components > 0
-	if j.Stale.Has(name) && hasPods && !j.byCapacity() { // which learns it from the capacity
+	hasPods := d.replicas > 0 || !d.counted && d.Binding.Components > 0
+	if d.Stale.Has(name) && hasPods && !d.byCapacity() { // the other strategies learn this in rank
 		if !listed {
 			return nil, stale
 		}
-		closed = true
+		cannotGrow = true
 	}
-	return &candidate{name: name, fact: cluster, tier: tier, listed: listed, placed: placed, closed: closed}, admitted
+	return &candidate{name: name, fact: cluster, tier: tier, listed: listed, placed: placed, cannotGrow: cannotGrow}, admitted
 }
 
-func (j *job) repelledBy(taint *pb.Taint) bool {
-	if taint.Effect != "NoSchedule" && taint.Effect != "NoExecute" {
+// untolerated reports whether a taint keeps new replicas out of its cluster.
+func (d *decider) untolerated(taint *pb.Taint) bool {
+	core := &corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: corev1.TaintEffect(taint.Effect)}
+	if core.Effect != corev1.TaintEffectNoSchedule && core.Effect != corev1.TaintEffectNoExecute {
 		return false
 	}
-	return !slices.ContainsFunc(j.Binding.Placement.Tolerations, func(t *pb.Toleration) bool {
-		equal := (t.Operator == "" || t.Operator == "Equal") && t.Value == taint.Value
-		return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) && (equal || t.Operator == "Exists")
+	return !slices.ContainsFunc(d.Binding.Placement.Tolerations, func(t *pb.Toleration) bool {
+		toleration := corev1.Toleration{Key: t.Key, Operator: corev1.TolerationOperator(t.Operator), Value: t.Value, Effect: corev1.TaintEffect(t.Effect)}
+		return toleration.ToleratesTaint(klog.Logger{}, core, false) // Karmada has no Gt or Lt
 	})
 }
 
 // rank learns the candidates' capacity, if it matters, and sorts them best first.
-func (j *job) rank(candidates []*candidate) {
+func (d *decider) rank(candidates []*candidate) {
 	for _, c := range candidates {
 		switch {
-		case c.closed:
-		case j.replicas == 0 || !j.byCapacity() && !j.spreads():
+		case c.cannotGrow:
+		case d.replicas == 0 || !d.byCapacity() && !d.spreads():
 			c.free = math.MaxInt32
 		default:
-			capacity := j.Room(c.name)
-			c.free, c.closed = min(max(capacity, 0), math.MaxInt32), capacity == Stale && j.byCapacity()
+			capacity := d.Room(c.name)
+			c.free, c.cannotGrow = min(max(capacity, 0), math.MaxInt32), capacity == Stale && d.byCapacity()
 		}
 	}
 	slices.SortFunc(candidates, byRank)
@@ -175,4 +180,4 @@ func freeOn(c *candidate) int64   { return c.free }
 func isListed(c *candidate) bool  { return c.listed }
 
 // isIrreplaceable reports whether a cluster has replicas that could not come back if it lost them.
-func isIrreplaceable(c *candidate) bool { return c.closed && c.listed }
+func isIrreplaceable(c *candidate) bool { return c.cannotGrow && c.listed }

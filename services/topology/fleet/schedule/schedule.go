@@ -1,8 +1,8 @@
 // Package schedule chooses the clusters for one Karmada binding, and divides its
 // replicas among them.
 //
-// Deciding again on a binding that has the last verdict gives that verdict,
-// however the capacity in the clusters has changed. That is what keeps a fleet at rest.
+// Once a verdict is written to its binding, deciding again gives the same verdict, however the
+// capacity in the clusters has changed. So replicas never move merely because pods come and go.
 package schedule
 
 import (
@@ -67,8 +67,8 @@ func failure(reason Reason, format string, args ...any) Verdict {
 	return Verdict{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// job is a checked request.
-type job struct {
+// decider has a request whose placement has been checked, and decides it.
+type decider struct {
 	Request
 	*rules
 	replicas int64
@@ -83,45 +83,45 @@ func Decide(r Request) Verdict {
 	if err != nil {
 		return failure(SchedulerError, "the binding is malformed: %v", err)
 	}
-	j := &job{Request: r, rules: rules, replicas: int64(r.Binding.Replicas), placed: map[string]int64{}}
+	d := &decider{Request: r, rules: rules, replicas: int64(r.Binding.Replicas), placed: map[string]int64{}}
 	for _, share := range r.Binding.Clusters {
-		j.placed[share.Cluster] += int64(max(share.Replicas, 0))
+		d.placed[share.Cluster] += int64(max(share.Replicas, 0))
 	}
 
-	start := slices.IndexFunc(j.terms, func(t term) bool { return t.name == r.Term })
+	start := slices.IndexFunc(d.terms, func(t term) bool { return t.name == r.Term })
 	if len(r.Binding.Placement.Terms) == 0 {
 		start = 0
 	}
-	if start >= 0 && j.upToDate() {
-		if !j.displaced(j.terms[start]) {
-			return Verdict{Reason: Success, Clusters: Sorted(r.Binding.Clusters), Term: j.terms[start].name, Kept: true}
+	if start >= 0 && d.upToDate() {
+		if !d.displaced(d.terms[start]) {
+			return Verdict{Reason: Success, Clusters: Sorted(r.Binding.Clusters), Term: d.terms[start].name, Kept: true}
 		}
-		j.onlyMoving = true
+		d.onlyMoving = true
 	}
 	if start < 0 || r.Fresh {
 		start = 0
 	}
 
-	verdict := j.tryTerms(j.terms[start:])
+	verdict := d.tryTerms(d.terms[start:])
 	// Earlier terms are not gone back to, unless the workload would be nowhere.
-	if start > 0 && verdict.Reason != Success && (verdict.Reason == NoClusterFit || len(j.placed) == 0) {
-		if earlier := j.tryTerms(j.terms[:start]); earlier.Reason == Success || verdict.Reason == NoClusterFit && earlier.Reason != NoClusterFit {
+	if start > 0 && verdict.Reason != Success && (verdict.Reason == NoClusterFit || len(d.placed) == 0) {
+		if earlier := d.tryTerms(d.terms[:start]); earlier.Reason == Success || verdict.Reason == NoClusterFit && earlier.Reason != NoClusterFit {
 			return earlier
 		}
 	}
 	return verdict
 }
 
-// tryTerms returns the first success that spares the first term's irreplaceable clusters,
-// or else the first failure. That is NoClusterFit, which withdraws, only if all are.
-func (j *job) tryTerms(terms []term) Verdict {
-	first := j.try(terms[0])
+// tryTerms returns the first success that keeps the first term's irreplaceable clusters, or else
+// the first failure. NoClusterFit withdraws the workload, so it is returned only if every term gives it.
+func (d *decider) tryTerms(terms []term) Verdict {
+	first := d.try(terms[0])
 	if first.Reason == Success {
 		return first
 	}
 	for _, t := range terms[1:] {
-		switch verdict := j.try(t); {
-		case verdict.Reason == Success && j.spares(terms[0], verdict):
+		switch verdict := d.try(t); {
+		case verdict.Reason == Success && d.keepsIrreplaceable(terms[0], verdict):
 			return verdict
 		case first.Reason == NoClusterFit && verdict.Reason != Success && verdict.Reason != NoClusterFit:
 			first = verdict
@@ -130,36 +130,36 @@ func (j *job) tryTerms(terms []term) Verdict {
 	return first
 }
 
-// spares reports whether a verdict keeps each tainted or stale cluster of a term that has replicas.
-func (j *job) spares(t term, verdict Verdict) bool {
-	candidates, _ := j.filter(t)
-	j.rank(candidates) // which may find more of them stale
+// keepsIrreplaceable reports whether a verdict keeps each tainted or stale cluster of a term that has replicas.
+func (d *decider) keepsIrreplaceable(t term, verdict Verdict) bool {
+	candidates, _ := d.filter(t)
+	d.rank(candidates) // which may find more of them stale
 	return !slices.ContainsFunc(candidates, func(c *candidate) bool {
 		return isIrreplaceable(c) && c.placed > 0 &&
 			!slices.ContainsFunc(verdict.Clusters, func(s *pb.ClusterShare) bool { return s.Cluster == c.name })
 	})
 }
 
-func (j *job) try(t term) Verdict {
-	candidates, causes := j.filter(t)
-	if causes[stale] > 0 && (len(candidates) == 0 || j.onlyStaleHaveWeight(t, candidates)) {
-		return j.lackOfCapacity()
+func (d *decider) try(t term) Verdict {
+	candidates, causes := d.filter(t)
+	if causes[stale] > 0 && (len(candidates) == 0 || d.onlyStaleHaveWeight(t, candidates)) {
+		return d.lackOfCapacity()
 	}
 	if len(candidates) == 0 {
-		return failure(NoClusterFit, "0/%d clusters are available: %s.", len(j.Clusters), causes)
+		return failure(NoClusterFit, "0/%d clusters are available: %s.", len(d.Clusters), causes)
 	}
-	j.rank(candidates)
-	selected, verdict := j.spread(candidates)
+	d.rank(candidates)
+	selected, verdict := d.spread(candidates)
 	if selected == nil {
 		return verdict
 	}
-	if !j.divide(selected) {
-		return j.lackOfCapacity()
+	if !d.divide(selected) {
+		return d.lackOfCapacity()
 	}
 
 	verdict = Verdict{Reason: Success, Term: t.name}
 	for _, c := range selected {
-		if c.share > 0 || !j.counted || j.Settings.GetPropagateEmpty() {
+		if c.share > 0 || !d.counted || d.Settings.GetPropagateEmpty() {
 			verdict.Clusters = append(verdict.Clusters, &pb.ClusterShare{Cluster: c.name, Replicas: int32(c.share)})
 		}
 	}
@@ -169,59 +169,59 @@ func (j *job) try(t term) Verdict {
 
 // onlyStaleHaveWeight reports whether the static weights match a stale cluster and no candidate.
 // The candidates must not get the even split that stands in for weights which match nothing.
-func (j *job) onlyStaleHaveWeight(t term, candidates []*candidate) bool {
-	if !j.divided() || slices.ContainsFunc(candidates, func(c *candidate) bool { return j.weightOf(c.fact) > 0 }) {
+func (d *decider) onlyStaleHaveWeight(t term, candidates []*candidate) bool {
+	if !d.divided() || slices.ContainsFunc(candidates, func(c *candidate) bool { return d.weightOf(c.fact) > 0 }) {
 		return false
 	}
-	return slices.ContainsFunc(j.Clusters, func(cluster *pb.Fact) bool {
-		_, why := j.admit(t, cluster)
-		return why == stale && j.weightOf(cluster) > 0
+	return slices.ContainsFunc(d.Clusters, func(cluster *pb.Fact) bool {
+		_, why := d.admit(t, cluster)
+		return why == stale && d.weightOf(cluster) > 0
 	})
 }
 
-func (j *job) lackOfCapacity() Verdict {
+func (d *decider) lackOfCapacity() Verdict {
 	what := "the workload"
-	if j.counted {
-		what = fmt.Sprintf("%d replicas", j.replicas)
+	if d.counted {
+		what = fmt.Sprintf("%d replicas", d.replicas)
 	}
 	return failure(Unschedulable, "the clusters that fit cannot take %s: they are full, tainted or stale", what)
 }
 
 // upToDate reports whether the binding's replicas are divided as it last asked.
-// One that is not divided never is: it follows the clusters that match.
-func (j *job) upToDate() bool {
+// It is always false for a binding that is not divided, which follows the clusters that match.
+func (d *decider) upToDate() bool {
 	var sum int64
-	for _, n := range j.placed {
+	for _, n := range d.placed {
 		sum += n
 	}
-	return j.divided() && !j.Fresh && len(j.placed) > 0 && sum == j.replicas && !j.placementChanged()
+	return d.divided() && !d.Fresh && len(d.placed) > 0 && sum == d.replicas && !d.placementChanged()
 }
 
 // placementChanged leaves out the ordered affinities that are not in use.
-func (j *job) placementChanged() bool {
-	b := j.Binding
+func (d *decider) placementChanged() bool {
+	b := d.Binding
 	if b.AppliedPlacement == nil {
 		return !b.AppliedPlacementUnreadable
 	}
 	inUse := func(p *pb.BindingPlacement) *pb.BindingPlacement {
 		p = proto.CloneOf(p)
-		p.Terms = slices.DeleteFunc(p.Terms, func(t *pb.ClusterAffinityTerm) bool { return t.Name != j.Term })
+		p.Terms = slices.DeleteFunc(p.Terms, func(t *pb.ClusterAffinityTerm) bool { return t.Name != d.Term })
 		return p
 	}
 	return !proto.Equal(inUse(b.AppliedPlacement), inUse(b.Placement))
 }
 
 // displaced reports whether a placed cluster must give up its replicas.
-func (j *job) displaced(t term) bool {
-	for name := range j.placed {
-		i, found := slices.BinarySearchFunc(j.Clusters, name, func(f *pb.Fact, name string) int { return cmp.Compare(f.Key.Name, name) })
+func (d *decider) displaced(t term) bool {
+	for name := range d.placed {
+		i, found := slices.BinarySearchFunc(d.Clusters, name, func(f *pb.Fact, name string) int { return cmp.Compare(f.Key.Name, name) })
 		if !found {
 			return true
 		}
-		switch _, why := j.admit(t, j.Clusters[i]); why {
+		switch _, why := d.admit(t, d.Clusters[i]); why {
 		case admitted:
 		case unmatched, ungrouped:
-			if !j.Settings.GetKeepUnmatched() {
+			if !d.Settings.GetKeepUnmatched() {
 				return true
 			}
 		default:

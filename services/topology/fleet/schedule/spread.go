@@ -13,17 +13,17 @@ const maxTrials = 2000
 
 // spread selects among ranked candidates, and keeps their order. If it selects
 // none, the verdict says why.
-func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
-	if !j.spreads() {
+func (d *decider) spread(candidates []*candidate) ([]*candidate, Verdict) {
+	if !d.spreads() {
 		return candidates, Verdict{}
 	}
 	var need int64
-	if j.divided() {
-		need = j.replicas
+	if d.divided() {
+		need = d.replicas
 	}
 	gaveUp := false
 	find := func(keep func(*candidate) bool, need int64) []*candidate {
-		s := &search{job: j, need: need, trials: maxTrials}
+		s := &search{decider: d, need: need, trials: maxTrials}
 		s.kept, _ = partition(candidates, keep)
 		selected := s.narrow(candidates, nil)
 		gaveUp = gaveUp || s.trials < 0
@@ -31,7 +31,7 @@ func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
 	}
 
 	// Replicas move only if they must, or to come back from an overflow tier.
-	if !j.Fresh && candidates[len(candidates)-1].tier == 0 {
+	if !d.Fresh && candidates[len(candidates)-1].tier == 0 {
 		if selected := find(isListed, need); selected != nil {
 			return selected, Verdict{}
 		}
@@ -44,15 +44,15 @@ func (j *job) spread(candidates []*candidate) ([]*candidate, Verdict) {
 		if need == 0 || find(keep, 0) == nil {
 			continue
 		}
-		if len(j.groupings) > 0 {
-			return nil, j.lackOfCapacity()
+		if len(d.groupings) > 0 {
+			return nil, d.lackOfCapacity()
 		}
-		return nil, failure(SchedulerError, "no spread over %s has capacity for %d replicas", j.describeSpread(), need)
+		return nil, failure(SchedulerError, "no spread over %s has capacity for %d replicas", d.describeSpread(), need)
 	}
 	if gaveUp {
-		return nil, failure(SchedulerError, "no spread over %s was found within the limit of %d trials", j.describeSpread(), maxTrials)
+		return nil, failure(SchedulerError, "no spread over %s was found within the limit of %d trials", d.describeSpread(), maxTrials)
 	}
-	return nil, failure(SchedulerError, "the %d clusters that fit cannot be spread over %s", len(candidates), j.describeSpread())
+	return nil, failure(SchedulerError, "the %d clusters that fit cannot be spread over %s", len(candidates), d.describeSpread())
 }
 
 func (r *rules) describeSpread() string {
@@ -85,7 +85,7 @@ func (b bounds) String() string {
 // in turn it chooses groups, best first and no more than it must, and goes on
 // with the clusters inside them.
 type search struct {
-	*job
+	*decider
 	// kept must be selected.
 	kept []*candidate
 	// need is the least total that the selected clusters must have.

@@ -58,7 +58,7 @@ type Released struct {
 }
 
 // Release removes Isoline's gates and finalizers from a cluster, with no help from the
-// topology service. It goes on past failures. Its error covers the kinds that it could
+// topology service. It goes on past failures. Its error names the kinds that it could
 // not list.
 func Release(ctx context.Context, client *kube.Client, dryRun bool) (all []Released, err error) {
 	for _, b := range blockers {

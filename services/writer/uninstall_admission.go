@@ -53,7 +53,7 @@ type AdmissionObject struct {
 
 // StopAdmission deletes the chart's objects that add the gate to new pods, and waits until the
 // API server has had time to notice. Call it before [Release]. It goes on past failures. Its
-// error covers the kinds that it could not list for another reason than a missing right.
+// error names the kinds that it could not list, except those in [Admission.Forbidden].
 func StopAdmission(ctx context.Context, client *kube.Client, dryRun bool) (found Admission, err error) {
 	for _, kind := range admissionKinds {
 		objects, listErr := stopAdmission(ctx, client, kind, dryRun)
