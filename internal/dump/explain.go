@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // templateAction matches an action of a Helm chart or another template, such as {{ .Values.n }}.
@@ -24,12 +25,11 @@ var pasteMistakes = []struct {
 }
 
 // explainYAML returns a plainer error than err for a document that could not be converted to JSON, if
-// the cause is an unrendered template, a key that JSON cannot have, or a mistake in pasting. Lines count from the file's start.
-func explainYAML(file, document []byte, err error) error {
-	linesBefore := func(text []byte, offset int) int { return bytes.Count(text[:max(offset, 0)], []byte("\n")) }
-	above := linesBefore(file, bytes.Index(file, bytes.TrimSuffix(document, []byte("\n"))))
+// the cause is an unrendered template, a key that JSON cannot have, or a mistake in pasting.
+func explainYAML(document []byte, err error) error {
+	lineAt := func(offset int) int { return 1 + bytes.Count(document[:offset], []byte("\n")) }
 	unrendered := func(line int, action []byte) error {
-		return fmt.Errorf("line %d: %.80q is part of a template; render it first, as with helm template", above+line, action)
+		return fmt.Errorf("line %d: %.80q is part of a template; render it first, as with helm template", line, action)
 	}
 
 	// YAML reads a value of {{ x }} as an object whose key is an object.
@@ -37,7 +37,7 @@ func explainYAML(file, document []byte, err error) error {
 		if action := templateAction.Find(lineOf(document, key.Line)); action != nil {
 			return unrendered(key.Line, action)
 		}
-		return fmt.Errorf("line %d: a key must be text, not a list or an object", above+key.Line)
+		return fmt.Errorf("line %d: a key must be text, not a list or an object", key.Line)
 	} else if syntaxErr == nil {
 		return err
 	}
@@ -55,12 +55,12 @@ func explainYAML(file, document []byte, err error) error {
 	})
 	if first < len(actions) {
 		if start, end := actions[first][0], actions[first][1]; readable(bytes.LastIndexByte(document[:start], '\n') + 1) {
-			return unrendered(linesBefore(document, start)+1, document[start:end])
+			return unrendered(lineAt(start), document[start:end])
 		}
 	}
 	for _, mistake := range pasteMistakes {
 		if at := mistake.pattern.FindIndex(document); at != nil {
-			return fmt.Errorf("%w; line %d has %s", err, above+linesBefore(document, at[0])+1, mistake.name)
+			return fmt.Errorf("%w; line %d has %s", err, lineAt(at[0]), mistake.name)
 		}
 	}
 	return err
@@ -76,23 +76,9 @@ func lineOf(text []byte, n int) []byte {
 	return nil
 }
 
-// firstComplexKey returns the first key that is a list or an object, or nil. It expands no alias.
+// firstComplexKey returns the first key that is a list or an object, or nil.
 func firstComplexKey(document []byte) (*yaml.Node, error) {
-	var root yaml.Node
-	if err := yaml.Unmarshal(document, &root); err != nil {
-		return nil, err
-	}
-	var find func(*yaml.Node) *yaml.Node
-	find = func(node *yaml.Node) *yaml.Node {
-		for i, child := range node.Content {
-			if isKey := node.Kind == yaml.MappingNode && i%2 == 0; isKey && (child.Kind == yaml.MappingNode || child.Kind == yaml.SequenceNode) {
-				return child
-			}
-			if key := find(child); key != nil {
-				return key
-			}
-		}
-		return nil
-	}
-	return find(&root), nil
+	return findKey(document, func(key *yaml.Node, _ sets.Set[string]) bool {
+		return key.Kind == yaml.MappingNode || key.Kind == yaml.SequenceNode
+	})
 }

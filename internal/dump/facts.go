@@ -1,7 +1,9 @@
 package dump
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +16,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
@@ -37,6 +40,8 @@ type Cluster struct {
 	clusterInfo string
 	// oddNode is the warning about the first node whose name is not valid. Its pods probably spell it otherwise.
 	oddNode string
+	// otherVersions has a warning for each kind that was skipped because of its version.
+	otherVersions sets.Set[string]
 }
 
 type located struct {
@@ -48,7 +53,7 @@ type located struct {
 // read. An object may be repeated only if it gives the same fact.
 func (c *Cluster) Read(file string, r io.Reader) error {
 	if c.facts == nil {
-		c.facts, c.lists = map[fact.Key]located{}, map[listID]*page{}
+		c.facts, c.lists, c.otherVersions = map[fact.Key]located{}, map[listID]*page{}, sets.New[string]()
 	}
 	data, err := textfile.Read(r, MaxBytes)
 	if err != nil {
@@ -67,8 +72,18 @@ func (c *Cluster) add(object Object) error {
 			return err
 		}
 	}
-	f, err := Fact(object)
-	if f == nil {
+	kind := kinds.ByGroupKind(object.GVK.GroupKind())
+	switch {
+	case kind == nil:
+		return checkUnknownKind(object)
+	case kind.ID == pb.Kind_KIND_VOLCANO_CONFIG && !strings.HasSuffix(object.Name, "-controller-configmap"): // Volcano's chart puts the release name first
+		return nil
+	case object.GVK.Version != kind.GVK.Version && isAbsentAtOtherVersions(kind):
+		c.otherVersions.Insert(fmt.Sprintf("each %s of %s is skipped, since only %s is read", kind.GVK.Kind, object.GVK.GroupVersion(), kind.GVK.GroupVersion()))
+		return nil
+	}
+	f, err := normalize(kind, object)
+	if err != nil {
 		return err
 	}
 	key := fact.KeyOf(f)
@@ -93,6 +108,7 @@ func (c *Cluster) Warnings() (warnings []string) {
 		}
 	}
 	slices.Sort(warnings)
+	warnings = append(warnings, sets.List(c.otherVersions)...)
 	if c.clusterInfo != "" {
 		warnings = append(warnings, c.clusterInfo+" is from kubectl cluster-info dump, which has no volumes or devices, and the pods of all namespaces only with -A")
 	}
@@ -117,27 +133,20 @@ func (c *Cluster) Facts() []*pb.Fact {
 // severalVersions is the kinds that supported clusters serve at different versions.
 var severalVersions = []pb.Kind{pb.Kind_KIND_DEVICE_TAINT_RULE, pb.Kind_KIND_KUBERNETES_POD_GROUP, pb.Kind_KIND_KUEUE_TOPOLOGY}
 
-// Fact normalizes an object as a watcher would. It returns nil for one that a
-// watcher would not read. An object or owner reference without a UID gets a stable one.
-func Fact(object Object) (*pb.Fact, error) {
-	kind := kinds.ByGroupKind(object.GVK.GroupKind())
-	if kind == nil {
-		return nil, checkSpelling(object)
-	}
-	// Volcano's chart puts the release name first.
-	if kind.ID == pb.Kind_KIND_VOLCANO_CONFIG && !strings.HasSuffix(object.Name, "-controller-configmap") {
-		return nil, nil
-	}
+// isAbsentAtOtherVersions reports whether a watcher goes on without a kind that its cluster serves only at
+// another version. That is so for the owners of pods, and for devices before Kubernetes 1.34.
+func isAbsentAtOtherVersions(kind *kinds.Kind) bool {
+	return !slices.Contains(severalVersions, kind.ID) && (kind.GVK.Group == resourcev1.GroupName || slices.Contains(kinds.Owners, kind))
+}
+
+// normalize makes an object's fact as a watcher would. An object or owner reference without a UID gets a stable one.
+func normalize(kind *kinds.Kind, object Object) (*pb.Fact, error) {
 	switch {
 	case object.GVK.Version == kind.GVK.Version:
 	case slices.Contains(severalVersions, kind.ID):
 		if err := kind.CheckSpecJSON(object.JSON); err != nil {
 			return nil, object.Errorf("%w", err)
 		}
-	case kind.GVK.Group == resourcev1.GroupName: // from before Kubernetes 1.34
-		return nil, nil
-	case slices.Contains(kinds.Owners, kind): // as for a watcher, such a kind is absent
-		return nil, nil
 	default:
 		return nil, object.Errorf("field apiVersion: only %s is read", kind.GVK.GroupVersion())
 	}
@@ -164,7 +173,33 @@ func Fact(object Object) (*pb.Fact, error) {
 	return f, nil
 }
 
-// checkSpelling refuses a kind that is nearly one of those that Isoline reads. Skipping it would leave out its objects in silence.
+// checkUnknownKind refuses an object of a kind that Isoline does not read, if skipping it would hide a mistake.
+func checkUnknownKind(object Object) error {
+	if object.GVK == (schema.GroupVersionKind{Version: "v1", Kind: "Status"}) {
+		var status metav1.Status
+		if json.Unmarshal(object.JSON, &status) == nil && status.Status == metav1.StatusFailure {
+			return fmt.Errorf("%s: it holds no objects, but an error from the API server: %.500s", object.Where, status.Message)
+		}
+	}
+	return cmp.Or(checkGroup(object), checkSpelling(object))
+}
+
+// checkGroup refuses a kind that Isoline reads, if it is under the wrong one of Kubernetes' own groups, as a Job of v1 is.
+// A CRD's group has a dot, and may use any kind's name.
+func checkGroup(object Object) error {
+	var meant []string
+	for _, kind := range kinds.All {
+		if kind.GVK.Kind == object.GVK.Kind {
+			meant = append(meant, kind.GVK.GroupVersion().String())
+		}
+	}
+	if len(meant) == 0 || strings.Contains(object.GVK.Group, ".") {
+		return nil
+	}
+	return object.Errorf("field apiVersion: %s has no such kind; is %s meant?", object.GVK.GroupVersion(), strings.Join(meant, " or "))
+}
+
+// checkSpelling refuses a kind that is nearly one of those that Isoline reads.
 func checkSpelling(object Object) error {
 	const longest = 64
 	name, tolerance := strings.ToLower(object.GVK.Kind), 1

@@ -4,7 +4,6 @@
 package dump
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -17,8 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
-	kyaml "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
 
 	"github.com/isoline-project/isoline/internal/textfile"
 )
@@ -69,7 +66,12 @@ func (o Object) NameWarning() string {
 // bytes, counted with YAML aliases expanded, and a file with no document. It stops at the first error.
 func Objects(file string, r io.Reader, limit int64) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
-		err := each(file, r, limit, func(o Object) error {
+		data, err := textfile.Read(r, limit)
+		if err != nil {
+			yield(Object{}, fmt.Errorf("%s: %w", file, err))
+			return
+		}
+		err = eachIn(file, data, limit, func(o Object) error {
 			if !yield(o, nil) {
 				return errStop
 			}
@@ -83,16 +85,11 @@ func Objects(file string, r io.Reader, limit int64) iter.Seq2[Object, error] {
 
 var errStop = errors.New("stop")
 
-func each(file string, r io.Reader, limit int64, visit func(Object) error) error {
-	data, err := textfile.Read(r, limit)
-	if err != nil {
-		return fmt.Errorf("%s: %w", file, err)
-	}
-	return eachIn(file, data, limit, visit)
-}
-
 func eachIn(file string, data []byte, limit int64, visit func(Object) error) error {
-	next, found := documents(data, limit), false
+	next, found := yamlDocuments(data, limit), false
+	if looksLikeJSON(data) {
+		next = jsonDocuments(data)
+	}
 	for n := 1; ; n++ {
 		where := fmt.Sprintf("%s: document %d", file, n)
 		document, err := next()
@@ -113,40 +110,17 @@ func eachIn(file string, data []byte, limit int64, visit func(Object) error) err
 	}
 }
 
-// documents returns a function that gives each document as JSON, then io.EOF.
-func documents(data []byte, limit int64) func() ([]byte, error) {
-	if looksLikeJSON(data) {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		return func() ([]byte, error) {
-			var document json.RawMessage
-			err := decoder.Decode(&document)
-			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-				line := 1 + bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n"))
-				err = fmt.Errorf("JSON near line %d: %w", line, err)
-			} else if errors.Is(err, io.ErrUnexpectedEOF) {
-				err = errors.New("the JSON is cut short")
-			}
-			return document, err
-		}
-	}
-	reader := kyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
-	aliases := newAliasBudget(int64(len(data)), limit)
+// jsonDocuments returns a function that gives each value of a JSON stream, then io.EOF.
+func jsonDocuments(data []byte) func() ([]byte, error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
 	return func() ([]byte, error) {
-		text, err := reader.Read()
-		if err == nil {
-			err = aliases.spend(text)
-		}
-		if err != nil {
-			return nil, err
-		}
-		// Strict, because a repeated key would silently hide what came before it.
-		document, err := yaml.YAMLToJSONStrict(text)
-		if err != nil && strings.Contains(err.Error(), "already set in map") {
-			first, _, _ := strings.Cut(err.Error(), "already set in map")
-			err = fmt.Errorf("%s is repeated; if this joins several files, put a line with --- between them",
-				strings.Join(strings.Fields(first), " "))
-		} else if err != nil {
-			err = explainYAML(data, text, err)
+		var document json.RawMessage
+		err := decoder.Decode(&document)
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			line := 1 + bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n"))
+			err = fmt.Errorf("JSON near line %d: %w", line, err)
+		} else if errors.Is(err, io.ErrUnexpectedEOF) {
+			err = errors.New("the JSON is cut short")
 		}
 		return document, err
 	}

@@ -27,10 +27,11 @@ func (c *client) bindRecursive(cmd *cobra.Command, section string) {
 	})
 }
 
-// readPath is readFile for a path that may be a folder. Like kubectl, it takes the YAML and JSON files there in order of name.
-func (c *client) readPath(cmd *cobra.Command, path string, read readFunc) error {
+// readPath is readFile for a path that may be a folder. Like kubectl, it takes the YAML and JSON files there in order
+// of name. It returns the folders inside that it skipped for lack of -R, apart from hidden ones.
+func (c *client) readPath(cmd *cobra.Command, path string, read readFunc) (skipped []string, _ error) {
 	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
-		return readFile(cmd, path, read)
+		return nil, readFile(cmd, path, read)
 	}
 	found := false
 	err := fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
@@ -38,6 +39,9 @@ func (c *client) readPath(cmd *cobra.Command, path string, read readFunc) error 
 		case err != nil:
 			return fmt.Errorf("%s: %w", path, err)
 		case entry.IsDir() && name != "." && !c.recursive:
+			if !strings.HasPrefix(name, ".") {
+				skipped = append(skipped, name)
+			}
 			return fs.SkipDir
 		case entry.IsDir() || !slices.Contains([]string{".yaml", ".yml", ".json"}, extension):
 			return nil
@@ -46,9 +50,9 @@ func (c *client) readPath(cmd *cobra.Command, path string, read readFunc) error 
 		return readFile(cmd, filepath.Join(path, name), read)
 	})
 	if err == nil && !found {
-		return fmt.Errorf("%s: the folder has no .yaml, .yml or .json file; -R looks in the folders inside it", path)
+		return nil, fmt.Errorf("%s: the folder has no .yaml, .yml or .json file; -R looks in the folders inside it", path)
 	}
-	return err
+	return skipped, err
 }
 
 // readFile passes a file, or standard input for "-", to read, and shows progress if that takes long. It unpacks gzip.

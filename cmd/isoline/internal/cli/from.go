@@ -55,7 +55,7 @@ func (c *client) readDumps(cmd *cobra.Command) ([]*view.View, error) {
 	dumps, fabrics := map[string]*dump.Cluster{}, newSlurmSource(settings.Fabric)
 	for _, argument := range c.from {
 		name, path, named := strings.Cut(argument, "=")
-		if _, err := os.Stat(argument); !named || err == nil {
+		if _, err := os.Stat(argument); !named || err == nil || strings.Contains(name, "/") {
 			name, path = cmp.Or(c.cluster, defaultCluster), argument
 		}
 		if err := checkClusterName(name); err != nil {
@@ -64,8 +64,12 @@ func (c *client) readDumps(cmd *cobra.Command) ([]*view.View, error) {
 		if dumps[name] == nil {
 			dumps[name] = &dump.Cluster{Visit: fabrics.visitor(name)}
 		}
-		if err := c.readPath(cmd, path, dumps[name].Read); err != nil {
+		skipped, err := c.readPath(cmd, path, dumps[name].Read)
+		if err != nil {
 			return nil, err
+		}
+		if len(skipped) > 0 { // kubectl cluster-info dump --output-directory puts the pods in those
+			warn(cmd, fmt.Sprintf("Warning: %s has folders that are read only with -R: %s", path, some(skipped)))
 		}
 	}
 	clusters := map[string][]*pb.Fact{}

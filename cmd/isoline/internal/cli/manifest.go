@@ -76,7 +76,7 @@ func (c *manifestClient) readManifest(cmd *cobra.Command) (err error) {
 		return nil
 	}
 	for _, path := range c.files {
-		if err := c.readPath(cmd, path, read); err != nil {
+		if _, err := c.readPath(cmd, path, read); err != nil {
 			return err
 		}
 	}
@@ -104,7 +104,7 @@ func (c *manifestClient) answer(cmd *cobra.Command, reply proto.Message, cluster
 		case clusters > 0:
 			if partial, ok := reply.(interface{ GetNotEvaluated() []string }); ok && len(partial.GetNotEvaluated()) > 0 {
 				p.notices = nil // this line includes them
-				p.notice("Not evaluated: %s.", strings.Join(partial.GetNotEvaluated(), "; "))
+				p.notice("%s", notEvaluatedLine(partial.GetNotEvaluated()))
 				p.namedUnevaluated = clusters == 1
 			}
 			render(p)

@@ -93,7 +93,7 @@ func (o *output) forPeople() bool { return o.format == formatTable && !o.noHeade
 func (o *output) print(cmd *cobra.Command, reply proto.Message, render func(*page)) error {
 	p := o.newPage(time.Now())
 	if len(o.notEvaluated) > 0 {
-		notice := "Not evaluated: " + strings.Join(o.notEvaluated, "; ") + "."
+		notice := notEvaluatedLine(o.notEvaluated)
 		if p.notices = append(p.notices, notice); !addNotEvaluated(reply, o.notEvaluated) {
 			p.row(notice)
 		}
@@ -138,6 +138,10 @@ func (o *output) writeMessage(w io.Writer, reply proto.Message) error {
 		return err
 	}
 	return o.writeJSON(w, data)
+}
+
+func notEvaluatedLine(phrases []string) string {
+	return "Not evaluated: " + strings.Join(phrases, "; ") + "."
 }
 
 // addNotEvaluated adds to the list of that name in a reply, and reports whether the reply has one.
