@@ -47,6 +47,13 @@ func (s scene) gangsOfOneName(t *testing.T, p tab) {
 		p.click("#panel a.row", kind+" of 1 pod")
 		p.load(p.link())
 		p.sees("#panel", kind+" · 1 pod", "PODS of-"+strings.ToLower(kind)+" no node yet HISTORY")
+		p.sees(".history", "pod/default/of-"+strings.ToLower(kind))
+		p.await("1", `() => String(new Set(document.querySelector(".history").innerText.match(/pod\/default\/\S+/g)).size)`)
+	}
+	for _, subject := range []string{"gang/job/twin", "gang/job/default/twin"} {
+		if printed := s.stack.Query("history", subject); !strings.Contains(printed.Stdout, "of-job") || strings.Contains(printed.Stdout, "of-statefulset") {
+			t.Errorf("isoline history %s gave %+v", subject, printed)
+		}
 	}
 	p.load("#open=gang/test/default/huge")
 	p.sees("#panel", "Gang · 5 pods")

@@ -24,9 +24,15 @@ func Of(pod *pb.Fact) (name string, hold fact.Key) {
 	return id.Name, holdKey(id)
 }
 
-// IsHoldOf reports whether a key is that of the hold of a gang with some name, whatever its kind.
-func IsHoldOf(key fact.Key, name string) bool {
-	return strings.HasPrefix(key.Name, url.PathEscape(name)+separator) || strings.HasPrefix(key.Name, url.PathEscape(name)+plannedSeparator)
+// IsHoldOf reports whether a key is that of the hold of a gang with some name. The kind may be in any case, or "" for all.
+func IsHoldOf(key fact.Key, kind, name string) bool {
+	between := separator
+	if !strings.Contains(key.Name, separator) {
+		between = plannedSeparator
+	}
+	rest, named := strings.CutPrefix(key.Name, url.PathEscape(name)+between)
+	itsKind, _, _ := strings.Cut(rest, between)
+	return named && (kind == "" || strings.EqualFold(itsKind, kind))
 }
 
 // holdKey returns the key of the gang's hold, under which the gang itself is known too.

@@ -21,6 +21,7 @@ import (
 	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/store"
 	"github.com/isoline-project/isoline/services/topology/view"
+	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -294,6 +295,32 @@ func TestAGangHasTheNodesUnderItsPods(t *testing.T) {
 
 	f.expect(func(log *store.Log) (*history.Subject, error) { return history.Gang(t.Context(), log, "ml/train") }, history.Query{},
 		"7 -pod/ml/p", "6 node/a labels[rack]:r1>r2", "5 pod/ml/p nodeName:>a", "3 +"+hold.String()+" =pin", "2 +pod/ml/p")
+}
+
+func TestAKindTellsGangsOfOneNameApart(t *testing.T) {
+	f := newFixture(t)
+	owned := func(name, kind, owner string) *pb.Fact {
+		p := pod(name, "", "")
+		p.Annotations, p.Owners = nil, []*pb.Owner{{Kind: kind, Name: owner, Uid: name, Controller: new(true)}}
+		return p
+	}
+	ofJob, ofJobSet := owned("of-job", "Job", "train"), owned("of-jobset", "Job", "train-workers-0")
+	ofJobSet.Labels = map[string]string{"jobset.sigs.k8s.io/jobset-name": "train"}
+	f.put(ofJob, ofJobSet, owned("of-statefulset", "StatefulSet", "train"), pod("named", "train", ""))
+	_, hold := gangs.Of(ofJob)
+	planned := gangs.PlannedHoldKey(workload.Identity{Namespace: "ml", Kind: "JobSet", Name: "train"})
+	f.put(&pb.Fact{Key: hold.Proto()})
+	f.put(&pb.Fact{Key: planned.Proto()})
+
+	for gang, want := range map[string][]string{
+		"Job/ml/train":         {"3 +" + hold.String(), "2 +pod/ml/of-job"},
+		"JobSet/ml/train":      {"4 +" + planned.String(), "2 +pod/ml/of-jobset"},
+		"Statefulset/ml/train": {"2 +pod/ml/of-statefulset"},
+		"Gang/ml/train":        {"2 +pod/ml/named"},
+		"ml/train":             {"4 +" + planned.String(), "3 +" + hold.String(), "2 +pod/ml/named +pod/ml/of-job +pod/ml/of-jobset +pod/ml/of-statefulset"},
+	} {
+		f.expect(func(log *store.Log) (*history.Subject, error) { return history.Gang(t.Context(), log, gang) }, history.Query{}, want...)
+	}
 }
 
 func TestAGangsSummaryHasItsRunsAndWhatChangedUnderThem(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -81,14 +82,25 @@ func Object(key fact.Key) *Subject {
 	return newSubject(key)
 }
 
-// Gang returns the gangs and reservations named NAMESPACE/NAME as a subject: their
-// pods and claims, their holds, and each node while one of the pods was running there.
+// Gang returns the gangs and reservations named NAMESPACE/NAME as a subject: their pods and claims, their holds,
+// and each node while one of the pods was running there. For KIND/NAMESPACE/NAME it returns only the gangs of that
+// kind. A kind begins with a capital, which no namespace does.
 func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
-	namespace, name, _ := strings.Cut(gang, "/")
-	s := newSubject(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name})
+	kind, rest, _ := strings.Cut(gang, "/")
+	if kind == "" || !unicode.IsUpper(rune(kind[0])) {
+		kind, rest = "", gang
+	}
+	namespace, name, _ := strings.Cut(rest, "/")
+	s := newSubject()
+	if name == "" {
+		return s, nil
+	}
+	if kind == "" {
+		s.add(fact.Key{Kind: pb.Kind_KIND_HOLD, Namespace: namespace, Name: name}, always) // a reservation
+	}
 	// The key of a gang that spans controllers, such as a JobSet, cannot be told from its pods.
 	err := s.gather(ctx, log, pb.Kind_KIND_HOLD, namespace, name, func(hold *pb.Fact, _ store.Range) {
-		if key := fact.KeyOf(hold); gangs.IsHoldOf(key, name) && s.members[key] == nil {
+		if key := fact.KeyOf(hold); gangs.IsHoldOf(key, kind, name) && s.members[key] == nil {
 			s.add(key, always)
 		}
 	})
@@ -96,10 +108,11 @@ func Gang(ctx context.Context, log *store.Log, gang string) (*Subject, error) {
 		return nil, err
 	}
 	return s, s.gather(ctx, log, pb.Kind_KIND_POD, namespace, name, func(pod *pb.Fact, during store.Range) {
+		if !workload.MayBeIn(pod, kind, name) {
+			return
+		}
 		if its, hold := gangs.Of(pod); its == name {
 			s.add(hold, always)
-		} else if !slices.Contains(workload.GroupNames(pod), name) {
-			return
 		}
 		s.add(fact.KeyOf(pod), during)
 		s.addClaims(pod, during)

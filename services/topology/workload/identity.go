@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
@@ -83,6 +84,17 @@ func GroupNames(pod *pb.Fact) (names []string) {
 		}
 	}
 	return names
+}
+
+// MayBeIn reports whether a pod may be in a gang with some name, as far as the pod alone shows. The kind may be in any case, or "" for all.
+func MayBeIn(pod *pb.Fact, kind, name string) bool {
+	is := func(itsKind, itsName string) bool {
+		return itsName == name && (kind == "" || strings.EqualFold(itsKind, kind))
+	}
+	own := Identify(pod)
+	return is(own.Kind, own.Name) || own.Kind != KindNamed && slices.ContainsFunc(adapters, func(a *adapter) bool {
+		return a.objectName != nil && is(a.gvk.Kind, a.objectName(pod))
+	})
 }
 
 // sizeKeys lists the annotations that can give the gang's size, in order of precedence.

@@ -10,7 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
@@ -19,7 +22,7 @@ import (
 
 const entriesPerPage = 500
 
-var subjectForms = []string{"node/NAME", "domain/PATH", "rule/NAME", "gang/[NAMESPACE/]NAME", "binding/[NAMESPACE/]NAME", "KIND/[NAMESPACE/]NAME"}
+var subjectForms = []string{"node/NAME", "domain/PATH", "rule/NAME", "gang/[KIND/][NAMESPACE/]NAME", "binding/[NAMESPACE/]NAME", "KIND/[NAMESPACE/]NAME"}
 
 func historyCommand() *cobra.Command {
 	var (
@@ -47,27 +50,40 @@ func historyCommand() *cobra.Command {
 	namespace := cmd.Flags().StringP("namespace", "n", "", "the `NAMESPACE` of a subject that names none (default: \"default\")")
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		subject := strings.Join(args, "/") // as in kubectl, "node a" is node/a
-		req, err := historyRequest(subject, *namespace)
+		meanings, err := historyRequests(subject, *namespace)
 		if err != nil {
 			return err
 		}
-		req.Cluster, req.Since, req.At = c.cluster, since.Timestamp, c.at.Timestamp
-		left := cmp.Or(*limit, math.MaxUint32)
-		reply, err := allPages(func(token string) (*pb.GetHistoryResponse, error) {
-			req.PageSize, req.PageToken = min(entriesPerPage, left), token
-			reply, err := pb.NewHistoryServiceClient(conn).GetHistory(ctx, req)
-			left -= uint32(len(reply.GetEntries()))
-			return reply, err
-		}, func(*pb.GetHistoryResponse) bool { return left == 0 })
-		if err != nil {
-			return err
+		var notFound error
+		for _, req := range meanings {
+			req.Cluster, req.Since, req.At = c.cluster, since.Timestamp, c.at.Timestamp
+			switch reply, err := readHistory(ctx, conn, req, *limit); {
+			case err == nil:
+				return c.print(cmd, reply, func(p *page) { printHistory(p, subject, reply) })
+			case status.Code(err) != codes.NotFound:
+				return err
+			case notFound == nil || "gang/"+req.GetGang() == subject: // the error then quotes what was typed
+				notFound = err
+			}
 		}
-		return c.print(cmd, reply, func(p *page) { printHistory(p, subject, reply) })
+		return notFound
 	})
 }
 
-// historyRequest returns a request for the subject that text names. The namespace is that of -n, or "".
-func historyRequest(text, namespace string) (*pb.GetHistoryRequest, error) {
+// readHistory returns up to limit entries, or all for 0.
+func readHistory(ctx context.Context, conn *grpc.ClientConn, req *pb.GetHistoryRequest, limit uint32) (*pb.GetHistoryResponse, error) {
+	left := cmp.Or(limit, math.MaxUint32)
+	return allPages(func(token string) (*pb.GetHistoryResponse, error) {
+		req.PageSize, req.PageToken = min(entriesPerPage, left), token
+		reply, err := pb.NewHistoryServiceClient(conn).GetHistory(ctx, req)
+		left -= uint32(len(reply.GetEntries()))
+		return reply, err
+	}, func(*pb.GetHistoryResponse) bool { return left == 0 })
+}
+
+// historyRequests returns a request for each subject that text may mean, in the order to try them.
+// The namespace is that of -n, or "".
+func historyRequests(text, namespace string) ([]*pb.GetHistoryRequest, error) {
 	word, rest, _ := strings.Cut(text, "/")
 	key := &pb.Key{Name: rest}
 	if namespace, name, ok := strings.Cut(rest, "/"); ok {
@@ -78,9 +94,11 @@ func historyRequest(text, namespace string) (*pb.GetHistoryRequest, error) {
 	}
 	switch strings.TrimSuffix(strings.ToLower(word), "s") {
 	case "domain":
-		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Domain{Domain: rest}}, nil
+		return []*pb.GetHistoryRequest{{Subject: &pb.GetHistoryRequest_Domain{Domain: rest}}}, nil
 	case "gang", "reservation":
-		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Gang{Gang: gangSubject(rest, namespace)}}, nil
+		return mapped(gangSubjects(rest, namespace), func(gang string) *pb.GetHistoryRequest {
+			return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Gang{Gang: gang}}
+		}), nil
 	case "rule":
 		key.Kind = pb.Kind_KIND_NODE_READINESS_RULE
 	case "binding":
@@ -96,20 +114,31 @@ func historyRequest(text, namespace string) (*pb.GetHistoryRequest, error) {
 	if kind := kinds.ByID(key.Kind); kind != nil && kind.Namespaced {
 		key.Namespace = cmp.Or(key.Namespace, namespace, corev1.NamespaceDefault)
 	}
-	return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Object{Object: key}}, nil
+	return []*pb.GetHistoryRequest{{Subject: &pb.GetHistoryRequest_Object{Object: key}}}, nil
 }
 
-// gangSubject returns NAMESPACE/NAME for a gang as `isoline gangs` prints it, in its table or with -o name.
-func gangSubject(text, namespace string) string {
-	word, rest, _ := strings.Cut(text, "/")
-	_, err := fact.ParseKind(word)
-	if isKind := err == nil || word == "gang"; isKind && rest != "" && (namespace != "" || strings.Contains(rest, "/")) {
-		text = rest
+// gangSubjects returns each [Kind/]NAMESPACE/NAME that text may mean. Its first word may be a kind, as
+// `isoline gangs` prints it, or a namespace. A gang's own name may have a slash too.
+func gangSubjects(text, namespace string) []string {
+	inNamespace := func(name string) string { return cmp.Or(namespace, corev1.NamespaceDefault) + "/" + name }
+	word, rest, qualified := strings.Cut(text, "/")
+	if !qualified {
+		return []string{inNamespace(text)}
 	}
-	if strings.Contains(text, "/") {
-		return text
+	if len(validation.IsDNS1035Label(word)) > 0 { // it is no kind in lower case
+		return []string{text}
 	}
-	return cmp.Or(namespace, corev1.NamespaceDefault) + "/" + text
+	kind := strings.ToUpper(word[:1]) + word[1:] + "/"
+	if word == "gang" { // which stands for any kind
+		kind = ""
+	}
+	switch {
+	case strings.Contains(rest, "/"):
+		return []string{kind + rest, text}
+	case namespace != "" && namespace != word:
+		return []string{kind + inNamespace(rest), text}
+	}
+	return []string{text, kind + inNamespace(rest)}
 }
 
 func printHistory(p *page, subject string, reply *pb.GetHistoryResponse) {

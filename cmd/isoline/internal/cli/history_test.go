@@ -50,28 +50,43 @@ func TestHistorySubjects(t *testing.T) {
 		return &pb.GetHistoryRequest{Subject: &pb.GetHistoryRequest_Object{Object: &pb.Key{Kind: kind, Namespace: namespace, Name: name}}}
 	}
 	for text, want := range map[string]*pb.GetHistoryRequest{
-		"Nodes/a":              object(pb.Kind_KIND_NODE, "", "a"),
-		"pod/ml/a":             object(pb.Kind_KIND_POD, "ml", "a"),
-		"rule/gpu":             object(pb.Kind_KIND_NODE_READINESS_RULE, "", "gpu"),
-		"binding/ml/a":         object(pb.Kind_KIND_RESOURCE_BINDING, "ml", "a"),
-		"binding/a":            object(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING, "", "a"),
-		"domain/rack-7":        {Subject: &pb.GetHistoryRequest_Domain{Domain: "rack-7"}},
-		"gang/ml/train":        {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
-		"gang/train":           {Subject: &pb.GetHistoryRequest_Gang{Gang: "default/train"}},
-		"pod/a":                object(pb.Kind_KIND_POD, "default", "a"),
-		"pod/a -n ml":          object(pb.Kind_KIND_POD, "ml", "a"),
-		"node/a -n ml":         object(pb.Kind_KIND_NODE, "", "a"),
-		"gang/train -n ml":     {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
-		"gang/job/train -n ml": {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
-		"gang/job/ml/train":    {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
-		"gang/jobs/train":      {Subject: &pb.GetHistoryRequest_Gang{Gang: "jobs/train"}},
-		"a":                    nil,
-		"pod/ml/":              nil,
-		"nod/a":                nil,
+		"Nodes/a":       object(pb.Kind_KIND_NODE, "", "a"),
+		"pod/ml/a":      object(pb.Kind_KIND_POD, "ml", "a"),
+		"rule/gpu":      object(pb.Kind_KIND_NODE_READINESS_RULE, "", "gpu"),
+		"binding/ml/a":  object(pb.Kind_KIND_RESOURCE_BINDING, "ml", "a"),
+		"binding/a":     object(pb.Kind_KIND_CLUSTER_RESOURCE_BINDING, "", "a"),
+		"domain/rack-7": {Subject: &pb.GetHistoryRequest_Domain{Domain: "rack-7"}},
+		"gang/ml/train": {Subject: &pb.GetHistoryRequest_Gang{Gang: "ml/train"}},
+		"pod/a":         object(pb.Kind_KIND_POD, "default", "a"),
+		"pod/a -n ml":   object(pb.Kind_KIND_POD, "ml", "a"),
+		"node/a -n ml":  object(pb.Kind_KIND_NODE, "", "a"),
+		"a":             nil,
+		"pod/ml/":       nil,
+		"nod/a":         nil,
 	} {
 		subject, namespace, _ := strings.Cut(text, " -n ")
-		if got, err := historyRequest(subject, namespace); (err != nil) != (want == nil) || !proto.Equal(got, want) {
+		if got, err := historyRequests(subject, namespace); (err != nil) != (want == nil) || err == nil && !proto.Equal(got[0], want) {
 			t.Errorf("%q: got %v, %v", text, got, err)
+		}
+	}
+}
+
+func TestGangSubjects(t *testing.T) {
+	for text, want := range map[string]string{
+		"train":           "default/train",
+		"train -n ml":     "ml/train",
+		"ml/train":        "ml/train Ml/default/train",
+		"ml/train -n ml":  "ml/train Ml/ml/train",
+		"job/train":       "job/train Job/default/train",
+		"job/train -n ml": "Job/ml/train job/train",
+		"tfjob/ml/train":  "Tfjob/ml/train tfjob/ml/train",
+		"gang/ml/train":   "ml/train gang/ml/train",
+		"JobSet/ml/train": "JobSet/ml/train",
+		"/train":          "/train",
+	} {
+		gang, namespace, _ := strings.Cut(text, " -n ")
+		if got := strings.Join(gangSubjects(gang, namespace), " "); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}
 }

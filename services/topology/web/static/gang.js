@@ -24,11 +24,12 @@ export const podRow = (cluster, pod) =>
  */
 export async function gangPage(fleet, cluster, path) {
   const matches = fleet.gangs.filter((g) => g.id === route.open || gangNameId(g) === route.open), gang = matches.at(0);
-  const [namespace, name = ""] = gang ? [gang.namespace, gang.name] : path.slice(/^[A-Z]/.test(path[0]) ? 1 : 0), title = `${namespace}/${name}`;
+  const linked = /^[A-Z]/.test(path[0]) ? path : ["", ...path];
+  const [kind, namespace, name = ""] = gang ? [gang.kind, gang.namespace, gang.name] : linked, title = `${namespace}/${name}`;
   if (matches.length > 1) return { title, content: [heading(title), quiet("Several gangs have this name."), list(matches, gangRow)] };
 
-  const shared = fleet.gangs.some((g) => g !== gang && gangNameId(g) === gangNameId({ cluster, namespace, name }));
-  const history = historySection(cluster, { gang: title }, { gone: !gang, note: shared ? "It covers every gang of this name." : "" });
+  const shared = fleet.gangs.some((g) => g !== gang && g.kind === kind && gangNameId(g) === gangNameId({ cluster, namespace, name }));
+  const history = historySection(cluster, { gang: kind ? `${kind}/${title}` : title }, { gone: !gang, note: shared ? "It covers every run of this name." : "" });
   if (!gang) return { title, content: [heading(title), quiet(`${cluster} has no such gang at this time.`), await history] };
 
   const { gangs } = await call("GangService/ListGangs", { cluster, namespace, name, at: route.at || undefined });
