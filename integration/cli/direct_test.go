@@ -58,6 +58,7 @@ func (w *world) forbidden(t *testing.T) {
 	run := as("viewer", "nodes", "pods", "jobs", "replicasets", "statefulsets")
 	const notEvaluated = `\ANot evaluated: hypernodes.topology.volcano.sh, Volcano's ConfigMap, .*which you may not list\.\n`
 	expect(t, run("tree"), 0, notEvaluated, `rack-1-1 +1 +2 +8/16 `)
+	expect(t, run("tree", "-o", "slurm"), 0, `\ASwitchName=block-1 `, `^Not evaluated: hypernodes`)
 	expect(t, run("place", "-f", w.job), 0, notEvaluated, `priorityclasses`, `Placed: 2 pods .*rack-1-2`)
 	expect(t, run("place", "-f", w.job, "-o", "jsonpath={.notEvaluated[0]}"), 0, `\Ahypernodes`)
 	if names := run("nodes", "-o", "name"); strings.Count(names.Stdout, "\n") != 4 || !strings.HasPrefix(names.Stderr, "Not evaluated: ") {

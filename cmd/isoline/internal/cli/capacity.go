@@ -68,10 +68,12 @@ func printCapacity(p *page, reply *pb.CapacityResponse) {
 // fragmentation is the command capacity with no file.
 func (c *manifestClient) fragmentation(ctx context.Context, cmd *cobra.Command, conn *grpc.ClientConn) error {
 	whatIf := c.whatIf.request()
-	for i, name := range whatIf.GetWithoutWorkloads() {
-		if !strings.Contains(name, "/") { // this request has no namespace of its own
-			whatIf.WithoutWorkloads[i] = c.namespace + "/" + name
+	for i, name := range whatIf.GetWithoutWorkloads() { // this request has no namespace of its own
+		qualified, err := c.withNamespace(ctx, conn, name)
+		if err != nil {
+			return err
 		}
+		whatIf.WithoutWorkloads[i] = qualified
 	}
 	reply, err := pb.NewAuditServiceClient(conn).GetFragmentation(ctx, &pb.GetFragmentationRequest{Cluster: c.cluster, ClusterSelector: c.selector, At: c.at.Timestamp, WhatIf: whatIf})
 	if err != nil {
@@ -83,6 +85,21 @@ func (c *manifestClient) fragmentation(ctx context.Context, cmd *cobra.Command, 
 			printFragmentation(p, f)
 		}
 	})
+}
+
+// withNamespace adds the namespace of -n to a workload's NAME or KIND/NAME.
+func (c *manifestClient) withNamespace(ctx context.Context, conn *grpc.ClientConn, text string) (string, error) {
+	switch parts := strings.Split(text, "/"); len(parts) {
+	case 1:
+		return c.namespace + "/" + text, nil
+	case 2: // only the running workloads tell KIND/NAME from NAMESPACE/NAME
+		reply, err := pb.NewAuditServiceClient(conn).ListWorkloads(ctx, &pb.ListWorkloadsRequest{Cluster: c.cluster, At: c.at.Timestamp})
+		if slices.ContainsFunc(reply.GetWorkloads(), func(w *pb.RunningWorkload) bool { return strings.EqualFold(w.Kind, parts[0]) && w.Name == parts[1] }) {
+			text = workloadName(parts[0], c.namespace, parts[1])
+		}
+		return text, err
+	}
+	return text, nil
 }
 
 func printFragmentation(p *page, f *pb.Fragmentation) {

@@ -63,6 +63,12 @@ func approveCommand() *cobra.Command {
 	cmd.Example = examples("isoline diff --cluster east    # its last line is the command to run", "isoline cluster approve east --diff 9c2f41d07be3a655")
 	cmd.Long = `When Isoline would delete or drain unusually many objects at once, its brake holds those writes until you approve.
 Without --diff, all that the brake holds now is approved, even what was added since you last looked.`
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if id == "" && cmd.Flags().Changed("diff") {
+			return errors.New("nothing was approved: --diff is empty; give the id that `isoline diff` printed")
+		}
+		return nil
+	}
 	cmd.Flags().StringVar(&id, "diff", "", "approve only the diff that printed this `ID`, and fail if the brake now holds other writes")
 	return cmd
 }
@@ -73,7 +79,11 @@ func clusterAction(verb, short string, act func(context.Context, *grpc.ClientCon
 	cmd := &cobra.Command{Use: verb + " NAME", Short: short, Example: examples("isoline cluster " + verb + " east"), Args: arguments(0, 1), ValidArgsFunction: c.completeClusters}
 	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		if len(args) == 1 {
-			c.cluster = withoutKind("cluster", args[0])
+			named := withoutKind("cluster", args[0])
+			if cmd.Flags().Changed("cluster") && c.cluster != named {
+				return fmt.Errorf("the argument names the cluster %q, but --cluster names %q", named, c.cluster)
+			}
+			c.cluster = named
 		}
 		if c.cluster == "" {
 			return fmt.Errorf("name the cluster to %s; `isoline cluster list` shows them", verb)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/isoline-project/isoline/cmd/isoline/internal/listing"
-	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/kube"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/view"
@@ -61,13 +61,13 @@ func (c *client) chooseSource(cmd *cobra.Command) (source, error) {
 	switch {
 	case flags.Lookup("direct") == nil:
 		return fromService, nil
-	case server && len(c.from) > 0:
+	case server && flags.Changed("from"):
 		return 0, errors.New("give --server or --from, not both")
 	case direct && (server || flags.Changed("from")):
 		return 0, errors.New("--direct, --context and --kubeconfig read straight from a cluster, so leave out --server and --from")
 	case direct:
 		return fromCluster, nil
-	case len(c.from) > 0:
+	case len(c.from) > 0 && !server:
 		return fromDumps, nil
 	case server || flags.Changed("direct"):
 		return fromService, nil
@@ -149,9 +149,14 @@ func (c *client) listCluster(cmd *cobra.Command, name string, api *rest.Config, 
 	defer progressOf(cmd.ErrOrStderr(), func() string {
 		return fmt.Sprintf("Listing cluster %s, %s so far", name, plural(int(lister.Objects()), "object"))
 	})()
-	if configMap := fabrics.settings.GetSlurmConfigMap(); configMap != "" {
-		if err := fetchSlurmConfigMap(cmd, lister.Client, configMap, func(m *corev1.ConfigMap) error { return fabrics.add(name, m) }); err != nil {
-			return nil, fmt.Errorf("--slurm-configmap %s: %w", configMap, err)
+	if flag := fabrics.settings.GetSlurmConfigMap(); flag != "" {
+		namespace, configMapName, _ := strings.Cut(flag, "/")
+		configMap, err := lister.ConfigMap(cmd.Context(), namespace, configMapName)
+		if err == nil {
+			err = fabrics.add(name, configMap)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--slurm-configmap %s: %w", flag, err)
 		}
 	}
 	needs := writeNeeds
@@ -159,24 +164,4 @@ func (c *client) listCluster(cmd *cobra.Command, name string, api *rest.Config, 
 		needs = c.needs
 	}
 	return lister.Read(cmd.Context(), needs())
-}
-
-func fetchSlurmConfigMap(cmd *cobra.Command, api *kube.Client, name string, use func(*corev1.ConfigMap) error) error {
-	key, err := namespacedName("slurm-configmap", name)
-	if err != nil {
-		return err
-	}
-	configMaps, err := api.Resource(kinds.ByID(pb.Kind_KIND_VOLCANO_CONFIG))
-	if err != nil {
-		return err
-	}
-	object, err := configMaps.Get(cmd.Context(), key.Namespace, key.Name)
-	if err != nil {
-		return err
-	}
-	configMap, ok := object.(*corev1.ConfigMap)
-	if !ok {
-		return fmt.Errorf("the API server sent a %T", object)
-	}
-	return use(configMap)
 }

@@ -67,7 +67,7 @@ have its scheduling gate. Waiting gangs are listed first, in the order of the qu
 		if err == nil && !found() && len(ref.qualifiers) > 0 { // pods may give their gang a name with a slash
 			reply, err = listGangs(ctx, conn, req, workloadRef{name: args[0]})
 		}
-		if err == nil && !found() && ref.name != "" {
+		if err == nil && !found() && len(args) > 0 {
 			a.notFound = fmt.Errorf("there is no gang or reservation %q; `isoline gangs` lists them", args[0])
 		}
 		a.reply, a.render = reply, func(p *page) { printGangs(p, reply) }

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -107,6 +108,8 @@ func arguments(least, most int) cobra.PositionalArgs {
 		switch {
 		case len(args) < least:
 			return fmt.Errorf("an argument is missing\nusage: %s", cmd.UseLine())
+		case slices.Contains(args, ""): // as from a shell variable that is not set
+			return fmt.Errorf("an argument is empty\nusage: %s", cmd.UseLine())
 		case most == anyNumber || len(args) <= most:
 			return nil
 		case cmd.Flags().Changed("filename"):

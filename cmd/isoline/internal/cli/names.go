@@ -6,7 +6,7 @@ import (
 
 // withoutKind takes "node/a", as -o name prints it, for "a". As in kubectl, the kind may be in any case, and plural.
 func withoutKind(kind, text string) string {
-	if word, rest, ok := strings.Cut(text, "/"); ok && isKind(word, kind) {
+	if word, rest, ok := strings.Cut(text, "/"); ok && rest != "" && isKind(word, kind) {
 		return rest
 	}
 	return text

@@ -48,7 +48,7 @@ if the same replica of the service has just printed it. Otherwise also give the 
 	defragFlag := cmd.Flags().Bool("defrag", false, "the plan is a defragmentation")
 	cordon := cmd.Flags().Bool("cordon", false, "first cordon the nodes that the plan empties; they stay cordoned")
 	c.bindManifest(cmd, "the manifest for which the plan defragments")
-	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+	c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
 		req, nodes := &pb.ApplyPlanRequest{Id: planArgument(args), Cordon: *cordon}, args[1:]
 		switch drain, defrag := *selector != "" || len(nodes) > 0, *defragFlag || c.manifest != nil; {
 		case drain && defrag:
@@ -69,6 +69,8 @@ if the same replica of the service has just printed it. Otherwise also give the 
 			p.line("Follow it with `isoline plan status %s`, and end it with `isoline plan stop %[1]s`.", req.Id)
 		})
 	})
+	cmd.Flag("cluster").Usage = "the cluster that the nodes, --defrag or -f refer to; an id alone always means the cluster that the plan was made for"
+	return cmd
 }
 
 func stopCommand() *cobra.Command {

@@ -33,6 +33,9 @@ cordoned, not Ready, or tainted for a condition. HELD BACK counts the nodes that
 			return err
 		}
 		if c.format == formatSlurm {
+			if len(c.notEvaluated) > 0 {
+				warn(cmd, notEvaluatedLine(c.notEvaluated))
+			}
 			return printSlurm(cmd, reply)
 		}
 		return c.print(cmd, reply, func(p *page) {

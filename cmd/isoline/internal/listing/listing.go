@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -156,6 +157,24 @@ func (l *Lister) read(ctx context.Context, kind *kinds.Kind) (found list, err er
 			return found, err
 		}
 	}
+}
+
+// ConfigMap gets one ConfigMap, with the same timeout and retries as a list.
+func (l *Lister) ConfigMap(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	configMaps, err := l.Client.Resource(kinds.ByID(pb.Kind_KIND_VOLCANO_CONFIG))
+	if err != nil {
+		return nil, err
+	}
+	var object runtime.Object
+	err = l.request(ctx, func(ctx context.Context) (err error) {
+		object, err = configMaps.Get(ctx, namespace, name)
+		return err
+	})
+	configMap, ok := object.(*corev1.ConfigMap)
+	if err == nil && !ok {
+		err = fmt.Errorf("the API server sent a %T", object)
+	}
+	return configMap, err
 }
 
 // request waits and tries again for as long as the API server asks for that.
