@@ -141,6 +141,21 @@ func TestMap(t *testing.T) {
 		p.sees("#panel h2", "Fleet") // a drag selects nothing
 	})
 
+	p.run("a link that is followed just as the camera is saved still opens", func(t *testing.T, p tab) {
+		p.load("#open=node/test/b1-r2-n3")
+		p.sees(".crumbs", "rack-1-2")
+		shown := p.mustEval(`async () => {
+			const {adjust, route} = await import("./static/route.js");
+			document.querySelector(".crumbs a:last-child").click();
+			adjust({view: route.view});
+			return location.hash;
+		}`)
+		if !strings.Contains(shown, "open=domain/") {
+			t.Fatalf("the address is %s", shown)
+		}
+		p.sees("#panel h2", "rack-1-2")
+	})
+
 	p.run("keys reach every node, and say where they are", func(_ *testing.T, p tab) {
 		p.load("")
 		p.sees("#panel h2", "Fleet")

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -110,6 +111,24 @@ func TestDevicesWorkloadsAndPlans(t *testing.T) {
 		if writes := stack.Writes(); len(writes) > 0 {
 			t.Errorf("wrote %v", writes)
 		}
+	})
+
+	p.run("a waiting gang shows when it should start", func(t *testing.T, p tab) {
+		// Only this pod's node is in the way of a gang that needs both nodes of the NVLink rack.
+		limited, ends := sandbox.Pod("limited", "b2-r1-n2", 0), time.Now().Add(time.Hour).Truncate(time.Second)
+		limited.Spec.ActiveDeadlineSeconds = new(int64(3600))
+		limited.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+		waiting := gang("next", 2)
+		for _, pod := range waiting {
+			pod.Spec.Containers, pod.Spec.NodeSelector = limited.Spec.Containers, map[string]string{sandbox.RackLabel: "rack-2-1"}
+		}
+		harness.Must(t, sb.CreatePods(ctx, append(waiting, limited)...))
+		started := fmt.Appendf(nil, `{"status": {"phase": "Running", "startTime": %q}}`, ends.Add(-time.Hour).UTC().Format(time.RFC3339))
+		_, err := sb.Client.CoreV1().Pods("default").Patch(ctx, limited.Name, types.MergePatchType, started, metav1.PatchOptions{}, "status")
+		harness.Must(t, err)
+
+		p.load("#open=gang/" + stack.Cluster + "/default/next")
+		p.sees("#panel", "number 1 in the queue", "should start by "+ends.Format("Jan 2, 15:04:05")) // the browser has this process's time zone
 	})
 
 	p.run("a node shows its volumes", func(t *testing.T, p tab) {

@@ -97,7 +97,8 @@ func (p tab) load(fragment string) {
 	if p.mustEval(`() => { window.outgoing = true; return location.href }`) == "about:blank" {
 		harness.Must(p.t, p.page.Navigate(url))
 	} else { // going to another fragment would not load the page
-		p.mustEval(`(url) => history.replaceState(null, "", url)`, url)
+		// The outgoing page must not put its own address back, as it does a moment after its camera has moved.
+		p.mustEval(`(url) => { history.replaceState(null, "", url); history.replaceState = history.pushState = () => {} }`, url)
 		harness.Must(p.t, proto.PageReload{}.Call(p.page))
 	}
 	p.await("complete", `() => window.outgoing ? "outgoing" : document.readyState`)
@@ -165,24 +166,42 @@ func (p tab) back() {
 	p.mustEval(`() => history.back()`)
 }
 
-// click clicks the first of some elements that has a text.
+// aim returns the middle of the first visible element that has a text. It also cancels the next click unless that lands
+// on the element that is the first by then, and sets window.hit if it does.
+const aim = `(selector, text) => {
+	const find = () => [...document.querySelectorAll(selector)].find((e) => e.checkVisibility() && e.textContent.includes(text));
+	find().scrollIntoView({block: "nearest"});
+	window.hit = false;
+	removeEventListener("click", window.guard, true);
+	window.guard = (event) => {
+		window.hit = find()?.contains(event.target) ?? false;
+		if (window.hit) return;
+		event.preventDefault();
+		event.stopPropagation();
+	};
+	addEventListener("click", window.guard, {capture: true, once: true});
+	const r = find().getClientRects()[0];
+	return [r.x + r.width / 2, r.y + r.height / 2].join(" ");
+}`
+
+// click clicks the first of some elements that has a text. It tries again if a live update moves that from under the pointer.
 func (p tab) click(selector, text string) {
 	p.t.Helper()
-	var at proto.Point
 	harness.Eventually(p.t, func() error {
-		place, err := p.eval(`(selector, text) => {
-			const e = [...document.querySelectorAll(selector)].find((e) => e.checkVisibility() && e.textContent.includes(text));
-			e.scrollIntoView({block: "nearest"});
-			const r = e.getClientRects()[0];
-			return [r.x + r.width / 2, r.y + r.height / 2].join(" ");
-		}`, selector, text)
+		place, err := p.eval(aim, selector, text)
 		if err != nil {
 			return fmt.Errorf("no %s has %q: %w", selector, text, err)
 		}
-		_, err = fmt.Sscan(place, &at.X, &at.Y)
-		return err
+		var at proto.Point
+		if _, err := fmt.Sscan(place, &at.X, &at.Y); err != nil {
+			return err
+		}
+		p.clickAt(at)
+		if p.mustEval(`() => String(window.hit)`) != "true" {
+			return fmt.Errorf("a click at %v missed the %s that has %q", at, selector, text)
+		}
+		return nil
 	})
-	p.clickAt(at)
 }
 
 func (p tab) clickAt(at proto.Point) {

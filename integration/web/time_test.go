@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -11,17 +12,12 @@ import (
 )
 
 func (s scene) historyEntry(t *testing.T, p tab) {
-	// This finds the entry in which the condition turned False, and marks it for a click.
-	const entry = `() => {
-		const e = [...document.querySelectorAll(".history li")].find((e) => e.innerText.includes("GPUHealthy") && e.querySelector(".write"));
-		e.dataset.wanted = "";
-		return e.querySelector("time").dateTime;
-	}`
+	const entry = `[...document.querySelectorAll(".history li")].find((e) => e.innerText.includes("GPUHealthy") && e.querySelector(".write"))`
 	p.load("#open=node/test/b1-r2-n3")
 	p.sees(".history", "GPUHealthy", "applied", "trace")
-	at := p.mustEval(entry)
-	text := p.mustEval(`() => document.querySelector("[data-wanted]").innerText.replace(/\s+/g, " ")`)
-	p.click("[data-wanted] time", "")
+	at := p.mustEval(`() => ` + entry + `.querySelector("time").dateTime`)
+	text := p.mustEval(`() => ` + entry + `.innerText.replace(/\s+/g, " ")`)
+	p.click(fmt.Sprintf(".history time[datetime=%q]", at), "")
 	p.sees("#live", "Back to live")
 	p.sees("#panel .heading", "b1-r2-n3 ready") // the taint comes a moment later
 	p.sees("#panel", "GPUHealthy is False")
@@ -94,6 +90,12 @@ func (s scene) outage(_ *testing.T, p tab) {
 	s.stack.Watcher.Stop()
 	p.click("#glance a", "1 stale cluster")
 	p.sees("#panel", "test no watcher is connected")
+	p.click("#tabs a", "Place a workload")
+	p.paste("#manifest", job(1))
+	p.click("#ask", "")
+	p.sees("#panel", "It is not known whether it fits", "no watcher is connected")
+	p.click("#panel a.button", "Preview preemption")
+	p.sees("#panel", "No plan was found, though one may exist")
 
 	s.stack.Topology.Stop()
 	p.sees("#banner", "Not updating")

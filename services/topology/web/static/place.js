@@ -47,7 +47,7 @@ export async function placePage() {
     marks: { looks, short, outlined: chosen ? [groupId(answer.cluster, chosen.domain)] : [] },
     subject: [...looks.keys(), ...short.keys()],
     content: [
-      chosen ? callout("good", `It fits in ${answer.cluster}`, chosen.summary) : callout("bad", "It does not fit", refusal(answer)),
+      chosen ? callout("good", `It fits in ${answer.cluster}`, chosen.summary) : refusal(answer),
       chosen && remarks(chosen),
       !chosen && planLinks(["defrag", "Preview moving others"], ["preempt", "Preview preemption"]),
       chosen && section("Pods", list(answer.pods, (pod) => podRow(answer.cluster, pod))),
@@ -59,8 +59,12 @@ export async function placePage() {
   };
 }
 
-/** @param {Placement} answer */
-const refusal = ({ clusters }) => (clusters.length === 1 ? clusters[0].summary : "No cluster can take it.");
+/** The workload may yet fit in a cluster that is stale, or where the search gave up. @param {Placement} answer */
+function refusal({ clusters }) {
+  const unsure = clusters.some((c) => c.verdict === "VERDICT_STALE" || c.verdict === "VERDICT_GAVE_UP");
+  const why = clusters.length === 1 ? clusters[0].summary : unsure ? "Not every cluster could be evaluated." : "No cluster can take it.";
+  return unsure ? callout("warn", "It is not known whether it fits", why) : callout("bad", "It does not fit", why);
+}
 
 /** Returns a Job that suits the fleet. */
 function example() {

@@ -60,7 +60,7 @@ export async function planPage({ title, method, request, drained = [] }) {
     subject: [...(marks.highlighted ?? [])],
     content: [
       h("div.heading", {}, h("nav.crumbs", {}, h("a", { href: href({ plan: "" }) }, "Back")), h("div", {}, h("h2", {}, title), badge("", "preview"))),
-      callout(plan.feasible ? "good" : "bad", plan.feasible ? `It can be done in ${cluster}` : "It cannot be done", plan.summary),
+      verdict(plan),
       remarks(plan),
       plan.victims.length > 0 && quiet(costOf(plan)),
       plan.evictions.length > 0 && legend(plan, drained.length > 0),
@@ -71,6 +71,12 @@ export async function planPage({ title, method, request, drained = [] }) {
       h("p.quiet.footnote", {}, `As of ${moment(at || time)}. Nothing has been changed.`),
     ],
   };
+}
+
+/** @param {Plan} plan */
+function verdict({ feasible, proven, basis, summary }) {
+  if (feasible) return callout("good", `It can be done in ${basis?.cluster}`, summary);
+  return proven ? callout("bad", "It cannot be done", summary) : callout("warn", "No plan was found, though one may exist", summary);
 }
 
 /** @param {Plan} plan @param {string} cluster @param {string[]} drained @returns {Marks} */

@@ -71,7 +71,8 @@ export function adjust(changes) {
 /** @param {(before: Route) => void} changed */
 export function onRoute(changed) {
   listener = changed;
-  addEventListener("hashchange", () => {
+  // Unlike hashchange, popstate comes at once. In between, adjust would put the old route back in the address.
+  addEventListener("popstate", () => {
     const next = parse();
     arrive({ ...next, manifest: next.manifest || route.manifest });
   });
