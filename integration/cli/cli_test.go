@@ -30,13 +30,7 @@ type world struct {
 // TestCommandLine has two racks of two nodes. The node b1-r1-n1 is full, and a gang of three waits for a rack.
 func TestCommandLine(t *testing.T) {
 	w := &world{sb: harness.NewSandbox(t, sandbox.Options{CRDs: []string{"hypernodes"}})}
-	pods := []*corev1.Pod{sandbox.Pod("busy", "b1-r1-n1", 8)}
-	for i := range 3 {
-		pod := sandbox.Pod(fmt.Sprint("large-", i), "", 8)
-		pod.Annotations = map[string]string{"isoline.dev/gang": "large", "isoline.dev/gang-size": "3", "isoline.dev/required-level": sandbox.RackLabel}
-		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: gate.Name}}
-		pods = append(pods, pod)
-	}
+	pods := append(gatedPods("large", 3, 8), sandbox.Pod("busy", "b1-r1-n1", 8))
 	harness.Must(t, w.sb.CreateNodes(t.Context(), sandbox.Fleet{Blocks: 1, RacksPerBlock: 2, NodesPerRack: 2}.Nodes()...))
 	harness.Must(t, w.sb.CreatePods(t.Context(), pods...))
 	finished := make([]*corev1.Pod, manyPods)
@@ -58,9 +52,21 @@ func TestCommandLine(t *testing.T) {
 
 	s := &served{w, harness.NewStack(t, w.sb, harness.StackOptions{Cluster: "sandbox"})}
 	t.Run("the service and the API server give the same answers", s.sameAnswers)
+	t.Run("-w does not take a growing age for a change", s.watchGangs)
 	t.Run("reservations", s.reservations)
-	t.Run("-w prints the rows that change", s.watch)
+	t.Run("-w prints the rows that change", s.watchNodes)
 	t.Run("a dump and the live cluster show the same partial repair", s.partialRepair)
+}
+
+// gatedPods returns a gang that requires a rack.
+func gatedPods(gang string, size int, gpusEach int64) (pods []*corev1.Pod) {
+	for i := range size {
+		pod := sandbox.Pod(fmt.Sprint(gang, "-", i), "", gpusEach)
+		pod.Annotations = map[string]string{"isoline.dev/gang": gang, "isoline.dev/gang-size": fmt.Sprint(size), "isoline.dev/required-level": sandbox.RackLabel}
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: gate.Name}}
+		pods = append(pods, pod)
+	}
+	return pods
 }
 
 func file(t *testing.T, text string) string {

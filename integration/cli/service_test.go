@@ -63,21 +63,29 @@ func (s *served) reservations(t *testing.T) {
 	expect(t, s.Query("gangs", "--at", whileReserved), 0, `as of `, `^default +gang/large +waiting `, `^ml +demo +alice `)
 }
 
-func (s *served) watch(t *testing.T) {
-	watch := func(args ...string) *harness.Process {
-		return harness.Start(t, harness.Command{Args: append(args, "-w", "--server", s.Topology.Address)})
-	}
-	nodes, gangs := watch("nodes"), watch("gangs", "--no-headers")
-	nodes.WaitLog("4 nodes")
+func (s *served) watch(t *testing.T, args ...string) *harness.Process {
+	return harness.Start(t, harness.Command{Args: append(args, "-w", "--server", s.Topology.Address)})
+}
+
+// watchGangs must come before any reservation or change to a node, which changes why the gang large waits some seconds later.
+func (s *served) watchGangs(t *testing.T) {
+	gangs := s.watch(t, "gangs", "--no-headers")
 	gangs.WaitLog("gang/large")
+	harness.Must(t, s.sb.CreatePods(t.Context(), gatedPods("later", 1, 9)...))
+	gangs.WaitLog("gang/later") // in an answer that is at least a second later than the first
+	if log := gangs.Log(); strings.Count(log, "gang/large ") != 1 {
+		t.Errorf("a gang that only grew older was printed again:\n%s", log)
+	}
+}
+
+func (s *served) watchNodes(t *testing.T) {
+	nodes := s.watch(t, "nodes")
+	nodes.WaitLog("4 nodes")
 
 	api := s.sb.Client.CoreV1()
 	_, err := api.Nodes().Patch(t.Context(), "b1-r1-n1", types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 	harness.Must(t, err)
 	nodes.WaitLog("Cordoned")
-	if log := gangs.Log(); strings.Count(log, "\n") != 1 {
-		t.Errorf("a gang that only grew older was printed again:\n%s", log)
-	}
 	harness.Must(t, api.Nodes().Delete(t.Context(), "b1-r2-n2", metav1.DeleteOptions{}))
 	nodes.WaitLog("node/b1-r2-n2 is no longer listed")
 
