@@ -31,7 +31,7 @@ type manifestClient struct {
 // errors name the file, and the service gets UTF-8.
 func (c *manifestClient) bindManifest(cmd *cobra.Command, what string) {
 	cmd.Flags().StringArrayVarP(&c.files, "filename", "f", nil, what+": a `FILE` of YAML or JSON, a folder, or - for standard input; repeatable")
-	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the `NAMESPACE` of objects that name none (default: \"default\", or with --direct the context's)")
+	cmd.Flags().StringVarP(&c.namespace, "namespace", "n", "", "the `NAMESPACE` of objects that name none (default: \"default\")")
 	c.bindRecursive(cmd, ownSection)
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return c.readManifest(cmd) }
 }
@@ -39,6 +39,7 @@ func (c *manifestClient) bindManifest(cmd *cobra.Command, what string) {
 // question makes cmd ask about its manifest, in any of the clusters.
 func (c *manifestClient) question(cmd *cobra.Command, run call) *cobra.Command {
 	c.bindManifest(cmd, "the manifest")
+	cmd.Flag("namespace").Usage = "the `NAMESPACE` of objects that name none (default: \"default\", or with --direct the context's)"
 	cmd.Flags().StringVar(&c.selector, "cluster-selector", "", "only the clusters that match this label `SELECTOR`")
 	return c.timed(cmd, run)
 }
