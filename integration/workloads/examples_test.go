@@ -3,6 +3,7 @@ package workloads_test
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,7 @@ func testExamples(p *pool) {
  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [examples-%[1]s]}]}]}}}}`, node))
 	}
 	p.apply(documents(disks...))
+	p.awaitFit(p.example("statefulset")) // so that Isoline has seen the volumes become Available
 
 	for _, e := range []struct {
 		file, name string
@@ -39,9 +41,10 @@ func testExamples(p *pool) {
 		}
 	}
 
-	// The first run is started at once, as `kubectl create job --from` does.
+	// The first run is started at once, as `kubectl create job --from` does. The CronJob is suspended, since
+	// a second run at its scheduled time would take the nodes of other tests.
 	racks := p.agree("nightly", p.example("cronjob"), func() {
-		p.apply(p.example("cronjob"))
+		p.apply(strings.Replace(p.example("cronjob"), "  schedule:", "  suspend: true\n  schedule:", 1))
 		cron, err := p.Sandbox.Client.BatchV1().CronJobs(p.name).Get(p.Context(), "nightly", metav1.GetOptions{})
 		p.must(err)
 		job := &batchv1.Job{ObjectMeta: cron.Spec.JobTemplate.ObjectMeta, Spec: cron.Spec.JobTemplate.Spec}

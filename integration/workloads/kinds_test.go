@@ -178,6 +178,7 @@ func testATrainJobHoldsANodeForItsLauncher(p *pool) {
 	)
 	p.must(p.Sandbox.Apply(p.Context(), runtime)) // only the cluster has it
 	p.create("", 3, 4)
+	p.awaitFit(job)
 	unready.Store(p.name, true)
 	p.agree("t", job, func() {
 		p.apply(job)

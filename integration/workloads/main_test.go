@@ -202,11 +202,24 @@ func (p *pool) apply(manifest string) {
 	p.must(p.Sandbox.ApplyIn(p.Context(), p.name, p.expand(manifest)))
 }
 
+func (p *pool) tryPlace(manifest string) (*pb.PlaceResponse, error) {
+	return pb.NewPlacementServiceClient(p.conn).Place(p.Context(), &pb.PlaceRequest{Namespace: p.name, Manifest: "---\n" + p.expand(manifest)})
+}
+
 func (p *pool) place(manifest string) *pb.PlaceResponse {
 	p.Helper()
-	reply, err := pb.NewPlacementServiceClient(p.conn).Place(p.Context(), &pb.PlaceRequest{Namespace: p.name, Manifest: "---\n" + p.expand(manifest)})
+	reply, err := p.tryPlace(manifest)
 	p.must(err)
 	return reply
+}
+
+// awaitFit waits until Isoline has seen the objects that a manifest needs. Each kind reaches it on a watch of its own.
+func (p *pool) awaitFit(manifest string) {
+	p.Helper()
+	harness.EventuallyEqual(p.T, true, func() (bool, error) {
+		reply, err := p.tryPlace(manifest)
+		return reply.GetPlaced(), err
+	})
 }
 
 // pods returns those of the pool whose names have a prefix, and that are not being deleted.
