@@ -2,6 +2,7 @@ package workloadapi
 
 // JobSetSpec is that of jobset.x-k8s.io/v1alpha2.
 type JobSetSpec struct {
+	ManagedBy      string          `json:"managedBy,omitempty"`
 	ReplicatedJobs []ReplicatedJob `json:"replicatedJobs,omitempty"`
 	StartupPolicy  struct {
 		Order string `json:"startupPolicyOrder,omitempty"`
@@ -14,6 +15,7 @@ type JobSetSpec struct {
 // ReplicatedJob is the Jobs that a JobSet makes from one template.
 type ReplicatedJob struct {
 	Name      string      `json:"name"`
+	GroupName string      `json:"groupName,omitempty"`
 	Replicas  *int32      `json:"replicas,omitempty"`
 	Template  JobTemplate `json:"template,omitzero"`
 	DependsOn []DependsOn `json:"dependsOn,omitempty"`

@@ -5,6 +5,7 @@ import corev1 "k8s.io/api/core/v1"
 // VolcanoJobSpec is that of the Job of batch.volcano.sh/v1alpha1.
 type VolcanoJobSpec struct {
 	MinAvailable      int32            `json:"minAvailable,omitempty"`
+	Queue             string           `json:"queue,omitempty"`
 	SchedulerName     string           `json:"schedulerName,omitempty"`
 	PriorityClassName string           `json:"priorityClassName,omitempty"`
 	Topology          *VolcanoTopology `json:"networkTopology,omitempty"`

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/RoaringBitmap/roaring/v2"
+
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
 	"github.com/isoline-project/isoline/services/topology/workload"
@@ -12,8 +14,8 @@ import (
 
 // Capacity counts the copies of a gang that fit at once, in the cluster and wholly inside
 // each domain. Copies have the same labels, so they repel and spread against each other.
-// They share the claims that are bound, and each gets new ones for the rest. The report has
-// no basis.
+// They share the claims that are bound, and each gets new ones for the rest. No two share an
+// exclusive domain. The report has no basis.
 func (s *Snapshot) Capacity(ctx context.Context, gang *workload.Gang) (*pb.ClusterCapacity, error) {
 	g, err := s.rank(gang)
 	if err != nil {
@@ -57,7 +59,7 @@ func (s *Snapshot) countCopies(ctx context.Context, g *rankedGang) (*pb.ClusterC
 		}
 	}
 	if !exact || slices.ContainsFunc(tree.all, func(p *treeNode) bool { return p.domain != nil && p.domain.overlaps && p.domain.label == nil }) {
-		stacker := &stacker{search: gs.search, root: root, counts: make([]int, len(tree.all)), certain: true}
+		stacker := &stacker{search: gs.search, root: root, exclusiveKeys: g.ExclusiveKeys, counts: make([]int, len(tree.all)), certain: true}
 		stacker.stack(tree.root)
 		if !exact {
 			counts = stacker.counts
@@ -99,6 +101,8 @@ func (q *question) countable(g *group) bool {
 type stacker struct {
 	search *search
 	root   *group
+	// exclusiveKeys is as in [workload.Gang].
+	exclusiveKeys []string
 	// counts is by tree node.
 	counts []int
 	// certain stays true while every search runs to its end.
@@ -155,7 +159,32 @@ func (t *stacker) deal(p *treeNode) {
 // keep counts the copy that was just placed, and makes way for the next.
 func (t *stacker) keep(p *treeNode) {
 	t.counts[p.index]++
+	if len(t.exclusiveKeys) > 0 {
+		t.blockExclusiveDomains()
+	}
 	for _, class := range t.search.question.classes {
 		class.Left = class.count
+	}
+}
+
+// blockExclusiveDomains takes the last copy's pods out, and blocks their nodes and exclusive domains
+// instead. A real copy would have another name in its labels, so these pods would repel it, not attract it.
+func (t *stacker) blockExclusiveDomains() {
+	q, tree, nodes := t.search.question, t.search.tree, roaring.New()
+	for _, a := range q.assignments {
+		nodes.Add(a.node.ID)
+		for _, key := range t.exclusiveKeys {
+			if value, ok := a.node.Fact.Labels[key]; ok {
+				nodes.Or(q.snapshot.State().WithLabel(key, value))
+			}
+		}
+	}
+	tree.rewind(0)
+	if tree.blocked == nil {
+		tree.blocked = make([]bool, len(tree.first))
+	}
+	for id := range roaring.Values(nodes) {
+		tree.blocked[id] = true
+		tree.refresh(tree.first[id])
 	}
 }

@@ -18,9 +18,11 @@ const noCliqueWarning = "the pods claim an IMEX channel, but no node has the lab
 // over NVLink, so they need one clique, though nothing in Kubernetes or the driver keeps them to it.
 type channelUsers struct {
 	count int
-	// namesClique is set if the gang has the clique among its levels, and requires if it requires
-	// any level but the node.
-	namesClique, requires bool
+	// namesClique is set if the gang has the clique among its levels, requires if it requires any
+	// level but the node, and prefers if it prefers any.
+	namesClique, requires, prefers bool
+	// byDefault is set if those levels are its namespace's. The gang then requires nothing itself.
+	byDefault bool
 	// clique is that of the survivors. If they are not in one, apart is set: no repair could
 	// then succeed within one.
 	clique string
@@ -29,7 +31,8 @@ type channelUsers struct {
 
 func (u *channelUsers) note(levels workload.Levels) {
 	u.namesClique = u.namesClique || levels.Required == cliqueLevel || levels.Preferred == cliqueLevel
-	u.requires = u.requires || levels.Required.IsSet() && levels.Required != workload.NodeLevel
+	u.requires = u.requires || levels.Required.IsSet() && levels.Required != workload.NodeLevel && !u.byDefault
+	u.prefers = u.prefers || levels.Preferred.IsSet()
 }
 
 func (u *channelUsers) confined() bool {
@@ -46,7 +49,7 @@ func (s *Snapshot) withClique(gang *workload.Gang) (_ *workload.Gang, warning st
 	case !s.resolve(cliqueLevel).known():
 		return gang, noCliqueWarning
 	}
-	if u := byOrigin[0]; u != nil && u.count == gang.Size() {
+	if u := byOrigin[0]; u != nil && u.count == gang.Size() && (!u.byDefault || !gang.Required.IsSet()) {
 		adjusted := *gang
 		if u.confined() && !gang.Required.IsSet() {
 			adjusted.Required = cliqueLevel
@@ -55,11 +58,19 @@ func (s *Snapshot) withClique(gang *workload.Gang) (_ *workload.Gang, warning st
 		}
 		return &adjusted, ""
 	}
-	return gang.Enclosed(func(role *workload.Role, m *workload.Member) workload.Subgroup {
-		if byOrigin[m.Origin].confined() && (claimsChannel(m) || tiedToOthers(role, m)) {
-			return workload.Subgroup{Name: "clique " + strconv.Itoa(m.Origin), Levels: workload.Levels{Required: cliqueLevel}}
+	return gang.Enclosed(func(role *workload.Role, m *workload.Member) []workload.Subgroup {
+		clique := workload.Subgroup{Name: "NVLink clique " + strconv.Itoa(m.Origin)}
+		switch u := byOrigin[m.Origin]; {
+		case !claimsChannel(m) && !tiedToOthers(role, m):
+			return nil
+		case u.confined():
+			clique.Required = cliqueLevel
+		case u.count > 0 && u.requires && gang.Required.IsSet() && !u.namesClique && !u.prefers:
+			clique.Preferred = cliqueLevel
+		default:
+			return nil
 		}
-		return workload.Subgroup{}
+		return []workload.Subgroup{clique}
 	}), ""
 }
 
@@ -94,7 +105,7 @@ func (s *Snapshot) findChannelUsers(gang *workload.Gang, claimsChannel func(*wor
 			m := &role.Members[i]
 			u := byOrigin[m.Origin]
 			if u == nil {
-				u = &channelUsers{}
+				u = &channelUsers{byDefault: m.DefaultLevels}
 				u.note(gang.Levels)
 				byOrigin[m.Origin] = u
 			}

@@ -61,19 +61,17 @@ func (s *Snapshot) placeElastic(ctx context.Context, gang *workload.Gang, option
 	e := &elasticSearch{ctx: ctx, snapshot: s, gang: gang, options: options}
 	e.addBatches()
 	e.takeEnough()
-	smallest := e.chosen()
+	first := e.chosen()
 	switch {
 	case e.fits():
 		e.extend()
 	case len(e.batches) == 1:
-		return e.refuse(smallest)
+		return e.refuse(first)
 	default: // smaller pods may reach the minimum where the first did not
 		slices.SortStableFunc(e.batches, compareRequests)
-		for _, b := range e.batches {
-			b.taken = 0
-		}
+		e.takeNone()
 		if e.extend(); !e.enough() || !e.fits() {
-			return e.refuse(smallest)
+			return e.refuse(first)
 		}
 	}
 	chosen := e.chosen()
@@ -88,9 +86,17 @@ func (s *Snapshot) placeElastic(ctx context.Context, gang *workload.Gang, option
 	return answer, nil
 }
 
-// refuse explains why the least that would do does not fit.
-func (e *elasticSearch) refuse(smallest *workload.Gang) (*Placement, error) {
-	answer, err := e.snapshot.placeAll(e.ctx, smallest, e.options)
+// refuse explains why the first members that meet the minimum do not fit. If those never could, it speaks of
+// the smallest members instead, for which waiting may help.
+func (e *elasticSearch) refuse(first *workload.Gang) (*Placement, error) {
+	answer, err := e.snapshot.placeAll(e.ctx, first, e.options)
+	if err == nil && answer.Report.TooSmall && len(e.batches) > 1 {
+		e.takeNone()
+		e.takeEnough()
+		if smallest, failed := e.snapshot.placeAll(e.ctx, e.chosen(), e.options); failed != nil || !smallest.Fits() {
+			answer, err = smallest, failed
+		}
+	}
 	if err == nil && answer.refusal != nil && len(e.batches) > 1 { // other members could make up the minimum
 		answer.refusal.events = append(answer.refusal.events, anyChange)
 	}
@@ -136,6 +142,12 @@ func compareRequests(a, b *batch) int {
 	return cmp.Or(cmp.Compare(model.GPUs(x), model.GPUs(y)), cmp.Compare(x["cpu"], y["cpu"]), cmp.Compare(x["memory"], y["memory"]))
 }
 
+func (e *elasticSearch) takeNone() {
+	for _, b := range e.batches {
+		b.taken = 0
+	}
+}
+
 // takeEnough takes units in order, until the choice would do.
 func (e *elasticSearch) takeEnough() {
 	for _, b := range e.batches {
@@ -158,14 +170,13 @@ func (e *elasticSearch) enough() bool {
 
 // chosen returns the gang without the optional members that are not taken.
 func (e *elasticSearch) chosen() *workload.Gang {
-	type podName struct{ namespace, name string }
 	left := sets.New[podName]()
 	for _, b := range e.batches {
 		for _, m := range slices.Concat(b.units[b.taken:]...) {
-			left.Insert(podName{m.Namespace, m.Name})
+			left.Insert(nameOf(m))
 		}
 	}
-	return e.gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool { return !left.Has(podName{m.Namespace, m.Name}) })
+	return e.gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool { return !left.Has(nameOf(m)) })
 }
 
 func (e *elasticSearch) fits() bool {

@@ -24,18 +24,14 @@ func (s *Snapshot) PlaceSteps(ctx context.Context, steps []workload.Step) (*Plac
 	all := &Placement{Report: &pb.ClusterPlacement{Verdict: pb.Verdict_VERDICT_FITS}}
 	var refusal *Placement
 	var summaries []string
-	// running has the pods that earlier steps placed. Each has a UID, so that it counts as a pod that exists.
-	running := map[string]Pin{}
+	// running has the nodes of the pods that earlier steps placed.
+	running := map[podName]string{}
 	for _, step := range steps {
 		for _, pod := range step.Ended {
-			if pin, placed := running[stepUID(&pod)]; placed {
-				s.Forget(&pin.Member.Pod)
-			}
+			s.Forget(&pod)
 		}
 		gang := step.Gang.Excerpt(func(_ *workload.Role, m *workload.Member) bool {
-			if pin, placed := running[stepUID(&m.Pod)]; placed {
-				m.Pod, m.Node = pin.Member.Pod, pin.Node
-			}
+			m.Node = cmp.Or(running[nameOf(m)], m.Node)
 			return true
 		})
 		answer, err := s.Place(ctx, gang, PlaceOptions{Unexplained: refusal != nil})
@@ -52,9 +48,8 @@ func (s *Snapshot) PlaceSteps(ctx context.Context, steps []workload.Step) (*Plac
 		}
 		summaries = append(summaries, step.Name+" has "+answer.Report.Summary)
 		for _, pin := range answer.Pins {
-			uid := stepUID(&pin.Member.Pod)
-			pin.Member.UID, running[uid] = cmp.Or(pin.Member.UID, uid), pin
-			s.Assume(pin.Member.Pod, pin.Node)
+			running[nameOf(pin.Member)] = pin.Node
+			s.pods.AssumeCreated(pin.Member.Pod, pin.Node)
 		}
 	}
 	if refusal != nil {
@@ -75,7 +70,9 @@ func (s *Snapshot) PlaceSteps(ctx context.Context, steps []workload.Step) (*Plac
 	return all, nil
 }
 
-func stepUID(pod *workload.Pod) string { return "step " + pod.Namespace + "/" + pod.Name }
+type podName struct{ namespace, name string }
+
+func nameOf(m *workload.Member) podName { return podName{m.Namespace, m.Name} }
 
 func summarize(summaries []string) string {
 	if more := len(summaries) - maxStepsInSummary; more > 0 {

@@ -17,6 +17,7 @@ type adapter struct {
 	// title is its name in messages, if its kind alone would be ambiguous.
 	title string
 	// read makes the pods that the object's controller would, and notes what its spec asks of them.
+	// It is nil for a kind that only another adapter reads, such as a TrainingRuntime.
 	read func(*podMaker) error
 	// passive is set for a kind that makes no pods, such as a PodGroup. It is read when pods name it.
 	passive bool

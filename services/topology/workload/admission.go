@@ -100,6 +100,9 @@ func (p *plan) noteQueue(labels map[string]string) {
 	if queue := labels[kueue+"queue-name"]; queue != "" {
 		addNote(&p.unsettled, fmt.Sprintf("the quota of Kueue's queue %.63q, and the node labels and tolerations of its flavors", queue))
 	}
+	if queue := labels[kai+"queue"]; queue != "" {
+		addNote(&p.unsettled, fmt.Sprintf("the quota of KAI's queue %.63q", queue))
+	}
 	if pool := labels[kai+"node-pool"]; pool != "" {
 		addNote(&p.unsettled, fmt.Sprintf("KAI's node pool %.63q", pool))
 	}

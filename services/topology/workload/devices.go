@@ -163,18 +163,3 @@ func (o *Objects) planResourceClaims(namespace string, spec *pb.PodSpec, path *f
 	}
 	return nil
 }
-
-// Enclosed returns a copy in which each member is in one more subgroup, outside all its other levels
-// but those of the gang.
-func (g *Gang) Enclosed(outer func(*Role, *Member) Subgroup) *Gang {
-	out := g.Excerpt(func(*Role, *Member) bool { return true })
-	var subgroups []Subgroup
-	for role, m := range out.members {
-		subgroups = append(subgroups, outer(role, m))
-	}
-	out.enclose(Subgroup{})
-	for _, m := range out.members {
-		m.Subgroups[0], subgroups = subgroups[0], subgroups[1:]
-	}
-	return out
-}

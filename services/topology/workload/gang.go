@@ -29,6 +29,9 @@ type Gang struct {
 	Minimum int
 	// TimeLimit is the longest that it runs once it has nodes, or 0 if it does not say.
 	TimeLimit time.Duration
+	// ExclusiveKeys is the node labels whose domains its pods keep to themselves, by anti-affinity
+	// to all other workloads of their kind. A second copy of the gang needs other domains.
+	ExclusiveKeys []string
 }
 
 // Levels says how close some pods must be, and should be. The zero value asks nothing.
@@ -87,6 +90,8 @@ type Member struct {
 	// Optional is set if the gang can run without the member, which then gets a node only if one
 	// is left. The members of one slice get nodes together.
 	Optional bool
+	// DefaultLevels is set if the levels that confine it are its namespace's, as its gang states none.
+	DefaultLevels bool
 	// Subgroups nests the member inside its role's levels and outside its slices, widest first.
 	Subgroups []Subgroup
 	// PodSet is the same for the pods that one controller makes from one template.
@@ -117,7 +122,7 @@ func (g *Gang) Size() (n int) {
 
 // Excerpt returns a copy with the members that pick keeps, and may alter.
 func (g *Gang) Excerpt(pick func(*Role, *Member) bool) *Gang {
-	out := &Gang{Levels: g.Levels, Minimum: g.Minimum, TimeLimit: g.TimeLimit}
+	out := &Gang{Levels: g.Levels, Minimum: g.Minimum, TimeLimit: g.TimeLimit, ExclusiveKeys: g.ExclusiveKeys}
 	for _, role := range g.Roles {
 		members := make([]Member, 0, len(role.Members))
 		for _, m := range role.Members {
@@ -153,18 +158,15 @@ func (g *Gang) hasLevels() bool {
 	return g.Levels != Levels{}
 }
 
-// enclose puts all members in one subgroup, outside the levels of their roles, which become subgroups too.
-func (g *Gang) enclose(outer Subgroup) {
-	for role, m := range g.members {
-		path := []Subgroup{outer}
-		if role.Levels != (Levels{}) {
-			name := cmp.Or(role.Group, role.Name)
-			path = append(path, Subgroup{Name: name + " " + strconv.Itoa(m.Replica), Role: name, Levels: role.Levels})
-		}
-		m.Subgroups = append(path, m.Subgroups...)
+// requireWholeSlices makes the optional members of a slice required if one of its members is.
+func (r *Role) requireWholeSlices() {
+	if len(r.Slices) == 0 {
+		return
 	}
-	for i := range g.Roles {
-		g.Roles[i].Levels, g.Roles[i].Group = Levels{}, ""
+	for i, size := 1, max(r.Slices[0].Size, 1); i < len(r.Members); i++ {
+		if before, m := &r.Members[i-1], &r.Members[i]; !before.Optional && before.Rank/size == m.Rank/size {
+			m.Optional = false
+		}
 	}
 }
 

@@ -81,6 +81,7 @@ func (g *Group) findOwners() {
 			seenOwners.Insert(owner)
 			g.owners = append(g.owners, owner)
 			addNote(&g.Warnings, misspelt(owner, workloadKeys)...)
+			addNote(&g.Warnings, misplaced(owner, pod)...)
 			if owner.Uid == fact.Controller(pod).GetUid() && slices.Contains(SizedOwnerKinds(), owner.Key.Kind) {
 				g.Controllers = append(g.Controllers, owner)
 			}
@@ -111,7 +112,7 @@ func (g *Group) readPlans() {
 		case owner.Malformed != "":
 			g.fail("%s %s cannot be read: %s", fact.KindName(owner.Key.Kind), owner.Key.Name, owner.Malformed)
 			continue
-		case p == nil && (a == nil || owner.GetWorkload().GetSpec() == ""):
+		case p == nil && (a == nil || a.read == nil || owner.GetWorkload().GetSpec() == ""):
 			continue
 		case p == nil:
 			var err error
@@ -160,6 +161,15 @@ func (g *Group) Gang() (*Gang, error) {
 	return gang, err
 }
 
+// expectedPods returns the pods that exist, and then those that are known to be coming.
+func (g *Group) expectedPods() []*pb.Fact {
+	pods := slices.Clip(g.pods)
+	for _, pod := range g.absent {
+		pods = append(pods, pod.Fact)
+	}
+	return pods
+}
+
 // layOut also returns the roles whose slices are KAI's segments.
 func (g *Group) layOut() (*Gang, sets.Set[string], error) {
 	l := &layout{objects: g.objects, ownersOf: g.ownersOf}
@@ -170,11 +180,7 @@ func (g *Group) layOut() (*Gang, sets.Set[string], error) {
 			l.sliceSizes = p.sliceSizes
 		}
 	}
-	pods := slices.Clip(g.pods)
-	for _, pod := range g.absent {
-		pods = append(pods, pod.Fact)
-	}
-	gang, err := l.arrange(pods)
+	gang, err := l.arrange(g.expectedPods())
 	for _, p := range g.plans {
 		if err == nil && p.adjust != nil {
 			err = p.adjust(gang)
@@ -182,6 +188,9 @@ func (g *Group) layOut() (*Gang, sets.Set[string], error) {
 	}
 	if err != nil {
 		return nil, nil, err
+	}
+	for _, p := range g.plans {
+		addNote(&gang.ExclusiveKeys, p.exclusiveKeys...)
 	}
 	g.markOptional(gang)
 	gang.TimeLimit, err = g.timeLimit()
@@ -212,8 +221,12 @@ func (g *Group) applyDefaultLevels(gang *Gang) error {
 	if levels == (Levels{}) || g.independent || g.Alone() || gang.hasLevels() {
 		return nil
 	}
-	if gang.Levels = levels; r.err != nil {
+	if r.err != nil {
 		return fmt.Errorf("namespace %s: %w", g.Namespace, r.err)
+	}
+	gang.Levels = levels
+	for _, m := range gang.members {
+		m.DefaultLevels = true
 	}
 	return nil
 }

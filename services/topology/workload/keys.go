@@ -90,6 +90,16 @@ func misspelt(f *pb.Fact, known []string) (warnings []string) {
 	return warnings
 }
 
+// misplaced returns a warning for each key that Isoline reads only on pods, and that an owner has and its pod lacks.
+func misplaced(owner, pod *pb.Fact) (warnings []string) {
+	for _, key := range []string{GangKey, roleKey, rankKey} {
+		if mark(owner, key) != "" && mark(pod, key) == "" && owner.Key.Kind != pb.Kind_KIND_POD {
+			warnings = append(warnings, key+" has no effect on a workload; put it in the pod template")
+		}
+	}
+	return warnings
+}
+
 // unknownKeys returns, in order, the keys under Isoline's prefix that are not known.
 func unknownKeys(marks map[string]string, known []string) (unknown []string) {
 	for key := range maps.Keys(marks) {

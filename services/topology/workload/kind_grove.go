@@ -68,9 +68,7 @@ func readPodGang(w *podMaker) error {
 		w.minimum = max(w.minimum, 1)
 	}
 	w.adjust = func(g *Gang) error {
-		for _, m := range g.members {
-			m.Subgroups = slices.Concat(paths[m.Labels[groveCliqueKey]], m.Subgroups)
-		}
+		g.addSubgroups(groveCliqueKey, paths)
 		g.require(levels(spec.Constraint))
 		return nil
 	}

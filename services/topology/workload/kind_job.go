@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/isoline-project/isoline/internal/kinds"
 	"github.com/isoline-project/isoline/internal/workloadapi"
@@ -40,6 +41,7 @@ func readCronJob(w *podMaker) error {
 
 func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
 	kinds.SetJobDeadline(w.object.GetWorkload(), spec)
+	w.noteManager(ptr.Deref(spec.ManagedBy, ""), batchv1.JobControllerName)
 	n, errSize := jobSize(spec, path)
 	template, err := w.template(&spec.Template, path+".template.spec")
 	err = cmp.Or(errSize, err, w.jobScheduling(spec))
@@ -81,8 +83,9 @@ func jobSize(spec *batchv1.JobSpec, path string) (int, error) {
 
 // jobLabels returns keys and values in turn. The index comes last.
 func jobLabels(job string, index int) []string {
+	uid := plannedID + "-" + job
 	return []string{
-		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, plannedID + "-" + job,
+		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, uid, "controller-uid", uid,
 		batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index),
 	}
 }

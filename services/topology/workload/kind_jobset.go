@@ -55,11 +55,15 @@ type jobSetMaker struct {
 	completed map[string][]string
 	// exclusive has the level of each replicated Job whose Jobs each get a domain to themselves.
 	exclusive map[string]Level
+	// jobs and jobsInGroup count the Jobs of the replicated Jobs so far.
+	jobs        int
+	jobsInGroup map[string]int
 }
 
 func (w *podMaker) makeJobSet(spec *workloadapi.JobSetSpec, path string) error {
-	m := &jobSetMaker{w, spec, map[string][]string{}, map[string]Level{}}
+	m := &jobSetMaker{podMaker: w, spec: spec, completed: map[string][]string{}, exclusive: map[string]Level{}, jobsInGroup: map[string]int{}}
 	w.levelsPerJob, w.adjust = true, m.confineExclusiveJobs
+	w.noteManager(spec.ManagedBy, jobSet)
 	for _, policy := range spec.VolumeClaimPolicies {
 		for _, claim := range policy.Templates {
 			w.createClaim(m.claimName(claim), &claim.PersistentVolumeClaim)
@@ -79,8 +83,8 @@ func (m *jobSetMaker) claimName(claim workloadapi.ClaimTemplate) string {
 
 func (m *jobSetMaker) makeReplicatedJob(i int, path string) error {
 	r := &m.spec.ReplicatedJobs[i]
-	if r.Name == "" {
-		return fmt.Errorf("field %s.name is missing", path)
+	if _, repeated := m.completed[r.Name]; repeated || r.Name == "" {
+		return fmt.Errorf("field %s.name is missing or repeated", path)
 	}
 	var job batchv1.JobTemplateSpec
 	if err := decodeStrict(r.Template.RawMessage, path+".template", &job); err != nil {
@@ -98,6 +102,9 @@ func (m *jobSetMaker) makeReplicatedJob(i int, path string) error {
 		return err
 	}
 
+	group := cmp.Or(r.GroupName, "default")
+	firstJob, firstInGroup := m.jobs, m.jobsInGroup[group]
+	m.jobs, m.jobsInGroup[group] = firstJob+jobs, firstInGroup+jobs
 	for index := range jobs {
 		name := fmt.Sprintf("%s-%s-%d", m.name(), r.Name, index)
 		if m.gang.Kind == "Job" && m.gang.Name != name {
@@ -107,6 +114,7 @@ func (m *jobSetMaker) makeReplicatedJob(i int, path string) error {
 		labels := []string{
 			jobSet + "jobset-name", m.name(), replicatedJobKey, r.Name, jobSet + "job-index", strconv.Itoa(index),
 			jobSet + "job-key", m.exclusivityKey(name), jobSet + "priority", priorityLabel(template),
+			jobSet + "job-global-index", strconv.Itoa(firstJob + index), jobSet + "group-name", group, jobSet + "job-group-index", strconv.Itoa(firstInGroup + index),
 		}
 		maker := m.child(pb.Kind_KIND_JOB, name, job.Annotations)
 		kinds.SetJobDeadline(maker.object.GetWorkload(), &job.Spec)
@@ -183,11 +191,12 @@ func (m *jobSetMaker) spent(name string) int {
 func (m *jobSetMaker) jobTemplates(template *pb.Fact, replicatedJob, job string, annotations map[string]string) (first, rest *pb.Fact, after string) {
 	level := cmp.Or(annotations[jobSetExclusiveKey], m.object.Annotations[jobSetExclusiveKey])
 	_, ownSelector := annotations[jobSetAlpha+"node-selector"]
-	_, bySelector := m.object.Annotations[jobSetAlpha+"node-selector"]
+	_, setSelector := m.object.Annotations[jobSetAlpha+"node-selector"]
+	setSelector = setSelector && m.object.Annotations[jobSetExclusiveKey] != "" // it reaches the Jobs only with that
 	switch {
 	case level == "":
 		return template, template, ""
-	case ownSelector || bySelector: // an administrator has labelled a domain for each Job
+	case ownSelector || setSelector: // an administrator has labelled a domain for each Job
 		template = variant(template, func(spec *pb.PodSpec) {
 			if spec.NodeSelector == nil {
 				spec.NodeSelector = map[string]string{}
@@ -198,6 +207,7 @@ func (m *jobSetMaker) jobTemplates(template *pb.Fact, replicatedJob, job string,
 		return template, template, ""
 	}
 	m.exclusive[replicatedJob] = Level{Name: level}
+	addNote(&m.exclusiveKeys, level)
 	first = variant(template, func(spec *pb.PodSpec) {
 		with, without := exclusiveTerms(level, jobSet+"job-key", m.exclusivityKey(job))
 		with.NamespaceSelector, without.NamespaceSelector = &pb.LabelSelector{}, &pb.LabelSelector{}

@@ -165,6 +165,7 @@ func (m *groupMaker) exclusive(template *pb.Fact, prefix, value string) *pb.Fact
 		return template
 	}
 	m.exclusiveGangs = true
+	addNote(&m.exclusiveKeys, level)
 	return variant(template, func(spec *pb.PodSpec) {
 		with, without := exclusiveTerms(level, lws+prefix+"group-key", value)
 		spec.PodAffinity, spec.PodAntiAffinity = append(spec.PodAffinity, with), append(spec.PodAntiAffinity, without)
@@ -214,10 +215,9 @@ func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
 	}
 	// The workers get a node selector for the leader's domain, whatever other level their role states.
 	if exclusive.IsSet() && slices.ContainsFunc(g.Roles, func(role Role) bool { return role.Required != exclusive }) {
-		g.enclose(Subgroup{Role: leaderWorkerGroup, Levels: Levels{Required: exclusive}})
-		for _, m := range g.members {
-			m.Subgroups[0].Name = strconv.Itoa(m.Replica)
-		}
+		g.encloseEach(func(_ *Role, m *Member) []Subgroup {
+			return []Subgroup{{Name: strconv.Itoa(m.Replica), Role: leaderWorkerGroup, Levels: Levels{Required: exclusive}}}
+		})
 	}
 	return r.err
 }

@@ -110,13 +110,12 @@ func readKAIPodGroup(w *podMaker) error {
 			}
 			paths[leaf.Name] = slices.Insert(paths[leaf.Name], 0, Subgroup{Name: name, Role: name, Levels: levels(&byName[name].KAIGroup)})
 		}
+		paths[leaf.Name] = slices.DeleteFunc(paths[leaf.Name], func(s Subgroup) bool { return s.Levels == Levels{} })
 	}
 	whole := levels(&spec.KAIGroup)
 	w.adjust = func(g *Gang) error {
+		g.addSubgroups(kaiSubgroupKey, paths)
 		g.require(whole)
-		for _, m := range g.members {
-			m.Subgroups = slices.Concat(paths[m.Labels[kaiSubgroupKey]], m.Subgroups)
-		}
 		return nil
 	}
 	return nil

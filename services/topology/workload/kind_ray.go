@@ -74,7 +74,7 @@ func readRayService(w *podMaker) error {
 func (w *podMaker) noteRayScheduler() {
 	for _, key := range []string{
 		ray + "scheduler-name", ray + "priority-class-name", volcano + "queue-name", volcano + "network-topology-highest-tier-allowed",
-		kai + "queue", "yunikorn.apache.org/queue",
+		"yunikorn.apache.org/queue",
 	} {
 		if w.object.Labels[key] != "" {
 			addNote(&w.unsettled, fmt.Sprintf("the label %s, which is for KubeRay's batch scheduler", key))

@@ -24,6 +24,9 @@ func readVolcanoJob(w *podMaker) error {
 	if err != nil {
 		return err
 	}
+	if spec.Queue != "" && spec.Queue != "default" {
+		addNote(&w.unsettled, fmt.Sprintf("the quota and node groups of Volcano's queue %.63q", spec.Queue))
+	}
 	var shared []corev1.Volume
 	for i, volume := range spec.Volumes {
 		name := cmp.Or(volume.ClaimName, fmt.Sprintf("%s-pvc-%d", w.name(), i))

@@ -145,6 +145,26 @@ func TestRead(t *testing.T) {
 			pod("p", "labels: {isoline.dev/required-level: rack}", containers),
 			"main 0=p isoline.dev/required-level is a label here, and Isoline reads it only as an annotation"},
 
+		"a gang's name belongs on the pods": {
+			job("j", "isoline.dev/gang: g", "parallelism: 1"), "j 0=j-0 isoline.dev/gang has no effect on a workload; put it in the pod template"},
+		"a quota is charged for all the gangs of a file": {
+			"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 3}}, status: {hard: {pods: 3}}}\n" + job("a", "", "parallelism: 2") + job("b", "", "parallelism: 2"),
+			"a 0=a-0 1=a-1 b 0=b-0 1=b-1 whether the pods can be created: the ResourceQuota q has 0 of its 3 pods in use, and 4 more are needed"},
+		"a Job may run in another cluster": {
+			job("j", "", "managedBy: kueue.x-k8s.io/multikueue"), `j 0=j-0 managedBy "kueue.x-k8s.io/multikueue", which may run it in another cluster`},
+		"but not under its own controller": {job("j", "", "managedBy: kubernetes.io/job-controller"), "j 0=j-0"},
+		"a JobSet may too": {
+			object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "managedBy: example.com/c, replicatedJobs: [{name: w, template: {spec: {"+template+"}}}]"),
+			`w 0=s-w-0-0 managedBy "example.com/c", which may run it in another cluster`},
+		"KAI's queue is not evaluated": {pod("p", "labels: {kai.scheduler/queue: team}", containers), `main 0=p the quota of KAI's queue "team"`},
+		"nor is Volcano's": {
+			object("batch.volcano.sh/v1alpha1", "Job", "name: v", "queue: team, tasks: [{name: t, replicas: 1, "+template+"}]"),
+			`t 0=v-t-0 the quota and node groups of Volcano's queue "team"`},
+		"a JobSet's node-selector goes only with its own exclusive-topology": {
+			object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s, annotations: {alpha.jobset.sigs.k8s.io/node-selector: 'true'}",
+				"replicatedJobs: [{name: w, template: {metadata: {annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}, spec: {"+template+"}}}]"),
+			"w 0=s-w-0-0{w/s-w-0[rack -]}"},
+
 		"unknown kinds are named": {
 			annotated("p", "") + object("v1", "Service", "name: s", "") + object("example.com/v1", "Notebook", "name: r", ""),
 			"main 0=p the manifest's Notebook (example.com/v1)"},
@@ -177,6 +197,23 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+func TestAJobSetNumbersItsJobsInAllAndByGroup(t *testing.T) {
+	jobs := func(name, more string) string {
+		return "{name: " + name + ", " + more + " template: {spec: {" + template + "}}}"
+	}
+	m := mustRead(t, object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: ["+jobs("a", "replicas: 2,")+", "+jobs("b", "groupName: g,")+", "+jobs("c", "")+"]"))
+	var got []string
+	for _, role := range m.Gang.Roles {
+		for _, member := range role.Members {
+			label := func(key string) string { return member.Labels["jobset.sigs.k8s.io/"+key] }
+			got = append(got, label("job-global-index")+":"+label("group-name")+"/"+label("job-group-index"))
+		}
+	}
+	if want := "0:default/0 1:default/1 2:g/0 3:default/2"; strings.Join(got, " ") != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
 func TestErrors(t *testing.T) {
 	requests := func(list string) string {
 		return pod("p", "", "containers: [{name: c, resources: {requests: {"+list+"}}}]")
@@ -187,6 +224,8 @@ func TestErrors(t *testing.T) {
 		{annotated("p", "") + object("example.com/v1", "Notebook", "name: lab", template), `document 2 (Notebook "lab"): field kind: Notebook (example.com/v1) has pods, and is not a Pod, Job,`},
 		{object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: a, dependsOn: [{name: b, status: Ready}], template: {spec: {"+template+"}}}]"),
 			`field spec.replicatedJobs[0].dependsOn[0].name: "b" is not an earlier replicated Job`},
+		{object("jobset.x-k8s.io/v1alpha2", "JobSet", "name: s", "replicatedJobs: [{name: a, replicas: 0, template: {spec: {"+template+"}}}, {name: a, dependsOn: [{name: a, status: Complete}], template: {spec: {"+template+"}}}]"),
+			"field spec.replicatedJobs[1].name is missing or repeated"},
 		{object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g", "subGroups: [{name: a, parent: b}, {name: b, parent: c}, {name: c, parent: b}]") + annotated("p", "pod-group-name: g"),
 			`the parents of "a" are missing, or more than 8 deep`},
 		{object("apps/v1", "DaemonSet", "name: d", ""), "f.yaml: field kind: DaemonSet (apps/v1) is not a Pod, Job,"},

@@ -23,6 +23,7 @@ func merge(steps []*plannedStep) *Gang {
 	for i, s := range steps {
 		g := s.Gang.Excerpt(func(*Role, *Member) bool { return true })
 		g.requireMinimum()
+		addNote(&merged.ExclusiveKeys, g.ExclusiveKeys...)
 		if i == 0 || merged.TimeLimit > 0 && (g.TimeLimit == 0 || g.TimeLimit > merged.TimeLimit) {
 			merged.TimeLimit = g.TimeLimit // the longest, unless one of them has none
 		}
@@ -62,6 +63,9 @@ func (g *Gang) requireMinimum() {
 		if m.Optional && g.Minimum > 0 {
 			m.Optional, g.Minimum = false, g.Minimum-1
 		}
+	}
+	for i := range g.Roles {
+		g.Roles[i].requireWholeSlices()
 	}
 	g.Minimum = 0
 }

@@ -26,9 +26,9 @@ type Objects struct {
 	declared map[fact.Key]*pb.Fact
 	// planned is the owners that do not exist yet, by UID.
 	planned map[string]*pb.Fact
-	// plans is by the UID of the object that was read, and owners by that of a pod's controller.
+	// plans is by the UID of the object that was read.
 	plans  map[string]*plan
-	owners map[string]*owners
+	owners map[ownersKey]*owners
 	sought sets.Set[fact.Key]
 	// readPods is set once an answer depends on the cluster's pods, which sought does not list.
 	readPods bool
@@ -98,9 +98,20 @@ type owners struct {
 	unseen, forbidden string
 }
 
+// ownersKey is equal for pods that have the same owners: the UID of their controller, and the names
+// of their PodGroups. A webhook may put each pod of one controller in another group.
+type ownersKey struct{ controller, groups string }
+
 func (o *Objects) ownersOf(pod *pb.Fact) *owners {
-	controller := fact.Controller(pod).GetUid()
-	if found := o.owners[controller]; found != nil {
+	key := ownersKey{controller: fact.Controller(pod).GetUid()}
+	if o.declared == nil { // no webhook has seen a manifest's pods
+		for _, a := range adapters {
+			if a.passive && a.objectName != nil {
+				key.groups += a.objectName(pod)
+			}
+		}
+	}
+	if found := o.owners[key]; found != nil {
 		return found
 	}
 	found := &owners{}
@@ -117,11 +128,11 @@ func (o *Objects) ownersOf(pod *pb.Fact) *owners {
 			o.addControllers(found, object)
 		}
 	}
-	if controller != "" {
+	if key.controller != "" {
 		if o.owners == nil {
-			o.owners = map[string]*owners{}
+			o.owners = map[ownersKey]*owners{}
 		}
-		o.owners[controller] = found
+		o.owners[key] = found
 	}
 	return found
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/test/fleettest"
@@ -95,6 +96,15 @@ func TestOperatorsLivePods(t *testing.T) {
 			object("ray.io/v1", "RayJob", "name: j, annotations: {isoline.dev/gang-size: '4', isoline.dev/slice-level: rack}", "") + object("batch/v1", "Job", "name: s, "+ownedBy("ray.io/v1", "RayJob", "j"), template) +
 				gatedPods("s", 1, ownedBy("batch/v1", "Job", "s")),
 			"Job 1/1 main 0=s-0"},
+		"the pods of one controller may be in different PodGroups": {
+			object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g0", "topologyConstraint: {requiredTopologyLevel: rack}") +
+				object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g1", "topologyConstraint: {requiredTopologyLevel: block}") +
+				gatedPods("p", 2, ownedBy("example.com/v1", "Server", "s")+", annotations: {pod-group-name: gINDEX}"),
+			"PodGroup 1/1 [block -] main 0=p-1 | PodGroup 1/1 [rack -] main 0=p-0"},
+		"a runtime that is named as an owner says nothing": {
+			object("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "name: r", "template: {spec: {}}") +
+				gatedPods("p", 1, ownedBy("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "r")+", annotations: {isoline.dev/gang-size: '1'}"),
+			"TrainingRuntime 1/1 main 0=p-0"},
 		"a PodGang waits for each of its groups": {
 			object("scheduler.grove.io/v1alpha1", "PodGang", "name: g", "podgroups: [{name: a, minReplicas: 1}, {name: b, minReplicas: 1}]") +
 				gatedPods("a", 2, ownedBy("grove.io/v1alpha1", "PodClique", "a")+", labels: {grove.io/podgang: g, grove.io/podclique: a}"),
@@ -105,5 +115,23 @@ func TestOperatorsLivePods(t *testing.T) {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
 		})
+	}
+}
+
+func TestATimeLimitCoversTheStagesToCome(t *testing.T) {
+	const limit = "annotations: {isoline.dev/time-limit: 1h}"
+	for workers, want := range map[string]time.Duration{"": 0, "annotations: {isoline.dev/time-limit: 2h}": 2 * time.Hour} {
+		set := object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "name: l", fmt.Sprintf(
+			"startupPolicy: LeaderReady, leaderWorkerTemplate: {size: 2, leaderTemplate: {metadata: {%s}, spec: {%s}}, workerTemplate: {metadata: {%s}, spec: {%[2]s}}}", limit, containers, workers))
+		state := clusterWith(t, set, gatedPods("l", 1, `annotations: {isoline.dev/time-limit: 1h, leaderworkerset.sigs.k8s.io/size: '2'},
+  labels: {leaderworkerset.sigs.k8s.io/name: l, leaderworkerset.sigs.k8s.io/group-index: '0', leaderworkerset.sigs.k8s.io/worker-index: '0'}`))
+		objects, leader := workload.ObjectsOf(state), slices.Collect(state.All(pb.Kind_KIND_POD))
+		live, err := objects.Group(objects.Identify(leader[0]), leader).Gang()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if planned := mustRead(t, set).Gang; live.TimeLimit != want || planned.TimeLimit != want {
+			t.Errorf("the limit is %v live and %v in the manifest, want %v", live.TimeLimit, planned.TimeLimit, want)
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,6 +28,8 @@ type plan struct {
 	layoutOptions
 	// exclusiveGangs is set if each of the object's gangs keeps the others out of its domains.
 	exclusiveGangs bool
+	// exclusiveKeys is as in [Gang].
+	exclusiveKeys []string
 	// adjust, if set, applies what the object says in fields rather than annotations. It is
 	// called for each gang that the object's pods are in.
 	adjust func(*Gang) error
@@ -246,14 +247,4 @@ func (w *podMaker) add(template *pb.Fact, name string, labels ...string) (*plann
 // hasLivePod reports whether a pod with a label exists in the gang that is being read.
 func (w *podMaker) hasLivePod(key, value string) bool {
 	return slices.ContainsFunc(w.live, func(pod *pb.Fact) bool { return pod.Labels[key] == value })
-}
-
-// require adds the levels that a spec states to those of the annotations.
-func (g *Gang) require(levels Levels) {
-	switch {
-	case levels.Required.IsSet() && g.Required.IsSet() && g.Required != levels.Required:
-		g.enclose(Subgroup{Name: levels.Required.String(), Levels: levels})
-	default:
-		g.Required, g.Preferred = cmp.Or(g.Required, levels.Required), cmp.Or(g.Preferred, levels.Preferred)
-	}
 }

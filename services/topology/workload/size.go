@@ -55,7 +55,28 @@ func (g *Group) readSize() {
 	if key == SizeKey && g.Kind == KindNamed {
 		g.checkOneRun(stated)
 	}
+	g.needEarliestPods()
 	g.checkComplete()
+}
+
+// needEarliestPods makes up the minimum of an elastic gang that has stages from the pods that are created
+// first. Later pods could not start it, since they wait for those.
+func (g *Group) needEarliestPods() {
+	if g.floor == 0 || g.floor >= g.Size || g.independent || len(g.roleMinimums) > 0 || !g.staged() {
+		return
+	}
+	sizes, left := map[string]int{}, g.floor
+	for _, pod := range g.expectedPods() {
+		sizes[roleOf(pod)]++
+	}
+	for _, p := range g.plans {
+		for _, pod := range p.pods {
+			if role := roleOf(pod.Fact); left > 0 && g.roleMinimums[role] < sizes[role] {
+				g.roleMinimums[role]++
+				left--
+			}
+		}
+	}
 }
 
 // statedSize returns the size that an annotation gives, with that annotation, or 0.
@@ -130,8 +151,9 @@ func (g *Group) podsByController() map[string][]*pb.Fact {
 	return byUID
 }
 
-// needed returns how many pods of a role the gang cannot start without, given how many it should have.
-func (g *Group) needed(role string, size int) int {
+// Needs returns how many of a role's pods, the lowest ranks first, the gang cannot run without,
+// given how many the role has. The gang as a whole also needs its Minimum.
+func (g *Group) Needs(role string, size int) int {
 	if n, stated := g.roleMinimums[role]; stated {
 		return n
 	}
@@ -166,7 +188,7 @@ func (g *Group) checkComplete() {
 	}
 	lacking := ""
 	for _, role := range slices.Sorted(maps.Keys(sizes)) {
-		n := g.needed(role, sizes[role])
+		n := g.Needs(role, sizes[role])
 		if g.Minimum += n; have[role] < n {
 			lacking = cmp.Or(lacking, role)
 		}
@@ -210,10 +232,11 @@ func (g *Group) markOptional(gang *Gang) {
 	}
 	for i := range gang.Roles {
 		role := &gang.Roles[i]
-		needed := g.needed(role.Name, len(role.Members))
+		needed := g.Needs(role.Name, len(role.Members))
 		for j := range role.Members {
 			role.Members[j].Optional = joinSingly || j >= needed
 		}
+		role.requireWholeSlices()
 	}
 	if !joinSingly {
 		gang.Minimum = g.Minimum

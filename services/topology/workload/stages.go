@@ -26,6 +26,13 @@ type stage struct {
 
 func (p *plannedPod) stage() string { return strings.Join(p.completed, " ") }
 
+// staged reports whether the owners create some pods only after others have been released.
+func (g *Group) staged() bool {
+	return slices.ContainsFunc(g.plans, func(p *plan) bool {
+		return slices.ContainsFunc(p.pods, func(pod *plannedPod) bool { return pod.after != "" })
+	})
+}
+
 // findStage compares the gang's pods with its owners' plans, and sets Started. The present stage is
 // that of the gated pods, or that of all pods if none is gated.
 func (g *Group) findStage() (s stage) {

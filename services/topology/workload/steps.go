@@ -51,6 +51,8 @@ type plannedStep struct {
 	priority int32
 	// completed counts the roles that must complete first.
 	completed int
+	// needed is as many of its pods as start it.
+	needed []*pb.Fact
 }
 
 func (f *manifestFile) expand(state *model.State) (*Manifest, error) {
@@ -76,7 +78,9 @@ func (f *manifestFile) expand(state *model.State) (*Manifest, error) {
 	if len(f.skipped) > 0 {
 		addNote(&e.NotEvaluated, "the manifest's "+f.skippedKinds())
 	}
-	e.Gang, e.First = merge(concurrent(largest)), e.gangs[0].Identity
+	largest = concurrent(largest)
+	e.checkQuotas(largest, steps)
+	e.Gang, e.First = merge(largest), e.gangs[0].Identity
 	if err := e.Gang.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", f.name, err)
 	}
@@ -204,9 +208,7 @@ func (e *expander) read(step *plannedStep, pods []*pb.Fact) error {
 	if group.UnseenOwner != "" {
 		addNote(&e.NotEvaluated, group.UnseenOwner+", which is neither in the manifest nor in the cluster")
 	}
-	if quota := e.objects.exceededQuota(g.Namespace, pods[:min(group.Minimum, len(pods))]); quota != "" {
-		addNote(&e.NotEvaluated, "whether the pods can be created: "+quota)
-	}
+	step.needed = pods[:min(group.Minimum, len(pods))]
 	for _, p := range group.plans {
 		addNote(&e.NotEvaluated, p.unsettled...)
 		if p.minimum > len(g.pods) {
@@ -217,6 +219,27 @@ func (e *expander) read(step *plannedStep, pods []*pb.Fact) error {
 		addNote(&e.Warnings, fmt.Sprintf("%s is \"%d\", but the answer is for the %d in the manifest", key, stated, len(g.pods)))
 	}
 	return nil
+}
+
+// checkQuotas names, for each namespace, a ResourceQuota with too little left for the steps that run
+// at once, or else for one of the others.
+func (e *expander) checkQuotas(atOnce, all []*plannedStep) {
+	needed, exceeded := map[string][]*pb.Fact{}, map[string]string{}
+	for _, s := range atOnce {
+		needed[s.gang.Namespace] = append(needed[s.gang.Namespace], s.needed...)
+	}
+	for namespace, pods := range needed {
+		exceeded[namespace] = e.objects.exceededQuota(namespace, pods)
+	}
+	for _, s := range all {
+		namespace := s.gang.Namespace
+		if exceeded[namespace] == "" && len(all) > len(atOnce) {
+			exceeded[namespace] = e.objects.exceededQuota(namespace, s.needed)
+		}
+		if quota := exceeded[namespace]; quota != "" {
+			addNote(&e.NotEvaluated, "whether the pods can be created: "+quota)
+		}
+	}
 }
 
 // concurrent leaves out the gangs that have ended before another begins.

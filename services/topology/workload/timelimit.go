@@ -3,7 +3,6 @@ package workload
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -107,11 +106,11 @@ func SameTimeLimit(a, b *pb.Fact) bool {
 // timeLimit returns the longest limit among the gang's pods, or 0 if one of them has none. In a gang
 // whose pods are created in stages, the later ones start late, so only the annotation counts.
 func (g *Group) timeLimit() (longest time.Duration, err error) {
-	staged := slices.ContainsFunc(g.plans, func(p *plan) bool {
-		return slices.ContainsFunc(p.pods, func(pod *plannedPod) bool { return pod.after != "" })
-	})
-	unlimited := false
-	for _, pod := range g.pods {
+	pods, staged, unlimited := g.pods, g.staged(), false
+	if staged {
+		pods = g.expectedPods()
+	}
+	for _, pod := range pods {
 		l, err := timeLimitsOf(pod, g.objects.ownersOf(pod).objects)
 		if err != nil {
 			return 0, err

@@ -223,15 +223,24 @@ func (s *Snapshot) setUndoably(key podKey, info *PodInfo) {
 }
 
 // Assume counts a pod on a node, instead of wherever it was expected. It does nothing for
-// a pod that the snapshot counts as bound.
+// a pod that the snapshot counts as bound. One that does not exist is tentative, unless
+// [Snapshot.AssumeCreated] has put it there already.
 func (s *Snapshot) Assume(pod workload.Pod, node string) {
 	info := &PodInfo{Pod: pod, NodeName: node, key: keyOf(&pod)}
-	if pod.UID == "" {
+	switch old := s.assumed[info.key]; {
+	case old != nil && old.NodeName == node:
+		return
+	case pod.UID == "":
 		info.Tentative, info.key = true, s.anonymousKey(&pod)
-	} else if old := s.assumed[info.key]; old != nil && old.NodeName == node || s.counts(s.existing(info.key)) {
+	case s.counts(s.existing(info.key)):
 		return
 	}
 	s.setUndoably(info.key, info)
+}
+
+// AssumeCreated counts a pod that is sure to be created and to run on a node. Forget takes it back.
+func (s *Snapshot) AssumeCreated(pod workload.Pod, node string) {
+	s.setUndoably(keyOf(&pod), &PodInfo{Pod: pod, NodeName: node, key: keyOf(&pod)})
 }
 
 // AssumeCopies counts n pods that take a spec's requests on a node.
