@@ -66,7 +66,7 @@ func (s auditServer) GetFragmentation(ctx context.Context, req *pb.GetFragmentat
 		return nil, err
 	}
 	reply, now := &pb.GetFragmentationResponse{}, timeOf(req.At)
-	for v, err := range withChanges(views, req, "") {
+	for v, err := range withChanges(views, req.WhatIf, "") {
 		if err != nil {
 			return nil, err
 		}

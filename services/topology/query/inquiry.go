@@ -26,6 +26,14 @@ type placementRequest interface {
 	GetAt() *timestamppb.Timestamp
 }
 
+// whatIfOf returns nil for a request that has none, as those for plans do.
+func whatIfOf(req placementRequest) *pb.WhatIf {
+	if req, ok := req.(interface{ GetWhatIf() *pb.WhatIf }); ok {
+		return req.GetWhatIf()
+	}
+	return nil
+}
+
 // inquiry is a manifest as it would be in one cluster, with the time that is asked about.
 type inquiry struct {
 	*workload.Manifest
@@ -52,7 +60,7 @@ func askEach[T any](ctx context.Context, s *Server, req placementRequest, how pa
 	if err == nil {
 		now := timeOf(req.GetAt())
 		parallel := how == inParallel && req.GetAt() == nil // a past view is good only until the next is taken
-		answers, err = mapViews(withChanges(views, req, req.GetNamespace()), parallel, func(v *view.View) (none T, err error) {
+		answers, err = mapViews(withChanges(views, whatIfOf(req), req.GetNamespace()), parallel, func(v *view.View) (none T, err error) {
 			m := latest.Load()
 			if m == nil || !m.SameIn(v.State) {
 				if m, err = parsed.In(v.State); err != nil {

@@ -96,7 +96,10 @@ func (s *Server) oneView(cluster string) (*view.View, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(views) != 1 {
+	if len(views) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "there is no cluster: no watcher has connected yet")
+	}
+	if len(views) > 1 {
 		return nil, status.Errorf(codes.InvalidArgument, "name the cluster: there are %d", len(views))
 	}
 	return views[0], nil

@@ -18,15 +18,14 @@ import (
 	"github.com/isoline-project/isoline/services/topology/whatif"
 )
 
-// withChanges yields each view as a request's WhatIf would have it, if it has one. After the last it yields an
+// withChanges yields each view as a WhatIf, which may be nil, would have it. After the last it yields an
 // error if a part named nothing in any of them, since the answer would be to another question.
-func withChanges(views iter.Seq2[*view.View, error], req any, namespace string) iter.Seq2[*view.View, error] {
-	asking, ok := req.(interface{ GetWhatIf() *pb.WhatIf })
-	if !ok || asking.GetWhatIf() == nil {
+func withChanges(views iter.Seq2[*view.View, error], whatIf *pb.WhatIf, namespace string) iter.Seq2[*view.View, error] {
+	if whatIf == nil {
 		return views
 	}
 	return func(yield func(*view.View, error) bool) {
-		s := &supposition{WhatIf: asking.GetWhatIf(), namespace: cmp.Or(namespace, metav1.NamespaceDefault), found: map[string]bool{}}
+		s := &supposition{WhatIf: whatIf, namespace: cmp.Or(namespace, metav1.NamespaceDefault), found: map[string]bool{}}
 		if err := s.check(); err != nil {
 			yield(nil, invalid("", err))
 			return
