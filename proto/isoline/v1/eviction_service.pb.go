@@ -36,7 +36,9 @@ type ApplyPlanRequest struct {
 	//	*ApplyPlanRequest_Drain
 	Question isApplyPlanRequest_Question `protobuf_oneof:"question"`
 	// Cordon the nodes that the plan frees, before the first eviction.
-	Cordon        bool `protobuf:"varint,4,opt,name=cordon,proto3" json:"cordon,omitempty"`
+	Cordon bool `protobuf:"varint,4,opt,name=cordon,proto3" json:"cordon,omitempty"`
+	// If set, a plan that was made for another cluster is refused.
+	Cluster       string `protobuf:"bytes,5,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -108,6 +110,13 @@ func (x *ApplyPlanRequest) GetCordon() bool {
 		return x.Cordon
 	}
 	return false
+}
+
+func (x *ApplyPlanRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
 }
 
 type isApplyPlanRequest_Question interface {
@@ -644,12 +653,13 @@ var File_isoline_v1_eviction_service_proto protoreflect.FileDescriptor
 const file_isoline_v1_eviction_service_proto_rawDesc = "" +
 	"\n" +
 	"!isoline/v1/eviction_service.proto\x12\n" +
-	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/eviction.proto\x1a\x1disoline/v1/plan_service.proto\"\xe7\x01\n" +
+	"isoline.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16isoline/v1/basis.proto\x1a\x19isoline/v1/eviction.proto\x1a\x1disoline/v1/plan_service.proto\"\x8a\x02\n" +
 	"\x10ApplyPlanRequest\x12%\n" +
 	"\x02id\x18\x01 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9a-f]{16}$R\x02id\x12R\n" +
 	"\x0fdefragmentation\x18\x02 \x01(\v2&.isoline.v1.PlanDefragmentationRequestH\x00R\x0fdefragmentation\x124\n" +
 	"\x05drain\x18\x03 \x01(\v2\x1c.isoline.v1.PlanDrainRequestH\x00R\x05drain\x12\x16\n" +
-	"\x06cordon\x18\x04 \x01(\bR\x06cordonB\n" +
+	"\x06cordon\x18\x04 \x01(\bR\x06cordon\x12!\n" +
+	"\acluster\x18\x05 \x01(\tB\a\xbaH\x04r\x02(?R\aclusterB\n" +
 	"\n" +
 	"\bquestion\"[\n" +
 	"\x11ApplyPlanResponse\x12*\n" +

@@ -163,7 +163,7 @@ type GetHistoryRequest_Domain struct {
 }
 
 type GetHistoryRequest_Gang struct {
-	// A gang, as NAMESPACE/NAME.
+	// A gang, as NAMESPACE/NAME. Kind/NAMESPACE/NAME, such as Job/ml/train, leaves out gangs of other kinds.
 	Gang string `protobuf:"bytes,4,opt,name=gang,proto3,oneof"`
 }
 

@@ -108,7 +108,7 @@ func (s evictionServer) ApplyPlan(ctx context.Context, req *pb.ApplyPlanRequest)
 	if err := s.live(); err != nil {
 		return nil, err
 	}
-	if recorded, err := s.find("", req.Id); err != nil || isRunning(recorded) {
+	if recorded, err := s.find(req.Cluster, req.Id); err != nil || isRunning(recorded) {
 		return &pb.ApplyPlanResponse{Plan: recorded}, err
 	}
 	planned, request, err := s.planAgain(ctx, req)
@@ -171,9 +171,13 @@ func (s evictionServer) planAgain(ctx context.Context, req *pb.ApplyPlanRequest)
 		request.Cause = pb.EvictionCause_EVICTION_CAUSE_DEFRAGMENTATION
 		report, err = planner.PlanDefragmentation(ctx, question.GetDefragmentation())
 	}
-	if err == nil && planned == nil {
+	switch {
+	case err != nil:
+	case planned == nil:
 		err = status.Errorf(codes.FailedPrecondition,
 			"plan %s was not applied: the cluster has changed or the arguments differ; the plan would now be: %s", req.Id, report.Summary)
+	case req.Cluster != "" && req.Cluster != planned.Cluster:
+		err = status.Errorf(codes.FailedPrecondition, "plan %s was not applied: it is for the cluster %s, not %s", req.Id, planned.Cluster, req.Cluster)
 	}
 	return planned, request, err
 }

@@ -48,8 +48,8 @@ if the same replica of the service has just printed it. Otherwise also give the 
 	defragFlag := cmd.Flags().Bool("defrag", false, "the plan is a defragmentation")
 	cordon := cmd.Flags().Bool("cordon", false, "first cordon the nodes that the plan empties; they stay cordoned")
 	c.bindManifest(cmd, "the manifest for which the plan defragments")
-	c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
-		req, nodes := &pb.ApplyPlanRequest{Id: planArgument(args), Cordon: *cordon}, args[1:]
+	return c.scoped(cmd, func(ctx context.Context, conn *grpc.ClientConn, args []string) error {
+		req, nodes := &pb.ApplyPlanRequest{Id: planArgument(args), Cluster: c.cluster, Cordon: *cordon}, args[1:]
 		switch drain, defrag := *selector != "" || len(nodes) > 0, *defragFlag || c.manifest != nil; {
 		case drain && defrag:
 			return errors.New("give the nodes of a drain, or --defrag or -f, not both")
@@ -69,8 +69,6 @@ if the same replica of the service has just printed it. Otherwise also give the 
 			p.line("Follow it with `isoline plan status %s`, and end it with `isoline plan stop %[1]s`.", req.Id)
 		})
 	})
-	cmd.Flag("cluster").Usage = "the cluster that the nodes, --defrag or -f refer to; an id alone always means the cluster that the plan was made for"
-	return cmd
 }
 
 func stopCommand() *cobra.Command {
