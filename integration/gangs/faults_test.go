@@ -102,6 +102,10 @@ func testWriterKilledMidReleaseWithTwoReplicas(p *pool) {
 		slices.Sort(promised)
 		return promised, nil
 	})
+	// The next test counts on there being no new gated pod.
+	for i := range replies {
+		harness.EventuallyEqual(p.T, 1, func() (int, error) { return len(p.pods(fmt.Sprint("racer-", i))), nil })
+	}
 }
 
 func testReleaseNeedsNoService(p *pool) {

@@ -92,8 +92,10 @@ func testReplacementsJoinSurvivorsAndKeepRanks(p *pool, create func()) {
 }
 
 func testStrandedPodIsReportedThenDeleted(p *pool) {
-	p.addNodes("a1")
-	p.patchNode("a1", `{"metadata":{"labels":{"disliked":"true"}}}`)
+	// The scheduler must never see the node without its label.
+	disliked := sandbox.Node(p.node("a1"), p.name, p.name+"-a")
+	disliked.Labels["disliked"] = "true"
+	p.must(p.Sandbox.CreateNodes(p.Context(), disliked))
 	template := p.template("serve")
 	template.Spec.SchedulerName = "picky"
 	harness.Eventually(p.T, func() error { return contains(p.Query("nodes", "-l", "disliked").Stdout, p.node("a1")) })

@@ -73,7 +73,7 @@ func (p *pool) place(job *batchv1.Job) harness.Result {
 }
 
 // admitAfterAnHour stores the gang "whole" as pods that were made an hour ago and still have
-// Kueue's gate. Once Isoline has seen them it removes that gate, and the gang joins the queue.
+// Kueue's gate. Once Isoline has recorded that, it removes that gate, and the gang joins the queue.
 func (p *pool) admitAfterAnHour() {
 	p.Helper()
 	pods := make([]*corev1.Pod, 2)
@@ -86,7 +86,11 @@ func (p *pool) admitAfterAnHour() {
 		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: kueueGate})
 		pods[i] = pod
 	}
+	watch := harness.Start(p.T, harness.Command{Args: []string{"watch", "--server", p.Topology.Address}})
+	defer watch.Stop()
+	watch.WaitLog("Watching")
 	p.must(p.Sandbox.SeedWatchedPods(p.Context(), pods...))
+	watch.WaitLog("/" + p.name + "/whole,Gang,")
 	p.expectGang("whole", "incomplete", "whole-0", "whole-1")
 
 	patch := fmt.Appendf(nil, `{"spec":{"schedulingGates":[{"name":%q,"$patch":"delete"}]}}`, kueueGate)
