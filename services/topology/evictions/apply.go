@@ -23,34 +23,40 @@ type Request struct {
 	Cordon bool
 }
 
-func checkSize(p *disruption.Plan) error {
+// checkLimits refuses a plan that rests on rules which Isoline cannot check, or that is too large.
+func checkLimits(p *disruption.Plan) error {
+	if len(p.Report.NotEvaluated) > 0 {
+		return cannotCheck(p.Report.NotEvaluated)
+	}
 	if len(p.Victims) > maxMoves || len(p.Report.Evictions) > maxPods {
 		return fmt.Errorf("it moves %d workloads with %d pods, and the limits are %d and %d", len(p.Victims), len(p.Report.Evictions), maxMoves, maxPods)
 	}
 	return nil
 }
 
+func cannotCheck(rules []string) error {
+	return errors.New("Isoline cannot check " + strings.Join(rules, "; "))
+}
+
 func operatorKey(id string) fact.Key { return fact.Key{Kind: pb.Kind_KIND_APPLIED_PLAN, Name: id} }
 
 // Prepare turns a plan that was made in this state into a draft, or says why it cannot be carried out.
 func (c Cluster) Prepare(r Request) (*Draft, error) {
+	if err := checkLimits(r.Plan); err != nil {
+		return nil, err
+	}
 	report := r.Plan.Report
 	switch {
-	case len(report.NotEvaluated) > 0:
-		return nil, errors.New("Isoline cannot check " + strings.Join(report.NotEvaluated, "; "))
 	case r.Cordon && len(report.FreedNodes) == 0:
 		return nil, errors.New("it frees no node, so there is none to cordon")
 	case !r.Cordon && len(r.Plan.Victims) == 0:
 		return nil, errors.New("it evicts nothing")
 	}
-	if err := checkSize(r.Plan); err != nil {
-		return nil, err
-	}
 	d := newDraft(operatorKey(report.Id), &pb.AppliedPlan{Id: report.Id, Cause: r.Cause, Purpose: "to free " + fact.List(report.FreedNodes)})
 	if r.Cordon {
 		d.plan.Cordon = report.FreedNodes
 	}
-	for _, v := range joinGatedReplicas(r.Plan.Victims) {
+	for _, v := range c.joinGatedReplicas(r.Plan.Victims) {
 		to := make([]placement.Pin, len(v.Pods))
 		for i, pod := range v.Pods {
 			to[i] = placement.Pin{Role: workload.DefaultRole, Member: &workload.Member{Pod: pod.Replacement(), Rank: i}, Node: v.To[i]}

@@ -2,6 +2,7 @@ package evictions
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -19,14 +20,14 @@ import (
 const searchWork = 5_000_000
 
 // planFor returns a preemption or else a restart for a gang, or nil. Preempting disturbs a lower priority, so it costs less.
-// Evicting is the pods that other plans are about to evict.
-func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info, evicting []*pb.Fact) *Draft {
+// Evicting is the pods that other plans are about to evict. An error says why the plan that it found cannot start.
+func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info, evicting []*pb.Fact) (*Draft, error) {
 	if gang.Refused() && len(gang.Stranded()) == 0 {
 		switch p := c.preempt(ctx, snapshot, gang, evicting); {
-		case p == nil || len(p.Report.NotEvaluated) > 0:
-			return nil
+		case p == nil:
+			return nil, nil
 		case p.Feasible() && len(p.Victims) == 0: // it fits in capacity that is about to come free
-			return nil
+			return nil, nil
 		case p.Feasible():
 			return c.draftPreemption(gang, p)
 		}
@@ -34,7 +35,11 @@ func (c Cluster) planFor(ctx context.Context, snapshot *placement.Snapshot, gang
 	if gang.MayRestart() {
 		return c.restart(ctx, snapshot, gang)
 	}
-	return nil
+	return nil, nil
+}
+
+func cannotStart(purpose string, cause error) error {
+	return fmt.Errorf("the plan %s, cannot start: %w", purpose, cause)
 }
 
 // preempt counts all capacity that is about to come free as free, so that nothing is evicted in its place.
@@ -73,37 +78,41 @@ func (c Cluster) keepStuckPods(snapshot *placement.Snapshot) {
 	}
 }
 
-// mayBePreempted picks the gangs that Isoline has placed. The new pods of any other workload would have
-// no gate, and kube-scheduler would give them the capacity back. It skips a gang that is about to get more
-// pods on nodes, since those would run on without the evicted ones.
+// mayBePreempted picks the gangs that Isoline has placed, and will place again. New pods without the gate
+// would get the capacity back from kube-scheduler. It skips a gang that is about to get more pods on
+// nodes, since those would run on without the evicted ones.
 func (c Cluster) mayBePreempted(w *running.Workload) bool {
-	if slices.ContainsFunc(w.Pods, func(pod running.Pod) bool { return !isPinned(pod.Fact) }) {
+	if slices.ContainsFunc(w.Pods, func(pod running.Pod) bool { return !isPinned(pod.Fact) || !c.replacementIsGated(pod.Fact) }) {
 		return false
 	}
 	gang := c.Gangs.Find(w.Identity)
 	return gang != nil && !gang.Releasing() && !gang.AwaitsNextStage() && gang.Priority == w.Priority && c.State.Get(gangs.PlannedHoldKey(w.Identity)) == nil
 }
 
-func (c Cluster) draftPreemption(gang *gangs.Info, p *disruption.Plan) *Draft {
-	if checkSize(p) != nil {
-		return nil
+func (c Cluster) draftPreemption(gang *gangs.Info, p *disruption.Plan) (*Draft, error) {
+	purpose := fmt.Sprintf("to make way for %s, which has priority %d", running.Name(gang.Identity), gang.Priority)
+	if err := checkLimits(p); err != nil {
+		return nil, cannotStart(purpose, err)
 	}
 	d := newDraft(keyFor(gang.Identity), &pb.AppliedPlan{
-		Cause: pb.EvictionCause_EVICTION_CAUSE_PREEMPTION, WaitingUids: uidsOf(gang.Gated()),
-		Purpose: fmt.Sprintf("to make way for %s, which has priority %d", running.Name(gang.Identity), gang.Priority),
+		Cause: pb.EvictionCause_EVICTION_CAUSE_PREEMPTION, WaitingUids: uidsOf(gang.Gated()), Purpose: purpose,
 	})
-	for _, v := range joinGatedReplicas(p.Victims) {
+	for _, v := range c.joinGatedReplicas(p.Victims) {
 		d.addVictim(c, v.Workload.Identity, running.Facts(v.Pods), nil, 0)
 	}
 	d.addTarget(c, gang.Identity, p.Placement.Pins)
-	return d
+	return d, nil
 }
 
 // restart finds nodes for a partly bound gang. It replaces only the stranded pods if that is enough, and otherwise all.
-func (c Cluster) restart(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info) *Draft {
+func (c Cluster) restart(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info) (*Draft, error) {
+	purpose := fmt.Sprintf("to restart %s, which cannot be completed where it is", running.Name(gang.Identity))
+	if !c.replacementsAreGated(gang.Released()) {
+		return nil, cannotStart(purpose, errors.New("its new pods would not have the gate"))
+	}
 	whole, err := gang.Whole(snapshot)
 	if err != nil {
-		return nil
+		return nil, cannotStart(purpose, err)
 	}
 	// The scheduler may refuse a node for a reason that Isoline cannot see.
 	within := c.State.AllNodes().Clone()
@@ -121,17 +130,19 @@ func (c Cluster) restart(ctx context.Context, snapshot *placement.Snapshot, gang
 		again := withReplacements(whole, victims)
 		answer, err := snapshot.Place(ctx, again, placement.PlaceOptions{Within: within, Unexplained: true})
 		undo()
-		if err != nil || !answer.Fits() || len(answer.Report.NotEvaluated) > 0 {
+		if err != nil || !answer.Fits() {
 			continue
 		}
+		if len(answer.Report.NotEvaluated) > 0 {
+			return nil, cannotStart(purpose, cannotCheck(answer.Report.NotEvaluated))
+		}
 		d := newDraft(keyFor(gang.Identity), &pb.AppliedPlan{
-			Cause: pb.EvictionCause_EVICTION_CAUSE_RESTART, WaitingUids: uidsOf(slices.Concat(gang.Gated(), gang.Stranded())),
-			Purpose: fmt.Sprintf("to restart %s, which cannot be completed where it is", running.Name(gang.Identity)),
+			Cause: pb.EvictionCause_EVICTION_CAUSE_RESTART, WaitingUids: uidsOf(slices.Concat(gang.Gated(), gang.Stranded())), Purpose: purpose,
 		})
 		d.addVictim(c, gang.Identity, victims, answer.Pins, again.Size())
-		return d
+		return d, nil
 	}
-	return nil
+	return nil, nil
 }
 
 // withReplacements returns a gang in which new pods stand for some evicted ones, and every member needs a node.

@@ -80,7 +80,7 @@ func (c *checker) obstacleToMove(m *move) string {
 	case len(m.live) > 0 && gang != nil && gang.Releasing():
 		return m.String() + " has pods that are being placed"
 	case m.hold == nil || len(m.ToNodes) == 0:
-	case m.evicted > 0 && !m.Gated && (len(m.live) == 0 || c.hasPodOnDestination(m)): // its own new pods take that capacity
+	case m.evicted > 0 && (!m.Gated && len(m.live) == 0 || c.hasPodOnDestination(m)): // its own new pods take that capacity
 	case !c.fits(m):
 		return noLongerFits(m)
 	}
@@ -162,6 +162,9 @@ func (c *checker) fits(m *move) bool {
 	snapshot, hold := c.snapshot(), m.hold.GetHold()
 	defer snapshot.Checkpoint()()
 	snapshot.ForgetHold(m.hold)
+	if gang := c.Gangs.Find(m.identity()); gang != nil {
+		gang.ForgetOwnCapacity(snapshot)
+	}
 	c.removeTerminating(m)
 	role := workload.Role{Name: workload.DefaultRole}
 	for i, pin := range hold.Pins {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
-	"github.com/isoline-project/isoline/internal/gate"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/disruption"
 	"github.com/isoline-project/isoline/services/topology/gangs"
@@ -51,14 +50,12 @@ func uidsOf(pods []*pb.Fact) (uids []string) {
 	return uids
 }
 
-func isPinned(pod *pb.Fact) bool { return gate.PinnedNode(pod) != "" }
-
 // joinGatedReplicas makes one victim of the independent replicas of a workload that Isoline places. They are one gang
 // to the queue, and a gang has only one planned hold.
-func joinGatedReplicas(victims []*disruption.Victim) (joined []*disruption.Victim) {
+func (c Cluster) joinGatedReplicas(victims []*disruption.Victim) (joined []*disruption.Victim) {
 	byWorkload := map[*running.Workload]*disruption.Victim{}
 	for _, v := range victims {
-		if !v.Workload.Independent || !isPinned(v.Pods[0].Fact) {
+		if !v.Workload.Independent || !c.replacementIsGated(v.Pods[0].Fact) {
 			joined = append(joined, v)
 			continue
 		}
@@ -76,7 +73,7 @@ func joinGatedReplicas(victims []*disruption.Victim) (joined []*disruption.Victi
 // Size is how many pods the workload has once it runs again.
 func (d *Draft) addVictim(c Cluster, id workload.Identity, pods []*pb.Fact, to []placement.Pin, size int) {
 	m, hold := d.add(c, id, to)
-	m.Size, m.Gated = uint32(size), slices.ContainsFunc(pods, isPinned)
+	m.Size, m.Gated = uint32(size), c.replacementsAreGated(pods)
 	for _, pod := range pods {
 		m.Pods = append(m.Pods, &pb.PodReference{Namespace: pod.Key.Namespace, Name: pod.Key.Name, Uid: pod.Uid})
 		if ref := fact.Controller(pod); ref != nil && !slices.Contains(m.ControllerUids, ref.Uid) {
@@ -152,6 +149,12 @@ func (c *checker) asIfRecorded(d *Draft) (*checker, *appliedPlan) {
 	return with, readPlan(with.State, d.key)
 }
 
+// joinsQueueWhole reports whether a move's pods have never had the gate, and their replacements will be one gang of the move's name.
+func (c Cluster) joinsQueueWhole(m *move) bool {
+	objects := workload.ObjectsOf(c.State)
+	return !slices.ContainsFunc(m.live, func(pod *pb.Fact) bool { return isPinned(pod) || objects.Identify(pod) != m.identity() })
+}
+
 // validate says why a draft, which may come from an earlier state, must not be recorded in this one, or returns nil.
 func (c *checker) validate(d *Draft) error {
 	if len(c.running) >= maxRunning {
@@ -169,6 +172,7 @@ func (c *checker) validate(d *Draft) error {
 		case len(m.live) < len(m.Pods):
 			return fmt.Errorf("%s has lost a pod", m)
 		case m.isTarget() || !m.Gated:
+		case gang == nil && c.joinsQueueWhole(m):
 		case gang == nil:
 			return fmt.Errorf("%s is not one whole gang in Isoline's queue", m)
 		case gang.Releasing() || !slices.Equal(uidsOf(gang.Released()), d.released[m.identity()]):

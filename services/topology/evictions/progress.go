@@ -20,6 +20,7 @@ import (
 // The reasons of the problems that plans have.
 const (
 	reasonBlocked      = "PlanBlocked"
+	reasonRejected     = "PlanRejected"
 	reasonFailed       = "PlanFailed"
 	reasonLimitReached = "EvictionsUsedUp"
 )

@@ -21,8 +21,12 @@ const (
 	retryPause = 2 * time.Second
 )
 
-// draftSubject is the subject that asks for a draft to be recorded.
-const draftSubject = "draft"
+const (
+	// draftSubject is the subject that asks for a draft to be recorded.
+	draftSubject = "draft"
+	// rejectedSubject is the one that reports the plans which cannot start.
+	rejectedSubject = "rejected"
+)
 
 // search looks for a preemption or a restart in the background, for one gang at a time.
 type search struct {
@@ -45,20 +49,25 @@ type version struct{ revision, gangs uint64 }
 type attempt struct {
 	version version
 	time    time.Time
+	// rejection says why the plan that was found cannot start, or is nil.
+	rejection error
 }
 
 // found is the outcome of one task.
 type found struct {
 	draft *Draft
-	work  int
+	// rejections has the latest of each gang that still needs a plan.
+	rejections []error
+	work       int
 	// retry is when another gang is due though nothing changes, or the zero time.
 	retry time.Time
 }
 
 // stop forgets everything. The outcome of a task that is under way is dropped.
 func (s *search) stop(out *plan.Outputs) {
-	if s.draft != nil {
+	if s.tried != nil {
 		out.Set(draftSubject, plan.Output{})
+		out.Set(rejectedSubject, plan.Output{})
 	}
 	*s = search{}
 }
@@ -70,6 +79,11 @@ func (s *search) update(c *checker, in *plan.Input, out *plan.Outputs, gangsVers
 		case f := <-s.running:
 			s.running, s.draft, s.retry = nil, f.draft, f.retry
 			s.next = in.Now.Add(min(minSearchPause+time.Duration(f.work)*searchPausePerWork, maxSearchPause))
+			var report plan.Output
+			for _, rejection := range f.rejections {
+				report.Report(reasonRejected, nil, "%v", rejection)
+			}
+			out.Set(rejectedSubject, report)
 		default:
 			return time.Time{}
 		}
@@ -101,9 +115,10 @@ func (s *search) update(c *checker, in *plan.Input, out *plan.Outputs, gangsVers
 	if s.tried == nil {
 		s.tried = map[fact.Key]attempt{}
 	}
-	running, cluster, evicting, tried := make(chan found, 1), c.Cluster, c.evicting, s.tried
+	running, tried := make(chan found, 1), s.tried
+	own := &checker{Cluster: c.Cluster, running: c.running, evicting: c.evicting} // the queue's offers are not for another goroutine
 	s.running, s.searched = running, now
-	in.Background(func(ctx context.Context) { running <- searchOnce(ctx, cluster, evicting, now, tried) })
+	in.Background(func(ctx context.Context) { running <- searchOnce(ctx, own, now, tried) })
 	return time.Time{}
 }
 
@@ -139,11 +154,14 @@ func (c Cluster) mayPlanFor(gang *gangs.Info) (earlier uint32, notBefore time.Ti
 
 // searchOnce plans for the gang that has waited longest for a search. Those that have had none go
 // first, in the order of the queue, so gangs that nothing helps delay no other.
-func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version, tried map[fact.Key]attempt) (f found) {
+func searchOnce(ctx context.Context, c *checker, now version, tried map[fact.Key]attempt) (f found) {
 	if !c.State.Complete(pb.Kind_KIND_POD_DISRUPTION_BUDGET) {
 		return f
 	}
-	var due []*gangs.Info
+	var (
+		due   []*gangs.Info
+		needy []fact.Key
+	)
 	stuck, lowest, listed := c.Gangs.Stuck(), c.Gangs.LowestPriority(), map[fact.Key]bool{}
 	for _, gang := range stuck {
 		if gang.Priority <= lowest && !gang.MayRestart() {
@@ -153,6 +171,9 @@ func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version
 		listed[key] = true
 		last, wasTried := tried[key]
 		_, notBefore, allowed := c.mayPlanFor(gang)
+		if allowed {
+			needy = append(needy, key)
+		}
 		switch again := last.time.Add(retryPause); {
 		case !allowed || wasTried && last.version == now:
 		case !notBefore.IsZero():
@@ -168,22 +189,38 @@ func searchOnce(ctx context.Context, c Cluster, evicting []*pb.Fact, now version
 			delete(tried, key)
 		}
 	}
-	if f.work = 10 * len(stuck); len(due) == 0 {
-		return f
-	}
+	f.work = 10 * len(stuck)
 	if len(due) > 1 {
 		f.retry = c.Now
 	}
-	gang := slices.MinFunc(due, func(a, b *gangs.Info) int {
-		return tried[keyFor(a.Identity)].time.Compare(tried[keyFor(b.Identity)].time)
-	})
-	tried[keyFor(gang.Identity)] = attempt{now, c.Now}
-
-	snapshot := placement.NewSnapshot(c.State, placement.SnapshotOptions{Tree: c.Tree, Reserved: gang.ReservedAhead()})
-	if f.draft = c.planFor(ctx, snapshot, gang, evicting); f.draft != nil {
-		f.draft.plan.EarlierPlans, _, _ = c.mayPlanFor(gang)
-		f.draft.assignID(c.State)
+	if len(due) > 0 {
+		gang := slices.MinFunc(due, func(a, b *gangs.Info) int {
+			return tried[keyFor(a.Identity)].time.Compare(tried[keyFor(b.Identity)].time)
+		})
+		snapshot := placement.NewSnapshot(c.State, placement.SnapshotOptions{Tree: c.Tree, Reserved: gang.ReservedAhead()})
+		draft, rejection := c.draftFor(ctx, snapshot, gang)
+		tried[keyFor(gang.Identity)] = attempt{now, c.Now, rejection}
+		f.draft, f.work = draft, f.work+snapshot.Work()+10*c.State.Count(pb.Kind_KIND_POD)
 	}
-	f.work += snapshot.Work() + 10*c.State.Count(pb.Kind_KIND_POD)
+	for _, key := range needy {
+		if rejection := tried[key].rejection; rejection != nil {
+			f.rejections = append(f.rejections, rejection)
+		}
+	}
 	return f
+}
+
+// draftFor returns a gang's draft, or nil, and any reason why its plan cannot start in this state. A later state may still
+// accept the draft. If only a later state refuses it, there is nothing to report: that change also brings a new search.
+func (c *checker) draftFor(ctx context.Context, snapshot *placement.Snapshot, gang *gangs.Info) (*Draft, error) {
+	d, err := c.planFor(ctx, snapshot, gang, c.evicting)
+	if d == nil {
+		return nil, err
+	}
+	d.plan.EarlierPlans, _, _ = c.mayPlanFor(gang)
+	d.assignID(c.State)
+	if err := c.validate(d); err != nil {
+		return d, cannotStart(d.plan.Purpose, err)
+	}
+	return d, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
-	"github.com/isoline-project/isoline/services/topology/model"
 	"github.com/isoline-project/isoline/services/topology/placement"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
@@ -19,8 +18,8 @@ type attempt struct {
 	revision uint64
 	// pins is the nodes that the gang is offered. They are not held yet.
 	pins []*pb.Pin
-	// takesOver is the reservation that the pins stand in for, if any.
-	takesOver *pb.Fact
+	// takesOver is the holds that the pins stand in for.
+	takesOver []*pb.Fact
 	// repeat is true if only another attempt can tell whether a change has helped the gang.
 	repeat bool
 	// refused is true if some member is offered no node.
@@ -54,16 +53,17 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 	if !g.repairing {
 		snapshot.Reserved = reservedNodes(ahead(reservations, g))
 	}
-	g.forgetExpected(snapshot)
+	g.forgetOwnCapacity(snapshot)
 	a, gang, options := &attempt{revision: snapshot.State().Revision}, g.toPlace(), placement.PlaceOptions{Unexplained: !explain}
 
 	var answer *placement.Placement
 	var err error
-	a.takesOver = g.reservationIn(snapshot.State())
-	if a.takesOver != nil {
-		answer, err = placeOnReservation(ctx, snapshot, gang, a.takesOver)
-		if a.takesOver.GetHold().Confines {
-			options.Within, options.WhyNotOthers = heldNodes(snapshot.State(), a.takesOver), "not among the nodes that its plan moves it to"
+	a.takesOver = g.holdsToTakeOver(snapshot.State())
+	if len(a.takesOver) > 0 {
+		hold := a.takesOver[0]
+		answer, err = placeOnHold(ctx, snapshot, gang, hold)
+		if hold.GetHold().Confines {
+			options.Within, options.WhyNotOthers = heldNodes(snapshot.State(), hold), "not among the nodes that its plan moves it to"
 		}
 	}
 	if err == nil && (answer == nil || !answer.Fits()) {
@@ -93,28 +93,6 @@ func evaluate(ctx context.Context, snapshot *placement.Snapshot, g *gang, reserv
 		return a, refusals
 	}
 	return a, nil
-}
-
-// reservationIn returns the gang's planned hold, or else the reservation that it names, if that exists.
-func (g *gang) reservationIn(state *model.State) *pb.Fact {
-	if planned := g.plannedHoldIn(state); planned != nil {
-		return planned
-	}
-	if key := reservationKeyOf(g.Namespace, g.reservation); g.reservation != "" && isReservation(key) && !isPlanned(key) {
-		return state.Get(key)
-	}
-	return nil
-}
-
-// placeOnReservation frees a reservation's capacity in the snapshot, and tries its nodes. They
-// are the gang's even if they are also reserved for a gang ahead.
-func placeOnReservation(ctx context.Context, snapshot *placement.Snapshot, gang *workload.Gang, reservation *pb.Fact) (*placement.Placement, error) {
-	snapshot.ForgetHold(reservation)
-	nodes := heldNodes(snapshot.State(), reservation)
-	reserved := snapshot.Reserved
-	snapshot.Reserved = nil
-	defer func() { snapshot.Reserved = reserved }()
-	return snapshot.Place(ctx, gang, placement.PlaceOptions{Within: nodes, Unexplained: true})
 }
 
 func (a *attempt) offer(g *gang, answer *placement.Placement) {

@@ -36,12 +36,18 @@ func (r Roster) EstimatedStarts(ctx context.Context, state *model.State, tree fu
 		case !e.refusedWhole():
 			assumePins(snapshot, e.gang, e.attempt.pins)
 		default:
-			e.forgetExpected(snapshot)
-			if start := forecast.For(e.toPlace()).Start(ctx, snapshot, ends); start != nil {
+			if start := e.estimateStart(ctx, forecast.For(e.toPlace()), snapshot, ends); start != nil {
 				starts[e.key] = start.Time
 				snapshot.Reserved = append(snapshot.Reserved, &placement.ReservedNodes{Priority: e.priority, Nodes: start.Nodes})
 			}
 		}
 	}
 	return starts
+}
+
+// estimateStart returns nil unless time limits show when the gang can start, away from the snapshot's reserved nodes.
+func (g *gang) estimateStart(ctx context.Context, f *forecast.Gang, snapshot *placement.Snapshot, ends *forecast.Ends) *forecast.Start {
+	defer snapshot.Checkpoint()()
+	g.forgetOwnCapacity(snapshot)
+	return f.Start(ctx, snapshot, ends)
 }

@@ -226,3 +226,15 @@ func TestAPartlyBoundGangRestartsOnOtherDevices(t *testing.T) {
 	w.expectOn("train", "b1 b2")
 	w.expectPlan(planDone, "runs again")
 }
+
+func TestAGangWithClaimsReservesOnlyNodesThatHaveItsDevices(t *testing.T) {
+	w := newDeviceWorld(t, "a1", "a2")
+	w.start("small", 1, claims(1))
+	w.addNodes("b1")
+	w.start("large", 2, claims(2))
+	w.wait(gangs.DefaultPatience)
+	w.start("with-devices", 1, claims(1))
+	w.start("without", 1)
+	w.expectOn("with-devices", "-")
+	w.expectOn("without", "b1")
+}

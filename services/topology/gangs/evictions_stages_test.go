@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2"
 
@@ -127,4 +128,28 @@ func TestAMovedGangMayComeBackInStages(t *testing.T) {
 	w.run()
 	w.expectOn("s", "b1 b2 b3")
 	w.expectPlan(planDone, "runs again")
+}
+
+func TestAStagedGangRestartsOnTheNodesThatAreHeldForItsNextStage(t *testing.T) {
+	w := newEvictingWorld(t, "a1", "a2", "a3", "a4")
+	w.addJobSetOf(2, 1, rackOnJobSet+`, "isoline.dev/when-partly-bound": "restart"`)
+	w.addJobOfSet("driver", 2, 0, 1)
+	w.think()
+	for _, intent := range w.main.intents() {
+		w.send(intent)
+	}
+	w.addPod("thief", on("a2"), gpus(1))
+	w.run()
+	w.wait(2 * time.Minute)
+	if len(w.evicted) != 1 {
+		t.Fatalf("%d pods were evicted, want the stranded one", len(w.evicted))
+	}
+
+	w.addJobOfSet("driver", 2, 1)
+	w.run()
+	w.addJobOfSet("w", 1, 0)
+	w.run()
+	w.expectOn("s", "a1 a3 a4")
+	w.expectPlan(planDone, "runs again")
+	w.expectNoHolds()
 }

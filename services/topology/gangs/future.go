@@ -68,9 +68,15 @@ func (f *future) forget(g *queuedGang) {
 	}
 }
 
-// find returns the nearer of the two futures in which a gang fits, and where it would go. The
-// answer is nil if there is none, and the gang then counts as hopeless.
-func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queuedGang, reserved []*placement.ReservedNodes) (*placement.Snapshot, *placement.Placement) {
+// futureFit is a future in which a gang fits, and one domain that holds it there.
+type futureFit struct {
+	snapshot *placement.Snapshot
+	domain   *pb.DomainReference
+}
+
+// find returns the nearer of the two futures in which a gang fits. If there is none it returns
+// nil, and the gang then counts as hopeless.
+func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queuedGang, reserved []*placement.ReservedNodes) *futureFit {
 	if f.soon == nil {
 		f.soon = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: endsByItself})
 		f.someday = placement.NewSnapshot(present.State(), placement.SnapshotOptions{Tree: f.tree, Gone: mayEnd})
@@ -81,14 +87,14 @@ func (f *future) find(ctx context.Context, present *placement.Snapshot, g *queue
 	gang, options := g.toPlace(), placement.PlaceOptions{Unexplained: true}
 	someday, err := f.someday.Place(ctx, gang, options)
 	if err != nil {
-		return nil, nil
+		return nil
 	}
 	if !someday.Fits() {
 		f.refused.add(g, someday)
-		return nil, nil
+		return nil
 	}
 	if soon, err := f.soon.Place(ctx, gang, options); err == nil && soon.Fits() {
-		return f.soon, soon
+		return &futureFit{f.soon, soon.Report.Domain}
 	}
-	return f.someday, someday
+	return &futureFit{f.someday, someday.Report.Domain}
 }

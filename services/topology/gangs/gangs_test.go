@@ -463,3 +463,20 @@ func BenchmarkUnrelatedPodEvent(b *testing.B) {
 		}
 	})
 }
+
+func TestIndependentReplicasDoNotWaitForEachOthersGates(t *testing.T) {
+	w := newWorld(t, "a1", "a2")
+	w.put(&pb.Fact{
+		Key: &pb.Key{Kind: pb.Kind_KIND_REPLICA_SET, Namespace: "ns", Name: "web"}, Uid: "web",
+		Body: &pb.Fact_Workload{Workload: &pb.Workload{Replicas: new(int32(2))}},
+	})
+	for _, name := range []string{"web-0", "web-1"} {
+		w.addPod(name, ownedBy("apps/v1", "ReplicaSet", "web"), says(gate.GatedBy, gate.ByAdmission), func(f *pb.Fact) {
+			f.GetPod().SchedulingGates = []string{"example.com/quota", gate.Name}
+		})
+	}
+	w.expect("web", "- -")
+	w.edit(podKey("web-1"), func(f *pb.Fact) { f.GetPod().SchedulingGates = []string{gate.Name} })
+	w.expect("web", "- a1")
+	w.expectGang("web", pb.GangState_GANG_STATE_INCOMPLETE, "web-0 waits at the gate example.com/quota")
+}

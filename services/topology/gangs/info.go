@@ -119,16 +119,19 @@ func (i *Info) ReservedAhead() []*placement.ReservedNodes {
 	return reservedNodes(ahead(i.reservations, i.entry.gang))
 }
 
+// ForgetOwnCapacity frees, in a snapshot, what is held for the gang's next stage and by the reservation that it names.
+func (i *Info) ForgetOwnCapacity(snapshot *placement.Snapshot) { i.entry.forgetOwnCapacity(snapshot) }
+
 // ToPlace returns what the queue would place, and prepares a snapshot for that question. The gang must want capacity.
 func (i *Info) ToPlace(snapshot *placement.Snapshot) *workload.Gang {
-	i.entry.forgetExpected(snapshot)
+	i.ForgetOwnCapacity(snapshot)
 	return i.entry.toPlace()
 }
 
 // Whole returns all the members, with the released ones as survivors, and prepares a snapshot
 // for a question about them. The state must be the roster's.
 func (i *Info) Whole(snapshot *placement.Snapshot) (*workload.Gang, error) {
-	i.entry.forgetExpected(snapshot)
+	i.ForgetOwnCapacity(snapshot)
 	return i.entry.arrangeIn(snapshot.State())
 }
 
@@ -142,7 +145,7 @@ func (g *gang) arrangeIn(state *model.State) (*workload.Gang, error) {
 // CanTakeOver reports whether the queue would find nodes for the gang in a hold. The gang must want capacity.
 func (i *Info) CanTakeOver(snapshot *placement.Snapshot, hold *pb.Fact) bool {
 	defer snapshot.Checkpoint()()
-	answer, err := placeOnReservation(context.Background(), snapshot, i.ToPlace(snapshot), hold)
+	answer, err := placeOnHold(context.Background(), snapshot, i.ToPlace(snapshot), hold)
 	return err == nil && answer.Fits() && len(answer.Report.NotEvaluated) == 0
 }
 

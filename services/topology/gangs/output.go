@@ -133,8 +133,10 @@ func (e *entry) output(current bool) (out plan.Output) {
 		}
 	}
 	out.Decisions = e.record(offered)
-	if len(offered) > 0 && e.attempt.takesOver != nil {
-		out.Decisions = append(out.Decisions, plan.Decision{Delta: fact.Remove(fact.KeyOf(e.attempt.takesOver))})
+	if len(offered) > 0 {
+		for _, hold := range e.attempt.takesOver {
+			out.Decisions = append(out.Decisions, plan.Decision{Delta: e.takeOver(hold, offered)})
+		}
 	}
 	if e.queueTimeUpdate != nil {
 		out.Decisions = append(out.Decisions, plan.Decision{Delta: e.queueTimeUpdate, ReadOnly: true})

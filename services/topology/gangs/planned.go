@@ -73,18 +73,10 @@ func (g *gang) readPlanned(state *model.State, now time.Time) {
 	switch {
 	case left > 0 && committed:
 		g.awaitsPlan = fmt.Sprintf("waits for %d of the %d pods that %s evicts to end", left, len(hold.Awaited), hold.Holder)
-	case hold.Confines && len(g.members)+len(g.expected) < g.Size && g.count(isGated) < len(hold.Pins):
+	case hold.Confines && !g.createdInOrder() && len(g.members)+len(g.expected) < g.Size && g.count(isGated) < len(hold.Pins):
 		// The first to come would take the hold over, and free the others' capacity.
 		g.awaitsPlan = fmt.Sprintf("waits for the pods that replace those that %s evicted", hold.Holder)
 	}
-}
-
-// plannedHoldIn returns the gang's planned hold if that keeps capacity, or else nil.
-func (g *gang) plannedHoldIn(state *model.State) *pb.Fact {
-	if f := state.Get(g.plannedKey); len(f.GetHold().GetPins()) > 0 {
-		return f
-	}
-	return nil
 }
 
 // heldNodes returns the ids of a hold's nodes.

@@ -454,3 +454,28 @@ func TestASecondGangUsesWhatTheFirstOnesVictimLeaves(t *testing.T) {
 	w.expectEvicted("large large")
 	w.expectOn("second", "a2")
 }
+
+func TestAPreemptionThatCannotStartIsReported(t *testing.T) {
+	const mayRun = 16
+	w := newEvictingWorld(t, nodesInRacks(1, mayRun+1)...)
+	for i := range mayRun + 1 {
+		w.submit(fmt.Sprint("low", i), 1)
+	}
+	w.run()
+	w.slowKubelet = true
+	for i := range mayRun + 1 {
+		w.submit(fmt.Sprint("urgent", i), 1, priority(10))
+	}
+	for range 4 {
+		w.run()
+	}
+	w.expectProblems("PlanRejected")
+	for problem := range w.main.Problems() {
+		equal(t, "the message", problem.Message, "the plan to make way for job/ns/urgent16, which has priority 10, cannot start: 16 plans are running already")
+	}
+
+	w.slowKubelet = false
+	w.wait(time.Minute)
+	w.expectProblems("")
+	equal(t, "evictions", len(w.evicted), mayRun+1)
+}

@@ -14,9 +14,18 @@ func queueTimeKey(gang fact.Key) fact.Key {
 	return fact.Key{Kind: pb.Kind_KIND_QUEUE_TIME, Namespace: gang.Namespace, Name: gang.Name}
 }
 
-// waitsAtOtherGate reports whether another scheduling gate keeps the gang out of the queue.
+// waitsAtOtherGate reports whether another scheduling gate keeps the gang out of the queue. The pods of a gang
+// that has started do not wait for each other, and neither do independent replicas.
 func (g *gang) waitsAtOtherGate() bool {
-	return g.has((*member).hasOtherGate) && (!g.Started || !g.has((*member).unplaced))
+	switch {
+	case !g.has((*member).hasOtherGate):
+		return false
+	case g.Started:
+		return !g.has((*member).unplaced)
+	case g.Independent():
+		return !g.has((*member).unplaced) && !g.has((*member).held)
+	}
+	return true
 }
 
 // trackQueueTime works out whether the gang is starving, or when it will be.

@@ -142,7 +142,7 @@ func (u *update) recheckHeld() time.Time {
 
 // stillFits checks an offer from an earlier state, and assumes it in the snapshot if it passes.
 func stillFits(snapshot *placement.Snapshot, g *gang, a *attempt) bool {
-	if a.takesOver != nil && snapshot.State().Get(fact.KeyOf(a.takesOver)) != a.takesOver {
+	if slices.ContainsFunc(a.takesOver, func(hold *pb.Fact) bool { return snapshot.State().Get(fact.KeyOf(hold)) != hold }) {
 		return false
 	}
 	nodes := map[string]string{}
@@ -150,7 +150,9 @@ func stillFits(snapshot *placement.Snapshot, g *gang, a *attempt) bool {
 		nodes[pin.Name] = pin.Node
 	}
 	undo := snapshot.Checkpoint()
-	snapshot.ForgetHold(a.takesOver)
+	for _, hold := range a.takesOver {
+		snapshot.ForgetHold(hold)
+	}
 	fits, _ := fitsOn(snapshot, g, nodes) // the next attempt reports any error
 	undo()
 	if fits {

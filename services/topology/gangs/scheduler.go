@@ -267,7 +267,7 @@ func (s *scheduler) scheduleOne(ctx context.Context, g *queuedGang) {
 	}
 	assumePins(s.snapshot, g.gang, a.pins)
 	switch {
-	case len(a.pins) > 0 || a.repeat || g.reservationIn(s.snapshot.State()) != nil:
+	case len(a.pins) > 0 || a.repeat || len(g.holdsToTakeOver(s.snapshot.State())) > 0:
 		s.again = append(s.again, g)
 	case a.refused:
 		s.refused.add(g, refusals...)

@@ -16,12 +16,14 @@ import (
 )
 
 // addJobSet makes the JobSet s: a driver, and two workers that are created once it is Ready.
-func (w *world) addJobSet(annotations string) {
+func (w *world) addJobSet(annotations string) { w.addJobSetOf(1, 2, annotations) }
+
+func (w *world) addJobSetOf(drivers, workers int, annotations string) {
 	const job = `{"spec": {"parallelism": %d, "template": {"spec": {"schedulingGates": [{"name": "isoline.dev/placement"}],
 		"containers": [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": 8}}}]}}}}`
 	f, err := kinds.ByID(pb.Kind_KIND_JOB_SET).Decode(fmt.Appendf(nil, `{"metadata": {"namespace": "ns", "name": "s", "uid": "s", "annotations": {%s}},
 		"spec": {"replicatedJobs": [{"name": "driver", "template": `+job+`},
-		{"name": "w", "dependsOn": [{"name": "driver", "status": "Ready"}], "template": `+job+`}]}}`, annotations, 1, 2))
+		{"name": "w", "dependsOn": [{"name": "driver", "status": "Ready"}], "template": `+job+`}]}}`, annotations, drivers, workers))
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}

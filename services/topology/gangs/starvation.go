@@ -28,7 +28,7 @@ type nodeReservation struct {
 
 // equal takes nil on either side.
 func (r *nodeReservation) equal(other *nodeReservation) bool {
-	if r == nil || other == nil {
+	if r == other || r == nil || other == nil {
 		return r == other
 	}
 	a, b := r.nodes, other.nodes
@@ -77,34 +77,9 @@ func reservationNote(reservations []*nodeReservation, g *gang) string {
 	}
 }
 
-// reserveFor chooses the nodes to reserve for a starving gang. If time limits show when it can start, those
-// are the nodes that come free first, chosen again in every cycle. Otherwise they are a whole domain.
+// reserveFor brings a starving gang's reservation up to date.
 func (s *scheduler) reserveFor(ctx context.Context, g *queuedGang) {
-	old, reserved := reservationOfGang(s.reservations, g.gang), reservedNodes(ahead(s.reservations, g.gang))
-	inFuture := sync.OnceValues(func() (*placement.Snapshot, *placement.Placement) { return s.future.find(ctx, s.snapshot, g, reserved) })
-	hopeless := func() bool {
-		_, anywhere := inFuture()
-		return anywhere == nil
-	}
-	var start *forecast.Start
-	if old != nil || !hopeless() {
-		start = s.estimateStart(ctx, g, reserved)
-	}
-	// A simulation needs no fresh explanation, so it chooses a domain again only if that could be another.
-	upToDate := old != nil && (g.explainedIn >= 0 || s.simulated && g.forecast.SameNearest())
-
-	var next *nodeReservation
-	switch {
-	case start != nil && (upToDate || s.simulated || s.explain(ctx, g)):
-		next = g.newReservation(start.Domain, start.Nodes)
-		next.nodes.EstimatedStart = start.Time
-	case start != nil:
-	case upToDate && old.nodes.EstimatedStart.IsZero():
-		return
-	case !hopeless() && s.explain(ctx, g):
-		snapshot, anywhere := inFuture()
-		next = g.nearestDomain(ctx, snapshot, anywhere)
-	}
+	next := s.chooseReservation(ctx, g)
 	if next == nil {
 		s.starving.Delete(g)
 	}
@@ -112,21 +87,43 @@ func (s *scheduler) reserveFor(ctx context.Context, g *queuedGang) {
 	s.publish(g)
 }
 
-// estimateStart returns nil unless time limits show when a gang can start, away from the nodes reserved ahead of it.
-func (s *scheduler) estimateStart(ctx context.Context, g *queuedGang, reserved []*placement.ReservedNodes) *forecast.Start {
+// chooseReservation returns nil if none would help the gang. If time limits show when it can start, it
+// gets the nodes that come free first, chosen again in every cycle. Otherwise it gets a whole domain.
+func (s *scheduler) chooseReservation(ctx context.Context, g *queuedGang) *nodeReservation {
+	old, reserved := reservationOfGang(s.reservations, g.gang), reservedNodes(ahead(s.reservations, g.gang))
+	findInFuture := sync.OnceValue(func() *futureFit { return s.future.find(ctx, s.snapshot, g, reserved) })
+	if old == nil && findInFuture() == nil {
+		return nil
+	}
 	if g.forecast == nil {
 		g.forecast = forecast.For(g.toPlace())
 	}
-	defer s.snapshot.Checkpoint()()
-	g.forgetExpected(s.snapshot)
 	s.snapshot.Reserved = reserved
-	return g.forecast.Start(ctx, s.snapshot, &s.ends)
+	start := g.estimateStart(ctx, g.forecast, s.snapshot, &s.ends)
+	// A simulation needs no fresh explanation, so it chooses a domain again only if that could be another.
+	upToDate := old != nil && (g.explainedIn >= 0 || s.simulated && g.forecast.SameNearest())
+
+	if start != nil {
+		if !upToDate && !s.simulated && !s.explain(ctx, g) {
+			return nil
+		}
+		next := g.newReservation(start.Domain, start.Nodes)
+		next.nodes.EstimatedStart = start.Time
+		return next
+	}
+	if upToDate && old.nodes.EstimatedStart.IsZero() {
+		return old
+	}
+	if findInFuture() == nil || !s.explain(ctx, g) {
+		return nil
+	}
+	return g.nearestDomain(ctx, findInFuture())
 }
 
-// nearestDomain reserves the nearest domain that will hold an explained gang in a future snapshot, given
-// one place where it fits there. That domain only comes nearer from then on, so the choice is stable.
-func (g *queuedGang) nearestDomain(ctx context.Context, future *placement.Snapshot, anywhere *placement.Placement) *nodeReservation {
-	gang, domain := g.toPlace(), anywhere.Report.Domain
+// nearestDomain reserves the nearest domain that will hold an explained gang in the future.
+// That domain only comes nearer from then on, so the choice is stable.
+func (g *queuedGang) nearestDomain(ctx context.Context, fit *futureFit) *nodeReservation {
+	gang, future, domain := g.toPlace(), fit.snapshot, fit.domain
 	for _, shortfall := range g.last.shortfalls {
 		answer, err := future.Place(ctx, gang, placement.PlaceOptions{Within: future.NodesOf(shortfall.Domain), Unexplained: true, AnyNodes: true})
 		if err == nil && answer.Fits() {
@@ -190,21 +187,21 @@ func (s *scheduler) reserve(g *queuedGang, next *nodeReservation) {
 	}
 }
 
-// usableNodes returns the nodes of a domain on which an unplaced member could run, sorted. Rules
-// about volumes and other pods are left out, so that few members differ.
+// usableNodes returns the nodes of a domain on which an unplaced member could run, sorted.
 func usableNodes(snapshot *placement.Snapshot, gang *workload.Gang, domain *roaring.Bitmap) (nodes []string) {
 	var tried []*pb.PodSpec
 	for _, role := range gang.Roles {
 		for _, m := range role.Members {
-			spec := &pb.PodSpec{
-				Priority: m.Spec.GetPriority(), Requests: m.Spec.GetRequests(), Tolerations: m.Spec.GetTolerations(),
-				NodeSelector: m.Spec.GetNodeSelector(), NodeAffinity: m.Spec.GetNodeAffinity(),
-			}
+			spec := nodeRequirements(m.Spec)
 			if m.Node != "" || slices.ContainsFunc(tried, func(other *pb.PodSpec) bool { return proto.Equal(spec, other) }) {
 				continue
 			}
 			tried = append(tried, spec)
-			copies, _ := snapshot.Copies(workload.Pod{Namespace: m.Namespace, Spec: spec}) // such a pod is within every limit
+			pod := workload.Pod{Namespace: m.Namespace, Spec: spec}
+			if len(spec.ResourceClaims) > 0 { // the pod's own claims outlast their templates
+				pod.Name, pod.UID = m.Name, m.UID
+			}
+			copies, _ := snapshot.Copies(pod) // the gang has been placed in this snapshot, so its pods are well formed
 			for _, c := range copies {
 				if domain.Contains(snapshot.State().Node(c.Node).ID) {
 					nodes = append(nodes, c.Node)
@@ -214,4 +211,18 @@ func usableNodes(snapshot *placement.Snapshot, gang *workload.Gang, domain *roar
 	}
 	slices.Sort(nodes)
 	return slices.Compact(nodes)
+}
+
+// nodeRequirements leaves out a spec's volumes, named ResourceClaims and rules about other pods, so that few members differ.
+func nodeRequirements(full *pb.PodSpec) *pb.PodSpec {
+	spec := &pb.PodSpec{
+		Priority: full.GetPriority(), Requests: full.GetRequests(), Tolerations: full.GetTolerations(),
+		NodeSelector: full.GetNodeSelector(), NodeAffinity: full.GetNodeAffinity(),
+	}
+	for _, claim := range full.GetResourceClaimSources() {
+		if claim.GetTemplate() != "" {
+			spec.ResourceClaims, spec.ResourceClaimSources = append(spec.ResourceClaims, claim.Name), append(spec.ResourceClaimSources, claim)
+		}
+	}
+	return spec
 }

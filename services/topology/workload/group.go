@@ -62,6 +62,9 @@ func (g *Group) fail(format string, args ...any) { g.Err = cmp.Or(g.Err, fmt.Err
 // Alone reports whether the gang is a pod on its own, and not the pods that another pod owns.
 func (g *Group) Alone() bool { return g.Kind == KindPod && g.UID == g.pods[0].Uid }
 
+// Independent reports whether the pods are replicas that were never asked to be a gang.
+func (g *Group) Independent() bool { return g.independent }
+
 func (g *Group) findOwners() {
 	seen, seenOwners := sets.New[*owners](), sets.New[*pb.Fact]()
 	for _, pod := range g.pods {
