@@ -299,7 +299,7 @@ func TestFitDoesNotDependOnWhatWasAskedBefore(t *testing.T) {
 		if g.IntN(4) > 0 {
 			_, text, _ = strings.Cut(text, "\n") // without the pool that the nodes share
 		}
-		w := newWorld(text + g.pick("", "", "", "\ndevices n1 count=1 first=9 slice=x lists"))
+		w := newWorld(text)
 		facts, builder := map[fact.Key]*pb.Fact{}, derive(w.facts).Fork()
 		for _, f := range w.facts {
 			facts[fact.KeyOf(f)] = f
@@ -333,6 +333,20 @@ func TestFitDoesNotDependOnWhatWasAskedBefore(t *testing.T) {
 	}
 	if lostANode < *deviceSeeds/4 {
 		t.Errorf("only %d changes took a node away", lostANode)
+	}
+}
+
+func TestFitNamesWhatItDidNotEvaluateEachTime(t *testing.T) {
+	w := newWorld(`node a
+devices a lists
+template list requests=gpu:1 select=size(device.attributes["gpu.example.com"].links)>0
+role train from=list`)
+	snapshot := w.snapshots()
+	for call := range 2 {
+		_, report, err := snapshot().Fit(t.Context(), w.gang.Roles[0].Members[0].Pod, false)
+		if want := []string{"the devices for list: attributes that are lists"}; err != nil || !slices.Equal(report.NotEvaluated, want) {
+			t.Errorf("call %d: %v, %v", call, report, err)
+		}
 	}
 }
 
