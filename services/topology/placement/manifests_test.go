@@ -10,6 +10,15 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
+const (
+	oneVolume = `---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: v}, spec: {storageClassName: local, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce]}, status: {phase: Available}}
+`
+	localClaim = "storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}"
+)
+
 func object(apiVersion, kind, meta, spec string) string {
 	return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {%s}, spec: {%s}}\n", apiVersion, kind, meta, spec)
 }
@@ -73,22 +82,16 @@ func readInCluster(t *testing.T, cluster, text string) (*placement.Snapshot, *wo
 
 func TestManifestsThatCombineFeatures(t *testing.T) {
 	const (
-		inBlock   = "isoline.dev/required-level: block"
-		inRack    = "topologyConstraint: {requiredTopologyLevel: rack}"
-		inGroup   = "labels: {scheduling.x-k8s.io/pod-group: g}"
-		channel   = "resourceClaims: [{name: c, resourceClaimTemplateName: imex}]"
-		oneVolume = `---
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: local}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}
----
-{apiVersion: v1, kind: PersistentVolume, metadata: {name: v}, spec: {storageClassName: local, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce]}, status: {phase: Available}}
-`
+		inBlock = "isoline.dev/required-level: block"
+		inRack  = "topologyConstraint: {requiredTopologyLevel: rack}"
+		inGroup = "labels: {scheduling.x-k8s.io/pod-group: g}"
+		channel = "resourceClaims: [{name: c, resourceClaimTemplateName: imex}]"
 	)
 	small, large := gatedTemplate(1, "", ""), gatedTemplate(8, "", "")
 	onePerNode := gatedTemplate(1, "labels: {app: t}", `affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
   [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: t}}, matchLabelKeys: [controller-uid]}]}}`)
 	store := func(name string) string {
-		return object("apps/v1", "StatefulSet", "name: "+name, "template: "+small+
-			", volumeClaimTemplates: [{metadata: {name: d}, spec: {storageClassName: local, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]")
+		return object("apps/v1", "StatefulSet", "name: "+name, "template: "+small+", volumeClaimTemplates: [{metadata: {name: d}, spec: {"+localClaim+"}}]")
 	}
 	driverAndWorkers := func(driver string) string {
 		return jobSet("isoline.dev/gang-size: '2'", replicatedJob("z", 1, driver, ""), replicatedJob("w", 4, large, "dependsOn: [{name: z, status: Ready}]"))
@@ -170,5 +173,18 @@ func TestCopiesDoNotShareAnExclusiveDomain(t *testing.T) {
 		if report, err := snapshot.Capacity(t.Context(), m.Gang); err != nil || report.Gangs != want {
 			t.Errorf("%swant %d copies in five racks, got %v, %v", manifest, want, report, err)
 		}
+	}
+}
+
+func TestAVolumeThatAnEarlierStageBindsIsNotEvaluated(t *testing.T) {
+	template := gatedTemplate(1, "", "volumes: [{name: d, persistentVolumeClaim: {claimName: data}}]")
+	snapshot, m := readInCluster(t, nodes("a1")+oneVolume, object("v1", "PersistentVolumeClaim", "name: data", localClaim)+
+		jobSet("", replicatedJob("init", 1, template, ""), replicatedJob("w", 1, template, "dependsOn: [{name: init, status: Complete}]")))
+	answer, err := snapshot.PlaceSteps(t.Context(), m.Steps)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if lines := answer.Report.NotEvaluated; !answer.Fits() || len(lines) != 1 || !strings.Contains(lines[0], "bind to the claim default/data") {
+		t.Errorf("got %s", render(answer))
 	}
 }

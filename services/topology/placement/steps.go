@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
@@ -38,6 +41,7 @@ func (s *Snapshot) PlaceSteps(ctx context.Context, steps []workload.Step) (*Plac
 		if err != nil {
 			return nil, err
 		}
+		answer.Report.NotEvaluated = append(answer.Report.NotEvaluated, s.claimsBoundEarlier(step)...)
 		all.add(answer)
 		if !answer.Fits() {
 			if refusal == nil {
@@ -68,6 +72,34 @@ func (s *Snapshot) PlaceSteps(ctx context.Context, steps []workload.Step) (*Plac
 	}
 	all.Report.Domain = NarrowestDomain(s.State(), s.tree, nodes)
 	return all, nil
+}
+
+// claimsBoundEarlier names, as not evaluated, the unbound claims that a step shares with pods that have ended by then.
+func (s *Snapshot) claimsBoundEarlier(step workload.Step) (lines []string) {
+	earlier, shared := sets.New[fact.Key](), sets.New[string]()
+	claimKey := func(pod *workload.Pod, volume *pb.PodVolume) fact.Key {
+		return fact.Key{Kind: pb.Kind_KIND_PERSISTENT_VOLUME_CLAIM, Namespace: pod.Namespace, Name: volume.GetClaim()}
+	}
+	for _, pod := range step.Ended {
+		for _, volume := range pod.Spec.GetVolumes() {
+			if key := claimKey(&pod, volume); key.Name != "" && !s.State().Get(key).GetPersistentVolumeClaim().GetBound() {
+				earlier.Insert(key)
+			}
+		}
+	}
+	for _, role := range step.Gang.Roles {
+		for _, m := range role.Members {
+			for _, volume := range m.Spec.GetVolumes() {
+				if key := claimKey(&m.Pod, volume); earlier.Has(key) {
+					shared.Insert(key.Namespace + "/" + key.Name)
+				}
+			}
+		}
+	}
+	for _, claim := range sets.List(shared) {
+		lines = append(lines, "the volume that an earlier stage will bind to the claim "+claim+", which may tie later stages to its node or zone")
+	}
+	return lines
 }
 
 type podName struct{ namespace, name string }

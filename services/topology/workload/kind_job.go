@@ -18,6 +18,8 @@ var (
 	cronJobAdapter = &adapter{kind: pb.Kind_KIND_CRON_JOB, read: readCronJob}
 )
 
+const legacyControllerUIDLabel = "controller-uid"
+
 func readJob(w *podMaker) error {
 	spec, err := decodeBuiltInSpec[batchv1.JobSpec](w.object)
 	if err != nil {
@@ -85,7 +87,7 @@ func jobSize(spec *batchv1.JobSpec, path string) (int, error) {
 func jobLabels(job string, index int) []string {
 	uid := plannedID + "-" + job
 	return []string{
-		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, uid, "controller-uid", uid,
+		batchv1.JobNameLabel, job, "job-name", job, batchv1.ControllerUidLabel, uid, legacyControllerUIDLabel, uid,
 		batchv1.JobCompletionIndexAnnotation, strconv.Itoa(index),
 	}
 }

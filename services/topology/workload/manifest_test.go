@@ -150,6 +150,10 @@ func TestRead(t *testing.T) {
 		"a quota is charged for all the gangs of a file": {
 			"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 3}}, status: {hard: {pods: 3}}}\n" + job("a", "", "parallelism: 2") + job("b", "", "parallelism: 2"),
 			"a 0=a-0 1=a-1 b 0=b-0 1=b-1 whether the pods can be created: the ResourceQuota q has 0 of its 3 pods in use, and 4 more are needed"},
+		"a subgroup may lack pods": {
+			object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g", "subGroups: [{name: a, minMember: 2}]") +
+				pod("p", "labels: {kai.scheduler/subgroup-name: a}, annotations: {pod-group-name: g}", containers),
+			`a 0=p PodGroup g needs 2 pods of "a" to start, but the answer is for the 1 in the manifest`},
 		"a Job may run in another cluster": {
 			job("j", "", "managedBy: kueue.x-k8s.io/multikueue"), `j 0=j-0 managedBy "kueue.x-k8s.io/multikueue", which may run it in another cluster`},
 		"but not under its own controller": {job("j", "", "managedBy: kubernetes.io/job-controller"), "j 0=j-0"},

@@ -135,3 +135,16 @@ func TestATimeLimitCoversTheStagesToCome(t *testing.T) {
 		}
 	}
 }
+
+func TestPodsToComeHaveTheRevisionOfThoseThatExist(t *testing.T) {
+	state := clusterWith(t, object("apps/v1", "StatefulSet", "name: s", "replicas: 2, "+template),
+		gatedPods("s", 1, ownedBy("apps/v1", "StatefulSet", "s")+", labels: {controller-revision-hash: s-7, apps.kubernetes.io/pod-index: '0'}"))
+	objects, pods := workload.ObjectsOf(state), slices.Collect(state.All(pb.Kind_KIND_POD))
+	gang, err := objects.Group(objects.Identify(pods[0]), pods).Gang()
+	if err != nil || gang.Size() != 2 {
+		t.Fatal(gang, err)
+	}
+	if next := gang.Roles[0].Members[1]; next.Name != "s-1" || next.Labels["controller-revision-hash"] != "s-7" {
+		t.Errorf("the pod %s has the labels %v", next.Name, next.Labels)
+	}
+}

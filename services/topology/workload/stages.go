@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
@@ -77,9 +79,25 @@ func (g *Group) findStage() (s stage) {
 			continue
 		}
 		s.planned += len(planned[podSet])
-		s.absent = append(s.absent, absentFrom(planned[podSet], existing[podSet])...)
+		absent := absentFrom(planned[podSet], existing[podSet])
+		if pods := existing[podSet]; len(pods) > 0 {
+			useRealIDs(absent, pods[len(pods)-1])
+		}
+		s.absent = append(s.absent, absent...)
 	}
 	return s
+}
+
+// useRealIDs replaces the made-up hashes and UIDs in the labels of planned pods with those of an existing pod
+// of the same set. Otherwise a rule with matchLabelKeys would take the two for different workloads.
+func useRealIDs(planned []*plannedPod, existing *pb.Fact) {
+	for _, key := range []string{appsv1.StatefulSetRevisionLabel, batchv1.ControllerUidLabel, legacyControllerUIDLabel} {
+		for _, pod := range planned {
+			if id := existing.Labels[key]; id != "" && strings.HasPrefix(pod.Labels[key], plannedID) {
+				pod.Labels[key] = id
+			}
+		}
+	}
 }
 
 // absentFrom returns as many planned pods of one set as there are fewer existing ones. An existing pod

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -211,14 +212,34 @@ func (e *expander) read(step *plannedStep, pods []*pb.Fact) error {
 	step.needed = pods[:min(group.Minimum, len(pods))]
 	for _, p := range group.plans {
 		addNote(&e.NotEvaluated, p.unsettled...)
-		if p.minimum > len(g.pods) {
-			addNote(&e.Warnings, fmt.Sprintf("%s %s needs %d pods to start, but the answer is for the %d in the manifest", g.Kind, g.Name, p.minimum, len(g.pods)))
+	}
+	e.warnOfMissingPods(g, group)
+	return nil
+}
+
+// warnOfMissingPods says if a gang needs more pods to start than the manifest has.
+func (e *expander) warnOfMissingPods(g *plannedGang, group *Group) {
+	warn := func(needs, has int, format string, args ...any) {
+		if needs > has {
+			addNote(&e.Warnings, fmt.Sprintf(format, args...)+fmt.Sprintf(", but the answer is for the %d in the manifest", has))
 		}
 	}
-	if stated, key := group.statedSize(); stated > len(g.pods) {
-		addNote(&e.Warnings, fmt.Sprintf("%s is \"%d\", but the answer is for the %d in the manifest", key, stated, len(g.pods)))
+	for _, p := range group.plans {
+		warn(p.minimum, len(g.pods), "%s %s needs %d pods to start", g.Kind, g.Name, p.minimum)
 	}
-	return nil
+	stated, key := group.statedSize()
+	warn(stated, len(g.pods), "%s is \"%d\"", key, stated)
+	if g.Kind != "PodGroup" || len(group.roleMinimums) == 0 { // other kinds make the pods that their roles need
+		return
+	}
+	sizes := map[string]int{}
+	for _, pod := range g.pods {
+		sizes[roleOf(pod.Fact)]++
+	}
+	for _, role := range slices.Sorted(maps.Keys(group.roleMinimums)) {
+		needs := group.roleMinimums[role]
+		warn(needs, sizes[role], "PodGroup %s needs %d pods of %.63q to start", g.Name, needs, role)
+	}
 }
 
 // checkQuotas names, for each namespace, a ResourceQuota with too little left for the steps that run
