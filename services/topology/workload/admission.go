@@ -80,7 +80,7 @@ const SoftRules = "preferred affinity and ScheduleAnyway spread, which rule out 
 func (w *podMaker) noteUnevaluated(pod *corev1.Pod) {
 	spec := &pod.Spec
 	if class := spec.RuntimeClassName; class != nil && spec.Overhead == nil {
-		addNote(&w.unsettled, fmt.Sprintf("the overhead and node selector of RuntimeClass %q", *class))
+		addNote(&w.manifestNotEvaluated, fmt.Sprintf("the overhead and node selector of RuntimeClass %q", *class))
 	}
 	w.noteQueue(pod.Labels)
 
@@ -91,19 +91,19 @@ func (w *podMaker) noteUnevaluated(pod *corev1.Pod) {
 			a.PodAntiAffinity != nil && len(a.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution) > 0
 	}
 	if soft {
-		addNote(&w.unsettled, SoftRules)
+		addNote(&w.manifestNotEvaluated, SoftRules)
 	}
 }
 
 // noteQueue names the queue or node pool to which the labels of a workload, or of its pods, assign it.
 func (p *plan) noteQueue(labels map[string]string) {
 	if queue := labels[kueue+"queue-name"]; queue != "" {
-		addNote(&p.unsettled, fmt.Sprintf("the quota of Kueue's queue %.63q, and the node labels and tolerations of its flavors", queue))
+		addNote(&p.manifestNotEvaluated, fmt.Sprintf("the quota of Kueue's queue %.63q, and the node labels and tolerations of its flavors", queue))
 	}
 	if queue := labels[kai+"queue"]; queue != "" {
-		addNote(&p.unsettled, fmt.Sprintf("the quota of KAI's queue %.63q", queue))
+		addNote(&p.manifestNotEvaluated, fmt.Sprintf("the quota of KAI's queue %.63q", queue))
 	}
 	if pool := labels[kai+"node-pool"]; pool != "" {
-		addNote(&p.unsettled, fmt.Sprintf("KAI's node pool %.63q", pool))
+		addNote(&p.manifestNotEvaluated, fmt.Sprintf("KAI's node pool %.63q", pool))
 	}
 }

@@ -71,14 +71,15 @@ func (r *reader) checkLevel(key, name string) Level {
 // number returns 0 if the key is not set.
 func (r *reader) number(key string) int {
 	text := r.text(key)
-	n, ok := whole(text)
+	n, ok := wholeNumber(text)
 	if text != "" && (!ok || n == 0) {
 		r.fail(key, "%q is not a positive whole number", text)
 	}
 	return n
 }
 
-func whole(text string) (int, bool) {
+// wholeNumber parses a number of zero or more, and reports whether the text is one.
+func wholeNumber(text string) (int, bool) {
 	if text == "" { // which is usual, and for which ParseUint would allocate an error
 		return 0, false
 	}
@@ -183,7 +184,7 @@ func (r *reader) podsPerJob() (size int) {
 	for _, pod := range r.pods {
 		job := mark(pod, jobSet+"job-index")
 		counts[job]++
-		index, _ := whole(mark(pod, completionIndex))
+		index, _ := wholeNumber(mark(pod, completionIndex))
 		size = max(size, counts[job], index+1)
 	}
 	return size

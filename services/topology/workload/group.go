@@ -41,7 +41,7 @@ type Group struct {
 	plans        []*plan
 	// absent is the pods that are expected, and do not exist yet.
 	absent []*plannedPod
-	// floor is a minimum for the gang as a whole, or 0. RoleMinimums is as in a plan.
+	// floor is how many pods start the gang, whatever their roles, or 0. RoleMinimums is as in a plan.
 	floor        int
 	roleMinimums map[string]int
 	// independent is set for replicas that were never asked to be a gang.

@@ -168,14 +168,14 @@ func (m *cliqueSetMaker) readScopes() {
 			m.topology = cmp.Or(m.topology, scope.Constraint.Topology)
 		}
 		if len(scope.ResourceSharing) > 0 {
-			addNote(&m.unsettled, "the resource claims that Grove adds for resourceSharing")
+			addNote(&m.manifestNotEvaluated, "the resource claims that Grove adds for resourceSharing")
 		}
 		if group := scope.Annotations[grove+"mnnvl-group"]; group != "" && group != "none" {
-			addNote(&m.unsettled, "the ComputeDomain that Grove adds for "+grove+"mnnvl-group")
+			addNote(&m.manifestNotEvaluated, "the ComputeDomain that Grove adds for "+grove+"mnnvl-group")
 		}
 	}
 	if template.PriorityClassName != "" {
-		addNote(&m.unsettled, "spec.template.priorityClassName, which Grove gives to its PodGangs and not to their pods")
+		addNote(&m.manifestNotEvaluated, "spec.template.priorityClassName, which Grove gives to its PodGangs and not to their pods")
 	}
 }
 
@@ -196,7 +196,7 @@ func (m *cliqueSetMaker) labelKey(domain string) string {
 			return level.NodeLabel
 		}
 	}
-	addNote(&m.unsettled, fmt.Sprintf("Grove's domain %.63q, as the manifest has no ClusterTopologyBinding %.253q that gives its label", domain, m.topology))
+	addNote(&m.manifestNotEvaluated, fmt.Sprintf("Grove's domain %.63q, as the manifest has no ClusterTopologyBinding %.253q that gives its label", domain, m.topology))
 	return ""
 }
 
@@ -217,7 +217,7 @@ func (m *cliqueSetMaker) readCliques() error {
 			return fmt.Errorf("field %s.spec.minAvailable is more than its replicas", path)
 		}
 		if len(pod.Spec.SchedulingGates) > 0 {
-			addNote(&m.unsettled, "the scheduling gates of a clique, which Grove drops; gate the namespace at admission")
+			addNote(&m.manifestNotEvaluated, "the scheduling gates of a clique, which Grove drops; gate the namespace at admission")
 			pod.Spec.SchedulingGates = nil
 		}
 		template, err := m.template(&pod, path+".spec.podSpec")

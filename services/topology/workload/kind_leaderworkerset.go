@@ -110,7 +110,7 @@ func readLeaderWorkerSet(w *podMaker) error {
 // update, that one may be beyond the replicas or have another size.
 func (m *groupMaker) groupsToMake(replicas int) (indexes []string) {
 	if m.live != nil && m.gang.Name == m.name()+"-"+m.live[0].Labels[lws+"group-index"] {
-		size, _ := whole(m.live[0].Annotations[lws+"size"])
+		size, _ := wholeNumber(m.live[0].Annotations[lws+"size"])
 		m.subgroups.groupSize = cmp.Or(size, m.subgroups.groupSize)
 		return []string{m.live[0].Labels[lws+"group-index"]}
 	}
@@ -191,7 +191,7 @@ func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
 	}
 	segments := subgroups{policy.groupSize, segment.Size, policy.leaderExcluded}
 	for role, m := range g.members {
-		index, _ := whole(m.Labels[lws+"worker-index"])
+		index, _ := wholeNumber(m.Labels[lws+"worker-index"])
 		confine := func(what string, n int, levels Levels) {
 			if n >= 0 && levels != (Levels{}) {
 				m.Subgroups = append(m.Subgroups, Subgroup{Name: fmt.Sprintf("%s %d of group %d", what, n, m.Replica), Role: leaderWorkerGroup, Levels: levels})

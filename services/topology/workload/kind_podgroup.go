@@ -70,7 +70,7 @@ func readCoschedulingPodGroup(w *podMaker) error {
 	}
 	w.minimum, w.levelsPerJob = max(int(spec.MinMember), 1), true
 	if len(spec.MinResources) > 0 {
-		addNote(&w.unsettled, "the PodGroup's minResources")
+		addNote(&w.manifestNotEvaluated, "the PodGroup's minResources")
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func (w *podMaker) readRunPolicy(policy *workloadapi.RunPolicy, minimum *int32, 
 	w.noteManager(policy.ManagedBy, "kubeflow.org/")
 	scheduling := &policy.Scheduling
 	if scheduling.Queue != "" || scheduling.PriorityClass != "" || len(scheduling.MinResources) > 0 {
-		addNote(&w.unsettled, "the queue, priorityClass and minResources of runPolicy.schedulingPolicy")
+		addNote(&w.manifestNotEvaluated, "the queue, priorityClass and minResources of runPolicy.schedulingPolicy")
 	}
 	switch minimum = cmp.Or(scheduling.MinAvailable, minimum); {
 	case minimum == nil:

@@ -53,7 +53,7 @@ func readRayJob(w *podMaker) error {
 		resources := corev1.ResourceRequirements{Requests: cpuAndMemory("500m", "200Mi"), Limits: cpuAndMemory("1", "1Gi")}
 		sidecars = append(sidecars, corev1.Container{Name: "ray-job-submitter", Resources: resources})
 	} else if spec.Submitter != nil {
-		addNote(&w.unsettled, "the submitter's pod, which is created once the RayCluster is ready")
+		addNote(&w.manifestNotEvaluated, "the submitter's pod, which is created once the RayCluster is ready")
 	}
 	w.noteManager(spec.ManagedBy, ray)
 	w.noteRayScheduler()
@@ -77,7 +77,7 @@ func (w *podMaker) noteRayScheduler() {
 		"yunikorn.apache.org/queue",
 	} {
 		if w.object.Labels[key] != "" {
-			addNote(&w.unsettled, fmt.Sprintf("the label %s, which is for KubeRay's batch scheduler", key))
+			addNote(&w.manifestNotEvaluated, fmt.Sprintf("the label %s, which is for KubeRay's batch scheduler", key))
 		}
 	}
 }
@@ -86,10 +86,10 @@ func (w *podMaker) noteRayScheduler() {
 func (w *podMaker) makeRayCluster(spec *workloadapi.RayClusterSpec, path string, sidecars ...corev1.Container) error {
 	w.noteManager(spec.ManagedBy, ray)
 	if spec.History.Collector != nil {
-		addNote(&w.unsettled, "the history server's collector, which KubeRay may add to each pod")
+		addNote(&w.manifestNotEvaluated, "the history server's collector, which KubeRay may add to each pod")
 	}
 	if tolerance := spec.FaultTolerance; tolerance.Storage != nil || tolerance.Backend != "" && tolerance.Backend != "redis" {
-		addNote(&w.unsettled, "the head's volume for gcsFaultToleranceOptions")
+		addNote(&w.manifestNotEvaluated, "the head's volume for gcsFaultToleranceOptions")
 	}
 	if spec.Autoscaling {
 		byDefault := corev1.ResourceRequirements{Limits: cpuAndMemory("500m", "512Mi")}
@@ -169,7 +169,7 @@ func hostsPerReplica(pods []*pb.Fact) int {
 	hosts := 1
 	for _, pod := range pods {
 		if text := pod.Labels[rayHostKey]; text != "" {
-			index, _ := whole(text)
+			index, _ := wholeNumber(text)
 			hosts = max(hosts, index+1)
 		}
 	}

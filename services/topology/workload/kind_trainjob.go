@@ -110,7 +110,7 @@ func (w *podMaker) makeTrainJob(spec *workloadapi.TrainJobSpec, object *pb.Fact)
 		w.child(pb.Kind_KIND_COSCHEDULING_POD_GROUP, w.name(), nil)
 	}
 	if runtime.PodGroupPolicy.Volcano != nil {
-		addNote(&w.unsettled, "the queue and networkTopology of the runtime's podGroupPolicy for Volcano")
+		addNote(&w.manifestNotEvaluated, "the queue and networkTopology of the runtime's podGroupPolicy for Volcano")
 	}
 
 	labels, annotations := overlay(runtime.Template.Metadata.Labels, spec.Labels), overlay(runtime.Template.Metadata.Annotations, spec.Annotations)

@@ -25,7 +25,7 @@ func readVolcanoJob(w *podMaker) error {
 		return err
 	}
 	if spec.Queue != "" && spec.Queue != "default" {
-		addNote(&w.unsettled, fmt.Sprintf("the quota and node groups of Volcano's queue %.63q", spec.Queue))
+		addNote(&w.manifestNotEvaluated, fmt.Sprintf("the quota and node groups of Volcano's queue %.63q", spec.Queue))
 	}
 	var shared []corev1.Volume
 	for i, volume := range spec.Volumes {

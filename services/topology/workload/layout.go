@@ -66,7 +66,7 @@ func (l *layout) arrange(pods []*pb.Fact) (*Gang, error) {
 		}
 		g.Roles, wide = append(g.Roles, role), append(wide, levels)
 	}
-	if err := cmp.Or(g.settle(wide), g.Check()); err != nil {
+	if err := cmp.Or(g.assignLevels(wide), g.Check()); err != nil {
 		return nil, err
 	}
 	if len(pods) > 0 && mark(pods[0], lws+"worker-index") != "" {
@@ -131,9 +131,9 @@ func (l *layout) confineJobs(role *Role, pods []*pb.Fact) error {
 	return nil
 }
 
-// settle gives the gang the levels that all its roles state alike. Where they
+// assignLevels gives the gang the levels that all its roles state alike. Where they
 // differ, each role keeps its own.
-func (g *Gang) settle(wide []Levels) error {
+func (g *Gang) assignLevels(wide []Levels) error {
 	for _, of := range []func(*Levels) *Level{
 		func(l *Levels) *Level { return &l.Required },
 		func(l *Levels) *Level { return &l.Preferred },

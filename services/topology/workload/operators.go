@@ -72,7 +72,7 @@ func cpuAndMemory(cpu, memory string) corev1.ResourceList {
 // noteManager names the controller in a field managedBy, unless it is in the operator's own domain.
 func (p *plan) noteManager(managedBy, domain string) {
 	if managedBy != "" && !strings.HasPrefix(managedBy, domain) {
-		addNote(&p.unsettled, fmt.Sprintf("managedBy %.63q, which may run it in another cluster", managedBy))
+		addNote(&p.manifestNotEvaluated, fmt.Sprintf("managedBy %.63q, which may run it in another cluster", managedBy))
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-// watchedOwners is the kinds of owners that the watcher reads.
-var watchedOwners = map[schema.GroupKind]pb.Kind{
+// builtInOwners is the kinds of owners that every watcher reads. The optional ones are in kinds.Owners.
+var builtInOwners = map[schema.GroupKind]pb.Kind{
 	{Group: "apps", Kind: "ReplicaSet"}:  pb.Kind_KIND_REPLICA_SET,
 	{Group: "apps", Kind: "StatefulSet"}: pb.Kind_KIND_STATEFUL_SET,
 	{Group: "apps", Kind: "DaemonSet"}:   pb.Kind_KIND_DAEMON_SET,
@@ -17,17 +17,17 @@ var watchedOwners = map[schema.GroupKind]pb.Kind{
 	{Kind: "Pod"}:                        pb.Kind_KIND_POD,
 }
 
-// OwnerKind returns the kind that an owner reference names, or KIND_UNSPECIFIED if the
-// watcher does not read that kind. The reference may be nil.
+// OwnerKind returns the kind that an owner reference names, or KIND_UNSPECIFIED unless it is
+// a ReplicaSet, StatefulSet, DaemonSet, Job or Pod. The reference may be nil.
 func OwnerKind(ref *pb.Owner) pb.Kind {
 	group, _, grouped := strings.Cut(ref.GetApiVersion(), "/")
 	if !grouped {
 		group = ""
 	}
-	return watchedOwners[schema.GroupKind{Group: group, Kind: ref.GetKind()}]
+	return builtInOwners[schema.GroupKind{Group: group, Kind: ref.GetKind()}]
 }
 
-// SizedOwnerKinds lists the watched owners whose facts say how many pods they want.
+// SizedOwnerKinds lists the kinds of owners whose facts say how many pods they want.
 func SizedOwnerKinds() []pb.Kind {
 	return []pb.Kind{pb.Kind_KIND_REPLICA_SET, pb.Kind_KIND_STATEFUL_SET, pb.Kind_KIND_JOB}
 }

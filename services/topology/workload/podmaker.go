@@ -38,9 +38,9 @@ type plan struct {
 
 	// notEvaluated names the fields that bear on placement and are not evaluated.
 	notEvaluated []string
-	// unsettled is the same for what only an answer about a manifest has to name, such as what
-	// admission will still do to the pods.
-	unsettled []string
+	// manifestNotEvaluated names those that matter only for a manifest, since live pods show their
+	// effect. An example is what admission will add to the pods.
+	manifestNotEvaluated []string
 	// unknownClasses is the PriorityClasses that the pods name, and that were not found.
 	unknownClasses []string
 }

@@ -19,12 +19,12 @@ const DefaultRole = "main"
 // rank, in order of precedence.
 var (
 	roleKeys = []string{
-		roleKey, replicatedJobKey, volcano + "task-spec", "training.kubeflow.org/replica-type",
-		"training.kubeflow.org/job-role", kaiSubgroupKey, kueue + "podset", kueue + "role-hash",
+		roleKey, replicatedJobKey, volcano + "task-spec", kubeflow + "replica-type",
+		kubeflow + "job-role", kaiSubgroupKey, kueue + "podset", kueue + "role-hash",
 	}
 	rankKeys = []string{
 		kueue + "pod-group-pod-index", completionIndex, volcano + "task-index",
-		"training.kubeflow.org/replica-index", "apps.kubernetes.io/pod-index",
+		kubeflow + "replica-index", "apps.kubernetes.io/pod-index",
 	}
 )
 
@@ -80,7 +80,7 @@ func (r *reader) members(role string) []Member {
 		if m.UID != "" {
 			m.Node = pod.GetPod().GetNodeName()
 		}
-		m.Replica, _ = whole(mark(pod, lws+"group-index"))
+		m.Replica, _ = wholeNumber(mark(pod, lws+"group-index"))
 		var err error
 		switch m.Rank, err = rank(pod); {
 		case errors.Is(err, errNoRank) && m.UID == "" && members[0].UID != "": // it will be given one when it is created
@@ -116,7 +116,7 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 	if label := r.text(kueue + "pod-group-pod-index-label"); label != "" {
 		keys = []string{label}
 	}
-	offset, _ := whole(r.text(kueue + "pod-index-offset"))
+	offset, _ := wholeNumber(r.text(kueue + "pod-index-offset"))
 	for _, owner := range r.owners {
 		offset = cmp.Or(offset, int(owner.GetWorkload().GetFirstOrdinal()))
 	}
@@ -126,30 +126,30 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 
 	return func(pod *pb.Fact) (int, error) {
 		if text := mark(pod, rankKey); text != "" {
-			if rank, ok := whole(text); ok {
+			if rank, ok := wholeNumber(text); ok {
 				return rank, nil
 			}
 			return 0, fmt.Errorf("annotation %s: %q is not a whole number", rankKey, text)
 		}
-		if index, ok := whole(mark(pod, lws+"worker-index")); ok {
-			group, _ := whole(mark(pod, lws+"group-index"))
+		if index, ok := wholeNumber(mark(pod, lws+"worker-index")); ok {
+			group, _ := wholeNumber(mark(pod, lws+"group-index"))
 			if index == 0 {
 				return group, nil
 			}
 			return group*workers() + index - 1, nil
 		}
 		if operatorRole(pod) != "" {
-			if replica, ok := whole(cmp.Or(pod.Labels[rayReplicaKey], pod.Labels[grovePodIndexKey])); ok {
-				host, _ := whole(pod.Labels[rayHostKey])
+			if replica, ok := wholeNumber(cmp.Or(pod.Labels[rayReplicaKey], pod.Labels[grovePodIndexKey])); ok {
+				host, _ := wholeNumber(pod.Labels[rayHostKey])
 				return replica*hosts() + host, nil
 			}
 		}
 		first := 0
-		if job, _ := whole(mark(pod, jobSet+"job-index")); job > 0 {
+		if job, _ := wholeNumber(mark(pod, jobSet+"job-index")); job > 0 {
 			first = job * perJob()
 		}
 		for _, key := range keys {
-			if index, ok := whole(mark(pod, key)); ok {
+			if index, ok := wholeNumber(mark(pod, key)); ok {
 				return first + index - offset, nil
 			}
 		}
@@ -160,8 +160,8 @@ func (r *reader) ranker() func(*pb.Fact) (int, error) {
 // workersPerLeader returns how many workers each group of a LeaderWorkerSet has.
 func (r *reader) workersPerLeader() (workers int) {
 	for _, pod := range r.pods {
-		index, _ := whole(mark(pod, lws+"worker-index"))
-		size, _ := whole(mark(pod, lws+"size"))
+		index, _ := wholeNumber(mark(pod, lws+"worker-index"))
+		size, _ := wholeNumber(mark(pod, lws+"size"))
 		workers = max(workers, index, size-1)
 	}
 	return workers

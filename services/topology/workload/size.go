@@ -136,7 +136,7 @@ func (g *Group) checkOneRun(size int) {
 	pods := 0
 	for _, r := range runs {
 		if pods >= size {
-			g.fail("%.300s and %.300s have the same %s, and its %d pods are there without the second; give each run a name of its own", runs[0].name, r.name, GangKey, size)
+			g.fail("%.300s and %.300s have the same %s, and the gang has its %d pods without the second; give each run a name of its own", runs[0].name, r.name, GangKey, size)
 		}
 		pods += r.pods
 	}

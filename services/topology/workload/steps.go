@@ -113,7 +113,7 @@ func (e *expander) makePods() error {
 		if source.adapter == podAdapter { // a pod that exists is asked about as it is
 			p.pods[0].Uid = source.fact.Uid
 		}
-		addNote(&e.NotEvaluated, p.unsettled...)
+		addNote(&e.NotEvaluated, p.manifestNotEvaluated...)
 		var g *plannedGang
 		for _, pod := range p.pods {
 			if !pod.likePrevious {
@@ -211,7 +211,7 @@ func (e *expander) read(step *plannedStep, pods []*pb.Fact) error {
 	}
 	step.needed = pods[:min(group.Minimum, len(pods))]
 	for _, p := range group.plans {
-		addNote(&e.NotEvaluated, p.unsettled...)
+		addNote(&e.NotEvaluated, p.manifestNotEvaluated...)
 	}
 	e.warnOfMissingPods(g, group)
 	return nil
