@@ -116,7 +116,8 @@ func (c *checker) obstacleToTarget(p *appliedPlan, m *move) string {
 	case slices.ContainsFunc(victims, func(pod *pb.Fact) bool { return pod.GetPod().GetSpec().GetPriority() >= gang.Priority }):
 		return m.String() + " no longer has the higher priority"
 	}
-	if c.removeTerminating(m); !gang.CanTakeOver(c.snapshot(), m.hold) {
+	c.removeTerminating(m)
+	if !gang.CanTakeOver(c.snapshot(), m.hold) {
 		return noLongerFits(m)
 	}
 	return ""

@@ -160,10 +160,10 @@ func (c *counter) earliest(isOpen []bool) count {
 		choices = choices[:0]
 		all, free := 0, 0
 		for order, id := range scope {
+			if !isOpen[id] {
+				continue
+			}
 			for _, s := range upTo(c.byNode[id].slots, best.time) {
-				if !isOpen[id] {
-					break
-				}
 				choices, all = append(choices, choice{s, int32(order)}), all+int(s.pods)
 				if s.time == 0 {
 					free += int(s.pods)

@@ -65,9 +65,10 @@ func (g *Gang) Recheck() { g.counted = count{} }
 // leaves the snapshot as it was. Ends must be at the snapshot's state.
 func (g *Gang) Start(ctx context.Context, snapshot *placement.Snapshot, ends *Ends) *Start {
 	if g.counter == nil {
-		if g.counter = newCounter(ctx, snapshot, g.gang); g.counter == nil {
-			return nil
-		}
+		g.counter = newCounter(ctx, snapshot, g.gang)
+	}
+	if g.counter == nil {
+		return nil
 	}
 	pods := ends.timetable(snapshot)
 	counted := g.counter.count(snapshot, pods, snapshot.Unreserved(g.gang))

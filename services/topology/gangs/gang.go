@@ -157,7 +157,8 @@ func read(state *model.State, key fact.Key, names sets.Set[string], now time.Tim
 	if len(pods) == 0 {
 		return g
 	}
-	if g.Group = objects.Group(objects.Identify(pods[0]), pods); !slices.ContainsFunc(pods, workload.Managed) {
+	g.Group = objects.Group(objects.Identify(pods[0]), pods)
+	if !slices.ContainsFunc(pods, workload.Managed) {
 		g.unmanaged = pods[0]
 		return g
 	}

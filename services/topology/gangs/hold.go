@@ -69,7 +69,8 @@ func (g *gang) record(added []*pb.Pin) []plan.Decision {
 		}
 	}
 	changed = changed || countExpected(hold) != countExpected(g.hold) || hold.StageTimedOut != g.hold.GetStageTimedOut()
-	switch hold.Pins = append(hold.Pins, added...); {
+	hold.Pins = append(hold.Pins, added...)
+	switch {
 	case len(hold.Pins) == 0 && !hold.StageTimedOut && g.hold != nil:
 		return []plan.Decision{{Delta: fact.Remove(g.key)}}
 	case g.withdrawReason != "" || !changed: // the hold stays whole until its last pin is withdrawn

@@ -39,7 +39,8 @@ func IsHoldOf(key fact.Key, kind, name string) bool {
 func holdKey(id workload.Identity) fact.Key {
 	parts := []string{id.Name, id.Kind, id.UID}
 	for i, part := range parts {
-		if parts[i] = url.PathEscape(part); len(parts[i]) > maxNameBytes {
+		parts[i] = url.PathEscape(part)
+		if len(parts[i]) > maxNameBytes {
 			parts[i] = fmt.Sprintf("%.128s%%%x", parts[i], sha256.Sum256([]byte(part)))
 		}
 	}

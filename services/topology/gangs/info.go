@@ -149,14 +149,5 @@ func (i *Info) CanTakeOver(snapshot *placement.Snapshot, hold *pb.Fact) bool {
 	return err == nil && answer.Fits() && len(answer.Report.NotEvaluated) == 0
 }
 
-// HoldFor returns a hold that keeps some nodes for pods like those that were placed on them.
-func HoldFor(pins []placement.Pin) *pb.Hold { return holdFor(pins) }
-
-// AssumeOffers counts the capacity that the last Update asks to be held. Another result must do
-// that before it asks for any, as all decisions of one view are recorded together.
-func (r *Result) AssumeOffers(snapshot *placement.Snapshot) {
-	(&update{result: r}).assumeOffers(snapshot)
-}
-
 // Version rises whenever the roster may have changed.
 func (r *Result) Version() uint64 { return r.version }

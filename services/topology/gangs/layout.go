@@ -50,7 +50,8 @@ func keepRanks(role []workload.Member, byName map[string]*member) {
 	}
 	taken := sets.New[int]()
 	for i := range role {
-		if role[i].Rank = placedWith(role[i]); taken.Has(role[i].Rank) {
+		role[i].Rank = placedWith(role[i])
+		if taken.Has(role[i].Rank) {
 			role[i].Rank = -1
 		}
 		taken.Insert(role[i].Rank)

@@ -51,7 +51,8 @@ func (m *membership) observe(state *model.State, c model.Change) {
 	}
 	annotated := func(f *pb.Fact) bool { return f.GetWorkload() != nil && workload.Annotated(f) }
 	if was, is := annotated(c.Old), annotated(c.New); was != is || was && c.Old.Uid != c.New.Uid {
-		if m.annotatedOwners.Delete(c.Old.GetUid()); is {
+		m.annotatedOwners.Delete(c.Old.GetUid())
+		if is {
 			m.annotatedOwners.Insert(c.New.Uid)
 		}
 		for _, owner := range []*pb.Fact{c.Old, c.New} {

@@ -16,7 +16,8 @@ func (g *gang) trackPartlyBound(now time.Time, after time.Duration) {
 	g.partlyBound = g.has(isStranded)
 	if !g.partlyBound && g.repairing && g.queued() {
 		due := g.queuedSince().Add(after)
-		if g.partlyBound = !now.Before(due); !g.partlyBound {
+		g.partlyBound = !now.Before(due)
+		if !g.partlyBound {
 			g.wake = plan.Earliest(g.wake, due)
 		}
 	}

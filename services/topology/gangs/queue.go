@@ -181,7 +181,7 @@ func (u *update) collect(output stepOutput) {
 			if current == nil {
 				current = r.recheck.current(u.in)
 				defer current.Checkpoint()()
-				u.assumeOffers(current)
+				r.AssumeOffers(current)
 			}
 			if !stillFits(current, o.gang, a) {
 				a = nil
@@ -191,10 +191,11 @@ func (u *update) collect(output stepOutput) {
 	}
 }
 
-// assumeOffers counts the offers that are already waiting to be recorded.
-func (u *update) assumeOffers(snapshot *placement.Snapshot) {
-	for key := range u.result.offering {
-		e := u.result.entry(key)
+// AssumeOffers counts the offers that are waiting to be recorded. Another result must do that
+// before it asks for any capacity, as all decisions of one view are recorded together.
+func (r *Result) AssumeOffers(snapshot *placement.Snapshot) {
+	for key := range r.offering {
+		e := r.entry(key)
 		assumePins(snapshot, e.gang, e.attempt.pins)
 	}
 }

@@ -103,7 +103,7 @@ func (r Request) ReserveIn(ctx context.Context, snapshot *placement.Snapshot, ga
 	if !answer.Fits() {
 		return nil, reply, nil
 	}
-	hold := holdFor(answer.Pins)
+	hold := HoldFor(answer.Pins)
 	hold.Holder, hold.ManifestDigest, hold.ExpireTime = r.Holder, digest, expiry
 	f := &pb.Fact{Key: reservationKeyOf(r.Namespace, r.Name).Proto(), CreateTime: timestamppb.New(r.Now), Body: &pb.Fact_Hold{Hold: hold}}
 	reply.Reservation = reservationOf(state.Cluster, f, true)
@@ -119,8 +119,8 @@ func (r Request) Release(state *model.State) ([]*pb.Delta, error) {
 	return []*pb.Delta{fact.Remove(fact.KeyOf(f))}, nil
 }
 
-// holdFor describes pods that do not exist.
-func holdFor(pins []placement.Pin) *pb.Hold {
+// HoldFor returns a hold that keeps some nodes for pods like those that were placed on them.
+func HoldFor(pins []placement.Pin) *pb.Hold {
 	hold := &pb.Hold{}
 	for _, pin := range pins {
 		m := pin.Member

@@ -231,7 +231,8 @@ func (u *update) refresh(key fact.Key) {
 	} else if old := r.others[key]; old != nil {
 		r.unindex(old)
 	}
-	if delete(r.others, key); len(g.members) == 0 && len(g.dependencies) > 0 {
+	delete(r.others, key)
+	if len(g.members) == 0 && len(g.dependencies) > 0 {
 		r.others[key] = g
 	}
 	r.index(g)

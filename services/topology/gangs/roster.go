@@ -128,8 +128,9 @@ func (e *entry) describe(state *model.State, tree func() *domains.Tree) *pb.Gang
 		Cluster: state.Cluster, Namespace: e.Namespace, Name: e.Name, Kind: e.Kind,
 		Priority: e.priority, CreateTime: e.members[0].CreateTime, Size: uint32(e.Size),
 		Gated: uint32(e.count(isGated)), Bound: uint32(e.count((*member).bound)), Stranded: uint32(e.count(isStranded)),
+		Expected: uint32(e.countHeldExpected()),
 	}
-	if g.Expected = uint32(e.countHeldExpected()); e.Minimum < e.Size {
+	if e.Minimum < e.Size {
 		g.MinSize = uint32(e.Minimum)
 	}
 	g.State, g.Message = e.status()

@@ -34,7 +34,8 @@ func (g *gang) layOut(now time.Time) error {
 				byName[m.Name] = expect(m)
 				g.expected = append(g.expected, byName[m.Name])
 			}
-			if byName[m.Name].optional = m.Optional; m.UID == "" || byName[m.Name].gated && m.Node == "" {
+			byName[m.Name].optional = m.Optional
+			if m.UID == "" || byName[m.Name].gated && m.Node == "" {
 				heirs = append(heirs, m)
 			}
 		}
@@ -50,7 +51,7 @@ func (g *gang) layOut(now time.Time) error {
 		case pin == nil:
 		case heir.unplaced():
 			heir.inherited, heir.node, heir.rank, m.Node = pin, pin.Node, m.Rank, pin.Node
-		case g.stageTimedOut:
+		case g.stageTimedOut: // its pin is dropped
 		default:
 			if m.UID != "" { // it waits at another gate, so it is still only expected
 				heir = expect(m)
