@@ -87,12 +87,13 @@ func (c *checker) obstacleToMove(m *move) string {
 	return ""
 }
 
-// hasPodOnDestination reports whether a pod that was created for a moved workload since the plan began is on one of its new nodes.
+// hasPodOnDestination reports whether kube-scheduler has put a new pod of a moved workload on one of its new nodes,
+// which the hold then still counts as well.
 func (c *checker) hasPodOnDestination(m *move) bool {
 	began := m.hold.CreateTime.GetSeconds()
 	for _, node := range m.ToNodes {
 		for pod := range c.State.Lookup(model.PodsByNode, node) {
-			if workload.Live(pod) && pod.CreateTime.GetSeconds() >= began && slices.Contains(m.ControllerUids, fact.Controller(pod).GetUid()) {
+			if workload.Live(pod) && !isPinned(pod) && pod.CreateTime.GetSeconds() >= began && slices.Contains(m.ControllerUids, fact.Controller(pod).GetUid()) {
 				return true
 			}
 		}

@@ -327,3 +327,41 @@ func TestAMoveGoesOnAfterItsFirstNewPodHasTakenItsNode(t *testing.T) {
 	w.expectOn("one", "b1 b2")
 	w.expectPlan(planDone, "runs again")
 }
+
+// partlyMoved returns a world in which a drain has evicted two pods of an elastic gang, and only one has been replaced so far.
+func partlyMoved(t *testing.T) (w *evictingWorld, replaceNext func()) {
+	w = newEvictingWorld(t, "a1", "a2", "a3")
+	w.start("elastic", 3, says("isoline.dev/gang-size", "1"))
+	w.addNodes("b1", "b2")
+	w.run()
+	w.apply(w.planDrain(true, "a2", "a3"))
+	job := w.jobs["elastic"]
+	w.jobs["elastic"] = recipe{2, job.options}
+	w.start("rival", 1)
+	w.expectEvicted("elastic elastic")
+	w.expectOn("elastic", "a1 b1")
+	return w, func() {
+		w.jobs["elastic"] = job
+		w.run()
+	}
+}
+
+func TestAMoveKeepsTheNodeOfAReplacementThatComesLate(t *testing.T) {
+	w, replaceNext := partlyMoved(t)
+	w.expectOn("rival", "-")
+	replaceNext()
+	w.expectOn("elastic", "a1 b1 b2")
+	w.expectPlan(planDone, "runs again")
+	w.expectNoHolds()
+}
+
+func TestAMoveFailsOnceTheNodeOfALateReplacementIsLost(t *testing.T) {
+	w, replaceNext := partlyMoved(t)
+	w.deleteJob("rival")
+	w.remove(nodeKey("b2"))
+	w.addNodes("b3")
+	replaceNext()
+	w.wait(2 * time.Minute)
+	w.expectPlan(planFailed, "would no longer fit")
+	w.expectOn("elastic", "a1 b1 b3")
+}

@@ -2,6 +2,7 @@ package gangs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,9 +75,14 @@ func (g *gang) readPlanned(state *model.State, now time.Time) {
 	case left > 0 && committed:
 		g.awaitsPlan = fmt.Sprintf("waits for %d of the %d pods that %s evicts to end", left, len(hold.Awaited), hold.Holder)
 	case hold.Confines && !g.createdInOrder() && len(g.members)+len(g.expected) < g.Size && g.count(isGated) < len(hold.Pins):
-		// The first to come would take the hold over, and free the others' capacity.
+		// Placed by itself, the first to come could take a node that another needs.
 		g.awaitsPlan = fmt.Sprintf("waits for the pods that replace those that %s evicted", hold.Holder)
 	}
+}
+
+// createdInOrder reports whether the gang's controller creates a pod only once those before it are Ready.
+func (g *gang) createdInOrder() bool {
+	return slices.ContainsFunc(g.Controllers, func(c *pb.Fact) bool { return c.GetWorkload().GetOrderedReady() })
 }
 
 // heldNodes returns the ids of a hold's nodes.

@@ -53,15 +53,10 @@ func placeOnHold(ctx context.Context, snapshot *placement.Snapshot, gang *worklo
 	return snapshot.Place(ctx, gang, placement.PlaceOptions{Within: nodes, Unexplained: true})
 }
 
-// createdInOrder reports whether the gang's controller creates a pod only once those before it are Ready.
-func (g *gang) createdInOrder() bool {
-	return slices.ContainsFunc(g.Controllers, func(c *pb.Fact) bool { return c.GetWorkload().GetOrderedReady() })
-}
-
-// takeOver returns the record that ends a hold, as the gang gets some pins in its place. If a plan
-// moves pods that are created in order, it keeps the capacity of those that are yet to come.
+// takeOver returns the record that ends a hold, as the gang gets some pins in its place. The hold of a move
+// keeps the capacity of the replacements that are yet to come, unless the gang's own hold does that.
 func (g *gang) takeOver(hold *pb.Fact, pins []*pb.Pin) *pb.Delta {
-	if !hold.GetHold().Confines || !g.createdInOrder() || len(pins) >= len(hold.GetHold().Pins) {
+	if !hold.GetHold().Confines || g.countHeldExpected() > 0 || len(pins) >= len(hold.GetHold().Pins) {
 		return fact.Remove(fact.KeyOf(hold))
 	}
 	rest := proto.CloneOf(hold)
