@@ -98,6 +98,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		"misspelt items":                {"{apiVersion: v1, kind: List, item: [" + jsonA + "]}", "field items of the List is missing"},
 		"a misspelt typed list":         {"{apiVersion: v1, kind: NodesList, items: [{metadata: {name: a}}]}", "is Node meant?"},
 		"a kind in lower case":          {"{apiVersion: v1, kind: pod, metadata: {name: a}}", "is Pod meant?"},
+		"a kind in full-width letters":  {"{apiVersion: v1, kind: Ｎｏｄｅ, metadata: {name: a}}", "ASCII letters"},
 		"a misspelt kind":               {"{apiVersion: v1, kind: Ndoe, metadata: {name: a}}", "is Node meant?"},
 		"a Markdown fence":              {"```yaml\n" + yamlA + "```\n", "line 1 has a Markdown fence"},
 		"tabs":                          {strings.Replace(yamlA, "  name", "\tname", 1), "line 4 has a tab in its indentation"},

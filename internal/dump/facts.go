@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/kinds"
@@ -181,7 +182,15 @@ func checkUnknownKind(object Object) error {
 			return fmt.Errorf("%s: it holds no objects, but an error from the API server: %.500s", object.Where, status.Message)
 		}
 	}
-	return cmp.Or(checkGroup(object), checkSpelling(object))
+	return cmp.Or(checkGroup(object), checkSpelling(object), checkKindName(object))
+}
+
+// checkKindName refuses a kind that not even a CRD could have.
+func checkKindName(object Object) error {
+	if len(validation.IsDNS1035Label(strings.ToLower(object.GVK.Kind))) == 0 {
+		return nil
+	}
+	return object.Errorf("field kind: a kind has at most 63 characters, which are ASCII letters, digits and hyphens")
 }
 
 // checkGroup refuses a kind that Isoline reads, if it is under the wrong one of Kubernetes' own groups, as a Job of v1 is.
