@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/services/topology/placement/internal/filters"
 	"github.com/isoline-project/isoline/services/topology/workload"
@@ -63,6 +64,8 @@ type grouper struct {
 	all []*group
 	// subgroups has the innermost group of each subgroup, which members of several roles may share.
 	subgroups map[subgroupKey]*group
+	// paths has those of subgroups. One that is met under a second parent has been cut in parts.
+	paths sets.Set[string]
 }
 
 // subgroupKey is a subgroup's parent, and the names that lead to it from its role.
@@ -149,8 +152,12 @@ func (r *grouper) fillSubgroups(g *group, path string, depth int, role *workload
 		key := subgroupKey{g, path + "\x00" + subgroup.Name}
 		if r.subgroups[key] == nil {
 			if r.subgroups == nil {
-				r.subgroups = map[subgroupKey]*group{}
+				r.subgroups, r.paths = map[subgroupKey]*group{}, sets.New[string]()
 			}
+			if r.paths.Has(key.path) && subgroup.Required.IsSet() {
+				r.question.cycle.Skip("whether a subgroup that spans roles with levels of their own shares one %s; each role's part of it does", subgroup.Required)
+			}
+			r.paths.Insert(key.path)
 			r.subgroups[key] = r.nest(g, r.enforce(subgroup.Levels), subgroup.Role)
 			if r.subgroups[key] != g {
 				r.subgroups[key].exclusive = subgroup.Exclusive

@@ -2,6 +2,7 @@ package placement_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -186,5 +187,23 @@ func TestAVolumeThatAnEarlierStageBindsIsNotEvaluated(t *testing.T) {
 	}
 	if lines := answer.Report.NotEvaluated; !answer.Fits() || len(lines) != 1 || !strings.Contains(lines[0], "bind to the claim default/data") {
 		t.Errorf("got %s", render(answer))
+	}
+}
+
+func TestASubgroupThatIsCutInPartsIsNamedAsNotEvaluated(t *testing.T) {
+	const (
+		segments = "kai.scheduler/segment-size: '2', kai.scheduler/segment-topology-required-placement: rack"
+		inBlock  = ", kueue.x-k8s.io/podset-required-topology: block"
+	)
+	for more, want := range map[string][]string{
+		"":      nil,
+		inBlock: {"whether a subgroup that spans roles with levels of their own shares one rack; each role's part of it does"},
+	} {
+		snapshot, m := readInCluster(t, nodes("a1 a2 b1 b2"), object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "name: s", fmt.Sprintf(
+			"leaderWorkerTemplate: {size: 4, leaderTemplate: %s, workerTemplate: %s}", gatedTemplate(8, "", ""), gatedTemplate(8, "annotations: {"+segments+more+"}", ""))))
+		answer, err := snapshot.PlaceSteps(t.Context(), m.Steps)
+		if err != nil || !answer.Fits() || !slices.Equal(answer.Report.NotEvaluated, want) {
+			t.Errorf("with %q: got %v, %v", more, answer, err)
+		}
 	}
 }

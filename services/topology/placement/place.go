@@ -169,6 +169,8 @@ func (s *Snapshot) place(ctx context.Context, g *rankedGang, options PlaceOption
 	if settled {
 		return answer, nil
 	}
+	// The search may come upon more that it cannot evaluate.
+	defer func() { answer.Report.NotEvaluated = gs.question.cycle.NotEvaluated }()
 
 	tries := g.preferencesToTry()
 	if options.AnyNodes {
