@@ -7,7 +7,6 @@ import (
 	"math/big"
 	"slices"
 	"strings"
-	"sync"
 	"unique"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -88,33 +87,13 @@ func (s *State) Nodes(ids *roaring.Bitmap) iter.Seq[*Node] {
 	}
 }
 
-// SortedNodes returns the nodes in a bitmap by name.
-func (s *State) SortedNodes(ids *roaring.Bitmap) []*Node {
-	return slices.AppendSeq(make([]*Node, 0, ids.GetCardinality()), s.NodesByName(ids))
-}
-
-// NodesByName yields the nodes in a bitmap by name.
-func (s *State) NodesByName(ids *roaring.Bitmap) iter.Seq[*Node] {
-	count, total := int(ids.GetCardinality()), s.nodes.ids.Len()
-	if count*8 <= total { // sorting a few is quicker than picking them from all
-		return slices.Values(slices.SortedFunc(s.Nodes(ids), func(a, b *Node) int { return strings.Compare(a.Name, b.Name) }))
-	}
-	return func(yield func(*Node) bool) {
-		for _, id := range s.nodes.idsByName() {
-			if (count == total || ids.Contains(id)) && !yield(s.nodes.byID[id]) {
-				return
-			}
-		}
-	}
-}
-
 type nodeTable struct {
 	byID   []*Node // nil where an id is free
 	ids    *btree.BTreeG[named]
 	labels labelIndex
-	// idsByName lists ids on first use. States share it until a node is added or removed, which
+	// byName lists ids on first use. States share it until a node is added or removed, which
 	// sets it to nil until the next publish.
-	idsByName func() []uint32
+	byName func() []named
 	// freeIDs is the ids that new nodes may take, from the last.
 	freeIDs []uint32
 	// edition rises with each publish. What was made in this edition is not yet shared. Forks
@@ -126,7 +105,7 @@ type nodeTable struct {
 func (t *nodeTable) fork() nodeTable {
 	return nodeTable{
 		byID: t.byID, ids: forkTree(t.ids), labels: labelIndex{forkTree(t.labels.tree)},
-		idsByName: t.idsByName, freeIDs: t.freeIDs, edition: t.edition,
+		byName: t.byName, freeIDs: t.freeIDs, edition: t.edition,
 	}
 }
 
@@ -176,22 +155,11 @@ func (e *nodeEditor) publish() nodeTable {
 	clear(e.vacated)
 	published := *t
 	published.ids, published.labels = t.ids.Copy(), labelIndex{t.labels.tree.Copy()}
-	if t.idsByName == nil {
-		t.idsByName = listOnce(published.ids)
-		published.idsByName = t.idsByName
+	if t.byName == nil {
+		t.byName = listOnce(published.ids)
+		published.byName = t.byName
 	}
 	return published
-}
-
-func listOnce(names *btree.BTreeG[named]) func() []uint32 {
-	return sync.OnceValue(func() []uint32 {
-		ids := make([]uint32, 0, names.Len())
-		names.Scan(func(n named) bool {
-			ids = append(ids, n.id)
-			return true
-		})
-		return ids
-	})
 }
 
 func (e *nodeEditor) store(id uint32, node *Node) {
@@ -212,7 +180,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 		if old != nil {
 			e.table.labels.update(old.ID, old.Fact, nil, e.table.edition)
 			e.table.ids.Delete(named{name: name})
-			e.table.idsByName = nil
+			e.table.byName = nil
 			e.store(old.ID, nil)
 			e.vacated[name] = old.ID
 		}
@@ -236,7 +204,7 @@ func (e *nodeEditor) setNode(name string, f *pb.Fact, pods iter.Seq[*pb.Fact]) {
 	} else {
 		node.ID = e.newID(name)
 		e.table.ids.Set(named{name, node.ID})
-		e.table.idsByName = nil
+		e.table.byName = nil
 		e.table.labels.update(node.ID, nil, f, e.table.edition)
 	}
 	e.store(node.ID, node)

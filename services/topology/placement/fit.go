@@ -40,19 +40,19 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 	worded := map[framework.Cause]*pb.Cause{}
 	node := &framework.NodeInfo{Available: make([]int64, s.pods.ResourceCount())}
 	nodes = make([]string, 0, candidates.GetCardinality())
-	for candidate := range s.State().NodesByName(candidates) {
-		if candidate.ID%256 == 0 && ctx.Err() != nil {
+	for name, id := range s.State().NodeNames(candidates) {
+		if id%256 == 0 && ctx.Err() != nil {
 			return nil, nil, ctx.Err()
 		}
-		s.pods.ReadNode(candidate.ID, node)
+		s.pods.ReadNode(id, node)
 		causes := q.causesOn(requirements, node)
 		if len(causes) == 0 {
-			nodes = append(nodes, node.Name)
+			nodes = append(nodes, name)
 			continue
 		}
 		counts.add(causes)
 		if explain {
-			excluded := &pb.ExcludedNode{Name: node.Name}
+			excluded := &pb.ExcludedNode{Name: name}
 			for _, cause := range slices.SortedFunc(slices.Values(causes), framework.Cause.Compare) {
 				if worded[cause] == nil {
 					worded[cause] = cause.Proto(s.State())
