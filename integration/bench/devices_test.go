@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -54,6 +55,14 @@ func seedDevices(b *testing.B, sb *sandbox.Sandbox, nodes int) (fitting int) {
 	return fitting
 }
 
+// countNamed splits a compact reply's names, as a caller would, so that this is timed too.
+func countNamed(reply *pb.FitResponse, compact bool) int {
+	if compact {
+		return len(strings.Split(reply.Clusters[0].NodeNames, ","))
+	}
+	return len(reply.Nodes)
+}
+
 // BenchmarkDeviceFit puts the same pods to Isoline and then to kube-scheduler, on one cluster.
 func BenchmarkDeviceFit(b *testing.B) {
 	c := cluster{"main", scaled(b, 5000), scaled(b, 5000)}
@@ -67,7 +76,7 @@ func BenchmarkDeviceFit(b *testing.B) {
 		manifest := podWithPair(b, "probe")
 		fit := func(compact bool) error {
 			reply, err := s.placement.Fit(b.Context(), &pb.FitRequest{Manifest: manifest, Compact: compact})
-			if err == nil && (len(reply.Nodes)+len(reply.Clusters[0].NodeNames) != fitting || len(reply.Clusters[0].NotEvaluated) > 0) {
+			if err == nil && (countNamed(reply, compact) != fitting || len(reply.Clusters[0].NotEvaluated) > 0) {
 				err = fmt.Errorf("the pod should fit on %d nodes, but: %v", fitting, reply.Clusters[0])
 			}
 			return err

@@ -493,8 +493,9 @@ type ClusterFit struct {
 	// Rules that the scheduler or admission will apply and Isoline did not.
 	NotEvaluated []string `protobuf:"bytes,6,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	Warnings     []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// The nodes on which the pod can run, sorted. Only with compact.
-	NodeNames     []string `protobuf:"bytes,8,rep,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
+	// Only with compact: the nodes on which the pod can run, sorted and joined by commas. Decoding
+	// thousands of separate strings would take longer than finding the nodes.
+	NodeNames     string `protobuf:"bytes,8,opt,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -578,11 +579,11 @@ func (x *ClusterFit) GetWarnings() []string {
 	return nil
 }
 
-func (x *ClusterFit) GetNodeNames() []string {
+func (x *ClusterFit) GetNodeNames() string {
 	if x != nil {
 		return x.NodeNames
 	}
-	return nil
+	return ""
 }
 
 // ExcludedNode is a node with everything that keeps the pod off it.
@@ -1801,7 +1802,7 @@ const file_isoline_v1_placement_proto_rawDesc = "" +
 	"\rnot_evaluated\x18\x06 \x03(\tR\fnotEvaluated\x12\x1a\n" +
 	"\bwarnings\x18\a \x03(\tR\bwarnings\x12\x1d\n" +
 	"\n" +
-	"node_names\x18\b \x03(\tR\tnodeNames\"M\n" +
+	"node_names\x18\b \x01(\tR\tnodeNames\"M\n" +
 	"\fExcludedNode\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x06causes\x18\x02 \x03(\v2\x11.isoline.v1.CauseR\x06causes\"f\n" +

@@ -309,7 +309,7 @@ func TestFitDoesNotDependOnWhatWasAskedBefore(t *testing.T) {
 			if err != nil {
 				return &pb.ClusterFit{Warnings: []string{err.Error()}}
 			}
-			report.NodeNames = nodes
+			report.NodeNames = strings.Join(nodes, ",")
 			return report
 		}
 		var before uint32

@@ -130,7 +130,7 @@ spec:
 		b.Run(fmt.Sprint("compact=", request.Compact), func(b *testing.B) {
 			fit := func() {
 				reply, err := client.Fit(b.Context(), request)
-				if err != nil || len(reply.Nodes)+len(reply.Clusters[0].NodeNames) != fitting || len(reply.NotEvaluated) > 0 {
+				if err != nil || int(reply.Clusters[0].FitCount) != fitting || len(reply.NotEvaluated) > 0 {
 					b.Fatal(reply.GetClusters(), err)
 				}
 			}

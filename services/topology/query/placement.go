@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -16,35 +17,46 @@ type placementServer struct {
 	*Server
 }
 
+// clusterFit is one cluster's answer to Fit.
+type clusterFit struct {
+	nodes  []string
+	report *pb.ClusterFit
+}
+
 func (s placementServer) Fit(ctx context.Context, req *pb.FitRequest) (*pb.FitResponse, error) {
-	reports, err := askEach(ctx, s.Server, req, inParallel, func(q *inquiry, v *view.View) (*pb.ClusterFit, error) {
-		pod, err := q.Pod()
-		if err != nil {
-			return nil, invalid("manifest: ", err)
-		}
-		var nodes []string
-		basis, report := v.Basis(q.now, placement.Needs()...), &pb.ClusterFit{NodeCount: uint32(v.Count(pb.Kind_KIND_NODE))}
-		if !basis.Stale {
-			if nodes, report, err = q.snapshot(v).Fit(ctx, pod, req.Explain); err != nil {
-				return nil, placementError(ctx, err)
-			}
-		}
-		report.Basis, report.NodeNames = basis, nodes
-		q.remark(&report.NotEvaluated, &report.Warnings)
-		report.NotEvaluated = slices.DeleteFunc(report.NotEvaluated, func(line string) bool { return line == workload.SoftRules })
-		return report, nil
-	})
+	fits, err := askEach(ctx, s.Server, req, inParallel, func(q *inquiry, v *view.View) (clusterFit, error) { return q.fit(ctx, v, req.Explain) })
 	if err != nil {
 		return nil, err
 	}
-	reply := &pb.FitResponse{Clusters: reports}
-	for _, report := range reports {
-		addNotEvaluated(&reply.NotEvaluated, report.NotEvaluated)
-		if !req.Compact {
-			reply.Nodes, report.NodeNames = appendFitting(reply.Nodes, report.Basis.Cluster, report.NodeNames), nil
+	reply := &pb.FitResponse{}
+	for _, fit := range fits {
+		reply.Clusters = append(reply.Clusters, fit.report)
+		addNotEvaluated(&reply.NotEvaluated, fit.report.NotEvaluated)
+		if req.Compact {
+			fit.report.NodeNames = strings.Join(fit.nodes, ",")
+		} else {
+			reply.Nodes = appendFitting(reply.Nodes, fit.report.Basis.Cluster, fit.nodes)
 		}
 	}
 	return reply, nil
+}
+
+func (q *inquiry) fit(ctx context.Context, v *view.View, explain bool) (clusterFit, error) {
+	pod, err := q.Pod()
+	if err != nil {
+		return clusterFit{}, invalid("manifest: ", err)
+	}
+	var nodes []string
+	basis, report := v.Basis(q.now, placement.Needs()...), &pb.ClusterFit{NodeCount: uint32(v.Count(pb.Kind_KIND_NODE))}
+	if !basis.Stale {
+		if nodes, report, err = q.snapshot(v).Fit(ctx, pod, explain); err != nil {
+			return clusterFit{}, placementError(ctx, err)
+		}
+	}
+	report.Basis = basis
+	q.remark(&report.NotEvaluated, &report.Warnings)
+	report.NotEvaluated = slices.DeleteFunc(report.NotEvaluated, func(line string) bool { return line == workload.SoftRules })
+	return clusterFit{nodes, report}, nil
 }
 
 // appendFitting makes all the messages in one allocation, as there may be thousands.

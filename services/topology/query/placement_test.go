@@ -44,7 +44,7 @@ func TestACompactFitNamesTheSameNodes(t *testing.T) {
 	client := callable(t, view.Of("east", east, time.Now()), view.Of("north", nil, time.Now()), view.Of("west", gpuNodes(1), time.Now()))
 	for compact, want := range map[bool]string{
 		false: "east/gpu-00000 east/gpu-00001 east/gpu-00002 west/gpu-00000 east[] north[] west[]",
-		true:  "east[gpu-00000 gpu-00001 gpu-00002] north[] west[gpu-00000]",
+		true:  "east[gpu-00000,gpu-00001,gpu-00002] north[] west[gpu-00000]",
 	} {
 		reply, err := client.Fit(t.Context(), &pb.FitRequest{Manifest: wholeNodeJob(1), Compact: compact})
 		if err != nil {
@@ -55,7 +55,7 @@ func TestACompactFitNamesTheSameNodes(t *testing.T) {
 			words = append(words, node.Cluster+"/"+node.Name)
 		}
 		for _, c := range reply.Clusters {
-			words = append(words, fmt.Sprintf("%s%v", c.Basis.Cluster, c.NodeNames))
+			words = append(words, fmt.Sprintf("%s[%s]", c.Basis.Cluster, c.NodeNames))
 		}
 		if got := strings.Join(words, " "); got != want {
 			t.Errorf("compact=%v: got %s, want %s", compact, got, want)
