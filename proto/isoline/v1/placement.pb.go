@@ -493,8 +493,8 @@ type ClusterFit struct {
 	// Rules that the scheduler or admission will apply and Isoline did not.
 	NotEvaluated []string `protobuf:"bytes,6,rep,name=not_evaluated,json=notEvaluated,proto3" json:"not_evaluated,omitempty"`
 	Warnings     []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	// Only with compact: the nodes on which the pod can run, sorted and joined by commas. Decoding
-	// thousands of separate strings would take longer than finding the nodes.
+	// Only with compact: the nodes on which the pod can run, sorted and joined by commas, or "" if
+	// there is none. Decoding thousands of separate strings would take longer than finding the nodes.
 	NodeNames     string `protobuf:"bytes,8,opt,name=node_names,json=nodeNames,proto3" json:"node_names,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -16,17 +16,26 @@ import (
 	"github.com/isoline-project/isoline/services/topology/workload"
 )
 
-// Fit returns the nodes on which kube-scheduler would let a pod run, by name, and why it
-// would not on the others. Only the nodes that the label index leaves are read, unless
-// explain is set. The report has no basis.
+// Fit is [Snapshot.VisitFitting] for a caller that wants a list of the names.
 func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nodes []string, report *pb.ClusterFit, err error) {
-	q, err := newQuestion(ctx, s, []*workload.Pod{&pod}, questionOptions{filters: filters.All})
+	report, err = s.VisitFitting(ctx, pod, explain, func(node string) { nodes = append(nodes, node) })
 	if err != nil {
 		return nil, nil, err
 	}
+	return nodes, report, nil
+}
+
+// VisitFitting visits, by name, the nodes on which kube-scheduler would let a pod run, and reports why
+// it would not on the others. Only the nodes that the label index leaves are read, unless
+// explain is set. The report has no basis.
+func (s *Snapshot) VisitFitting(ctx context.Context, pod workload.Pod, explain bool, visit func(node string)) (*pb.ClusterFit, error) {
+	q, err := newQuestion(ctx, s, []*workload.Pod{&pod}, questionOptions{filters: filters.All})
+	if err != nil {
+		return nil, err
+	}
 	defer q.close()
 	requirements, all := q.pods[0], s.State().AllNodes()
-	report = &pb.ClusterFit{NodeCount: uint32(all.GetCardinality())}
+	report := &pb.ClusterFit{NodeCount: uint32(all.GetCardinality())}
 
 	counts, candidates := causeCounts{}, all
 	if !explain {
@@ -39,15 +48,15 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 	}
 	worded := map[framework.Cause]*pb.Cause{}
 	node := &framework.NodeInfo{Available: make([]int64, s.pods.ResourceCount())}
-	nodes = make([]string, 0, candidates.GetCardinality())
 	for name, id := range s.State().NodeNames(candidates) {
 		if id%256 == 0 && ctx.Err() != nil {
-			return nil, nil, ctx.Err()
+			return nil, ctx.Err()
 		}
 		s.pods.ReadNode(id, node)
 		causes := q.causesOn(requirements, node)
 		if len(causes) == 0 {
-			nodes = append(nodes, name)
+			report.FitCount++
+			visit(name)
 			continue
 		}
 		counts.add(causes)
@@ -63,11 +72,11 @@ func (s *Snapshot) Fit(ctx context.Context, pod workload.Pod, explain bool) (nod
 		}
 	}
 	if err := cmp.Or(ctx.Err(), q.cycle.Err); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	report.NotEvaluated, report.Warnings = q.cycle.NotEvaluated, q.cycle.Warnings
-	report.FitCount, report.Causes = uint32(len(nodes)), counts.proto(s.State())
-	return nodes, report, nil
+	report.Causes = counts.proto(s.State())
+	return report, nil
 }
 
 // causeCounts counts nodes by cause.

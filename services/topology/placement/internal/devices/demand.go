@@ -44,7 +44,7 @@ type Demand struct {
 
 	// parts is worked out on first use.
 	parts *parts
-	// metOn is the state's table for [Evaluator.fitsAlone]. It is nil until needed.
+	// metOn is the state's table for [Evaluator.judgeAlone]. It is nil until needed.
 	metOn model.DeviceDigests
 }
 

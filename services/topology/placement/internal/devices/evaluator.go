@@ -229,9 +229,9 @@ func (e *Evaluator) inventoryID(node *model.Node) uint64 {
 	return e.inventoryIDs.Get(node.ID, compute)
 }
 
-func (e *Evaluator) readNode(node *model.Node) {
-	own, pending := e.ownDevices(node), e.cluster.Pending(node)
-	id := e.inventoryID(node)
+// inventoryOf returns one that stands for a node's own devices, as the announced demands and some pending pods see them.
+func (e *Evaluator) inventoryOf(node *model.Node, pending []Pending) *inventory {
+	own, id := e.ownDevices(node), e.inventoryID(node)
 	for _, p := range pending {
 		id += nodeLayout(own, &p.Demand.reads)
 	}
@@ -241,6 +241,12 @@ func (e *Evaluator) readNode(node *model.Node) {
 		inv.empty = e.loadOf(inv, nil)
 		e.inventories[id] = inv
 	}
+	return inv
+}
+
+func (e *Evaluator) readNode(node *model.Node) {
+	pending := e.cluster.Pending(node)
+	inv := e.inventoryOf(node, pending)
 	e.nodes[node.ID] = inv.empty
 	for _, p := range pending {
 		local, remote := e.divide(p.Demand, node)
@@ -256,8 +262,8 @@ func (e *Evaluator) readNode(node *model.Node) {
 // Check reports whether a pod with a demand can go on a node, beside those that are pending or
 // reserved. Otherwise it adds each cause to causes, which may be nil.
 func (e *Evaluator) Check(d *Demand, node *model.Node, causes *framework.Causes) bool {
-	if e.fitsAlone(d, node) {
-		return true
+	if v := e.judgeAlone(d, node); v != nil {
+		return e.report(v, causes)
 	}
 	l := e.node(node)
 	local, remote := e.divide(d, node)
@@ -270,25 +276,29 @@ func (e *Evaluator) Check(d *Demand, node *model.Node, causes *framework.Causes)
 	return remote == nil || e.report(e.judgeShared(remote, node), causes)
 }
 
-// fitsAlone reports whether a node's own devices meet a demand, and no other pod will take from
-// them. False settles nothing. The state remembers each yes until the node's devices change.
+// judgeAlone judges a pod by a node's own devices, or returns nil if other pods or pools could have a
+// part in the verdict. The state remembers where a demand was met until that node's devices change.
 //
 // A strict question does without it: its search is bounded by the work that it counts, so its
 // answer must not depend on what was asked before.
-func (e *Evaluator) fitsAlone(d *Demand, node *model.Node) bool {
+func (e *Evaluator) judgeAlone(d *Demand, node *model.Node) *verdict {
 	if e.cycle.Strict || e.snapshot.MayRelease() || len(e.state.SharedDevicePools()) > 0 || len(e.reservations) > 0 || len(e.cluster.Pending(node)) > 0 {
-		return false
+		return nil
 	}
 	if d.metOn == nil {
 		d.metOn = e.state.DeviceDigests(mix(d.digest, e.rules.digest))
 	}
 	const unknown, met = 0, 1
-	return met == d.metOn.Get(node.ID, func() uint64 {
-		if l := e.node(node); e.judgeOn(l, d) == accepted && e.step(l, d).item.matching.unevaluated == "" {
+	v := accepted
+	d.metOn.Get(node.ID, func() uint64 {
+		l := e.inventoryOf(node, nil).empty
+		v = e.judgeOn(l, d)
+		if v == accepted && e.step(l, d).item.matching.unevaluated == "" {
 			return met
 		}
 		return unknown
 	})
+	return v
 }
 
 // Copies returns at most how many more pods with a demand fit on a node, up to a limit. It is
