@@ -43,6 +43,7 @@ func scenarios() map[string]func(*pool) {
 		"rolling":          testARollingUpdateFinishesInAnotherRack,
 		"in-place":         testARollingUpdateFinishesInItsOwnRack,
 		"quota":            testAQuotaIsNamed,
+		"scopes":           testQuotaScopesAreReadAsTheAPIServerDoes,
 		"copied":           testASecondRunDoesNotJoinTheFirst,
 		"warnings":         testMistakesGetAnEvent,
 		"kueue-name":       testKueuesGroupNameAsAnAnnotation,

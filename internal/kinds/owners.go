@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/isoline-project/isoline/internal/amount"
 	"github.com/isoline-project/isoline/internal/fact"
@@ -94,7 +95,12 @@ func resourceQuota(q *corev1.ResourceQuota, f *pb.Fact) {
 		}
 		return amounts
 	}
-	f.Body = &pb.Fact_ResourceQuota{ResourceQuota: &pb.ResourceQuota{
-		Hard: inUnits(q.Spec.Hard), Used: inUnits(q.Status.Used), Scoped: len(q.Spec.Scopes) > 0 || q.Spec.ScopeSelector != nil,
-	}}
+	body := &pb.ResourceQuota{Hard: inUnits(q.Spec.Hard), Used: inUnits(q.Status.Used)}
+	for _, scope := range q.Spec.Scopes {
+		body.Scopes = append(body.Scopes, &pb.Requirement{Key: string(scope), Operator: string(corev1.ScopeSelectorOpExists)})
+	}
+	for _, r := range ptr.Deref(q.Spec.ScopeSelector, corev1.ScopeSelector{}).MatchExpressions {
+		body.Scopes = append(body.Scopes, &pb.Requirement{Key: string(r.ScopeName), Operator: string(r.Operator), Values: convert(r.Values, fact.Text)})
+	}
+	f.Body = &pb.Fact_ResourceQuota{ResourceQuota: body}
 }

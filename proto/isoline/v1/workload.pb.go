@@ -266,8 +266,8 @@ type ResourceQuota struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hard  map[string]int64       `protobuf:"bytes,1,rep,name=hard,proto3" json:"hard,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	Used  map[string]int64       `protobuf:"bytes,2,rep,name=used,proto3" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// True if it counts only some pods, such as those of one priority class.
-	Scoped        bool `protobuf:"varint,3,opt,name=scoped,proto3" json:"scoped,omitempty"`
+	// It counts only the pods that meet all of these. Each key is a scope's name, such as PriorityClass.
+	Scopes        []*Requirement `protobuf:"bytes,3,rep,name=scopes,proto3" json:"scopes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,11 +316,11 @@ func (x *ResourceQuota) GetUsed() map[string]int64 {
 	return nil
 }
 
-func (x *ResourceQuota) GetScoped() bool {
+func (x *ResourceQuota) GetScopes() []*Requirement {
 	if x != nil {
-		return x.Scoped
+		return x.Scopes
 	}
-	return false
+	return nil
 }
 
 var File_isoline_v1_workload_proto protoreflect.FileDescriptor
@@ -328,7 +328,7 @@ var File_isoline_v1_workload_proto protoreflect.FileDescriptor
 const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"\x19isoline/v1/workload.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x03\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19isoline/v1/selector.proto\"\xd4\x03\n" +
 	"\bWorkload\x12\x1f\n" +
 	"\breplicas\x18\x01 \x01(\x05H\x00R\breplicas\x88\x01\x01\x12%\n" +
 	"\x0escheduler_name\x18\x02 \x01(\tR\rschedulerName\x12'\n" +
@@ -349,11 +349,11 @@ const file_isoline_v1_workload_proto_rawDesc = "" +
 	"\rTopologyLevel\x12\x1d\n" +
 	"\n" +
 	"node_label\x18\x01 \x01(\tR\tnodeLabel\x12\x14\n" +
-	"\x05alias\x18\x02 \x01(\tR\x05alias\"\x8b\x02\n" +
+	"\x05alias\x18\x02 \x01(\tR\x05alias\"\xa4\x02\n" +
 	"\rResourceQuota\x127\n" +
 	"\x04hard\x18\x01 \x03(\v2#.isoline.v1.ResourceQuota.HardEntryR\x04hard\x127\n" +
-	"\x04used\x18\x02 \x03(\v2#.isoline.v1.ResourceQuota.UsedEntryR\x04used\x12\x16\n" +
-	"\x06scoped\x18\x03 \x01(\bR\x06scoped\x1a7\n" +
+	"\x04used\x18\x02 \x03(\v2#.isoline.v1.ResourceQuota.UsedEntryR\x04used\x12/\n" +
+	"\x06scopes\x18\x03 \x03(\v2\x17.isoline.v1.RequirementR\x06scopes\x1a7\n" +
 	"\tHardEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a7\n" +
@@ -382,17 +382,19 @@ var file_isoline_v1_workload_proto_goTypes = []any{
 	nil,                           // 4: isoline.v1.ResourceQuota.HardEntry
 	nil,                           // 5: isoline.v1.ResourceQuota.UsedEntry
 	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*Requirement)(nil),           // 7: isoline.v1.Requirement
 }
 var file_isoline_v1_workload_proto_depIdxs = []int32{
 	6, // 0: isoline.v1.Workload.start_time:type_name -> google.protobuf.Timestamp
 	2, // 1: isoline.v1.TopologyLevels.levels:type_name -> isoline.v1.TopologyLevel
 	4, // 2: isoline.v1.ResourceQuota.hard:type_name -> isoline.v1.ResourceQuota.HardEntry
 	5, // 3: isoline.v1.ResourceQuota.used:type_name -> isoline.v1.ResourceQuota.UsedEntry
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	7, // 4: isoline.v1.ResourceQuota.scopes:type_name -> isoline.v1.Requirement
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_isoline_v1_workload_proto_init() }
@@ -400,6 +402,7 @@ func file_isoline_v1_workload_proto_init() {
 	if File_isoline_v1_workload_proto != nil {
 		return
 	}
+	file_isoline_v1_selector_proto_init()
 	file_isoline_v1_workload_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

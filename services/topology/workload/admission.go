@@ -34,8 +34,12 @@ func (w *podMaker) setPriority(spec *corev1.PodSpec) {
 	if spec.Priority != nil && name == "" {
 		return
 	}
+	if name == "" {
+		name = w.defaultPriorityClass()
+	}
 	switch class := w.priorityClass(name); {
 	case class != nil:
+		spec.PriorityClassName = name
 		if spec.Priority = new(class.Value); class.NeverPreempts {
 			spec.PreemptionPolicy = new(corev1.PreemptNever)
 		}
@@ -44,18 +48,32 @@ func (w *podMaker) setPriority(spec *corev1.PodSpec) {
 	}
 }
 
-// priorityClass returns nil if a class is not known. With no name it returns the default one, which is the lowest if there are several.
+// defaultPriorityClass names the class that admission gives a pod without one, or returns "". Of several, that is the lowest.
+func (w *podMaker) defaultPriorityClass() string {
+	if classOf(slices.Values(w.live), "") != nil { // there was none when the gang's pods were made
+		return ""
+	}
+	var lowest *pb.Fact
+	for _, f := range w.objects.list(pb.Kind_KIND_PRIORITY_CLASS, "") {
+		if c := f.GetPriorityClass(); c.GetGlobalDefault() && (lowest == nil || c.Value < lowest.GetPriorityClass().Value) {
+			lowest = f
+		}
+	}
+	return lowest.GetKey().GetName()
+}
+
+// priorityClass returns nil if a class is not known.
 func (w *podMaker) priorityClass(name string) (class *pb.PriorityClass) {
-	if class = classOf(slices.Values(w.live), name); class != nil {
+	if class = classOf(slices.Values(w.live), name); class != nil || name == "" {
 		return class
 	}
 	classes := w.objects.list(pb.Kind_KIND_PRIORITY_CLASS, "")
 	for _, f := range classes {
-		if c := f.GetPriorityClass(); f.Key.Name == name || name == "" && c.GetGlobalDefault() && (class == nil || c.Value < class.Value) {
-			class = c
+		if f.Key.Name == name {
+			class = f.GetPriorityClass()
 		}
 	}
-	if class = cmp.Or(class, systemClasses[name]); class == nil && name != "" && len(classes) == 0 && w.live == nil && w.objects.state != nil {
+	if class = cmp.Or(class, systemClasses[name]); class == nil && len(classes) == 0 && w.live == nil && w.objects.state != nil {
 		// The classes are not watched or not in the dump, but admission has told each pod its value.
 		w.objects.readPods = true
 		return classOf(w.objects.state.All(pb.Kind_KIND_POD), name)
