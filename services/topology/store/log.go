@@ -109,11 +109,30 @@ func (l *Log) At(ctx context.Context, t time.Time) (p model.Position, err error)
 }
 
 // Time returns when a revision was committed. For one that the log no longer holds, it returns the earliest time.
-func (l *Log) Time(ctx context.Context, revision uint64) (t time.Time, err error) {
-	err = l.tx.QueryRow(ctx, `SELECT coalesce((SELECT committed_at FROM entries WHERE cluster_id = $1 AND revision = $2), $3)`,
-		l.row.id, revision, l.Earliest).Scan(&t)
-	return t, err
+func (l *Log) Time(ctx context.Context, revision uint64) (time.Time, error) {
+	times, err := l.Times(ctx, []uint64{revision})
+	return times[revision], err
 }
+
+// Times is [Log.Time] for many revisions.
+func (l *Log) Times(ctx context.Context, revisions []uint64) (map[uint64]time.Time, error) {
+	rows, _ := l.tx.Query(ctx, `
+		SELECT r, coalesce((SELECT committed_at FROM entries WHERE cluster_id = $1 AND revision = r), $3)
+		FROM unnest($2::bigint[]) AS r`, l.row.id, revisions, l.Earliest)
+	var (
+		revision  uint64
+		committed time.Time
+	)
+	times := make(map[uint64]time.Time, len(revisions))
+	_, err := pgx.ForEachRow(rows, []any{&revision, &committed}, func() error {
+		times[revision] = committed
+		return nil
+	})
+	return times, err
+}
+
+// Now returns the database's time when the log was opened.
+func (l *Log) Now() time.Time { return l.now }
 
 // Watched reports whether a watcher held the cluster's lease at a time.
 func (l *Log) Watched(ctx context.Context, t time.Time) (watched bool, err error) {
