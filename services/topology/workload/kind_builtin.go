@@ -2,7 +2,6 @@ package workload
 
 import (
 	"cmp"
-	"fmt"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -57,7 +56,7 @@ func (w *podMaker) replicate(replicas *int32, t *corev1.PodTemplateSpec, labels 
 	}
 	template, err := w.template(t, "spec.template.spec")
 	for i := 0; i < n && err == nil; i++ {
-		_, err = w.add(template, fmt.Sprintf("%s-%d", w.name(), i), labels...)
+		_, err = w.add(template, w.generatedName(i), labels...)
 	}
 	return err
 }

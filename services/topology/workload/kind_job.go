@@ -49,10 +49,9 @@ func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
 	err = cmp.Or(errSize, err, w.jobScheduling(spec))
 	labels := jobLabels(w.name(), 0)
 	for i := 0; i < n && err == nil; i++ {
-		index := strconv.Itoa(i)
-		labels[len(labels)-1] = index
+		labels[len(labels)-1] = strconv.Itoa(i)
 		var pod *plannedPod
-		if pod, err = w.add(template, w.name()+"-"+index, labels...); err == nil {
+		if pod, err = w.add(template, w.generatedName(i), labels...); err == nil {
 			pod.likePrevious = i > 0
 		}
 	}

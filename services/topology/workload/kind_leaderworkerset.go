@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/workloadapi"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -172,16 +174,29 @@ func (m *groupMaker) exclusive(template *pb.Fact, prefix, value string) *pb.Fact
 	})
 }
 
-// arrangeLeaderWorkers applies the levels that span a leader and its workers, and cuts slices inside each group.
+func ofLeaderWorkerSet(pod *pb.Fact) bool { return mark(pod, lws+"worker-index") != "" }
+
+// arrangeLeaderWorkers applies the levels that span a leader and its workers, and cuts slices inside each
+// group. In a named gang, it leaves the roles of other workloads as they are.
 func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *pb.Fact) bool { return !ofLeaderWorkerSet(pod) })
+	names := sets.New[string]()
+	for _, pod := range pods {
+		names.Insert(roleOf(pod))
+	}
+	var roles []*Role
+	for i := range g.Roles {
+		if names.Has(g.Roles[i].Name) {
+			roles = append(roles, &g.Roles[i])
+		}
+	}
 	r := reader{objects: l.objects, pods: pods, owners: l.ownersOf(pods)}
 	policy := subgroups{r.number(lws + "size"), r.number(lws + "subgroup-size"), r.text(lws+"subgroup-policy-type") == "LeaderExcluded"}
 	exclusive, exclusiveSubgroup := r.level(lws+"exclusive-topology"), r.level(lws+"subgroup-exclusive-topology")
 
 	// KAI reads the segments of the whole group from its workers.
 	var segment Slice
-	for i := range g.Roles {
-		role := &g.Roles[i]
+	for _, role := range roles {
 		if l.segmented.Has(role.Name) {
 			segment, role.Slices = role.Slices[0], nil
 		}
@@ -191,6 +206,9 @@ func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
 	}
 	segments := subgroups{policy.groupSize, segment.Size, policy.leaderExcluded}
 	for role, m := range g.members {
+		if !names.Has(role.Name) {
+			continue
+		}
 		index, _ := wholeNumber(m.Labels[lws+"worker-index"])
 		confine := func(what string, n int, levels Levels) {
 			if n >= 0 && levels != (Levels{}) {
@@ -210,12 +228,15 @@ func (l *layout) arrangeLeaderWorkers(g *Gang, pods []*pb.Fact) error {
 			}
 		}
 	}
-	for i := range g.Roles {
-		g.Roles[i].Slices = nil
+	for _, role := range roles {
+		role.Slices = nil
 	}
 	// The workers get a node selector for the leader's domain, whatever other level their role states.
-	if exclusive.IsSet() && slices.ContainsFunc(g.Roles, func(role Role) bool { return role.Required != exclusive }) {
-		g.encloseEach(func(_ *Role, m *Member) []Subgroup {
+	if exclusive.IsSet() && slices.ContainsFunc(roles, func(role *Role) bool { return role.Required != exclusive }) {
+		g.encloseEach(func(role *Role, m *Member) []Subgroup {
+			if !names.Has(role.Name) {
+				return nil
+			}
 			return []Subgroup{{Name: strconv.Itoa(m.Replica), Role: leaderWorkerGroup, Levels: Levels{Required: exclusive}}}
 		})
 	}

@@ -69,7 +69,7 @@ func (l *layout) arrange(pods []*pb.Fact) (*Gang, error) {
 	if err := cmp.Or(g.assignLevels(wide), g.Check()); err != nil {
 		return nil, err
 	}
-	if len(pods) > 0 && mark(pods[0], lws+"worker-index") != "" {
+	if slices.ContainsFunc(pods, ofLeaderWorkerSet) {
 		return g, l.arrangeLeaderWorkers(g, pods)
 	}
 	return g, nil

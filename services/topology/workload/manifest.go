@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	kubeversion "k8s.io/apimachinery/pkg/version"
 
 	"github.com/isoline-project/isoline/internal/amount"
@@ -60,6 +61,10 @@ type workloadObject struct {
 	dump.Object
 	adapter *adapter
 	fact    *pb.Fact
+}
+
+func (w workloadObject) namespacedName() types.NamespacedName {
+	return types.NamespacedName{Namespace: w.fact.Key.Namespace, Name: w.fact.Key.Name}
 }
 
 // Text returns the same objects as JSON in UTF-8, however the file was encoded.

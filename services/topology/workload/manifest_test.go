@@ -74,6 +74,14 @@ func describe(m *workload.Manifest) string {
 }
 
 func TestRead(t *testing.T) {
+	const (
+		inGang         = "isoline.dev/gang: g, isoline.dev/gang-size: '5'"
+		onlyItsOwnPods = "leader 0=l-0{subgroup 0 of group 0[rack -]} main 0=p worker 0=l-0-1{subgroup 0 of group 0[rack -]} 2=l-0-3{subgroup 1 of group 0[rack -]}"
+	)
+	podInGang := annotated("p", inGang)
+	leaderWorkersInGang := object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet",
+		"name: l, annotations: {leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology: rack}",
+		"leaderWorkerTemplate: {size: 4, subGroupPolicy: {subGroupSize: 2}, workerTemplate: {metadata: {annotations: {"+inGang+"}}, spec: {"+containers+"}}}")
 	for name, c := range map[string]struct{ text, want string }{
 		"a Job":         {example(t, "job.yaml"), "[block rack] train 0=train-0 7=train-7"},
 		"a StatefulSet": {example(t, "statefulset.yaml"), "store 0=store-0 2=store-2"},
@@ -150,6 +158,16 @@ func TestRead(t *testing.T) {
 		"a quota is charged for all the gangs of a file": {
 			"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {pods: 3}}, status: {hard: {pods: 3}}}\n" + job("a", "", "parallelism: 2") + job("b", "", "parallelism: 2"),
 			"a 0=a-0 1=a-1 b 0=b-0 1=b-1 whether the pods can be created: the ResourceQuota q has 0 of its 3 pods in use, and 4 more are needed"},
+		"a quota for the default priority class counts pods that name none": {
+			"{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: usual}, value: 5, globalDefault: true}\n" +
+				object("v1", "ResourceQuota", "name: q", "hard: {pods: 1}, scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [usual]}]}") +
+				job("j", "", "parallelism: 2"),
+			"j 0=j-0 1=j-1 whether the pods can be created: the ResourceQuota q has 0 of its 1 pods in use, and 2 more are needed"},
+		"workloads of different kinds may share a name": {
+			job("db", "", "parallelism: 1") + object("apps/v1", "StatefulSet", "name: db", template) + object("apps/v1", "Deployment", "name: db", template),
+			"db 0=db-job-0 db/db 0=db-0 db/db/db 0=db-replicaset-0"},
+		"in a named gang, a LeaderWorkerSet's subgroups confine only its own pods": {leaderWorkersInGang + podInGang, onlyItsOwnPods},
+		"whichever comes first": {podInGang + leaderWorkersInGang, onlyItsOwnPods},
 		"a subgroup may lack pods": {
 			object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g", "subGroups: [{name: a, minMember: 2}]") +
 				pod("p", "labels: {kai.scheduler/subgroup-name: a}, annotations: {pod-group-name: g}", containers),

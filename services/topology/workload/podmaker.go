@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
@@ -66,6 +68,8 @@ type podMaker struct {
 	object *pb.Fact
 	// ref is the owner reference of the pods.
 	ref []*pb.Owner
+	// sharesName is set if another workload of the manifest has the same name.
+	sharesName bool
 
 	// gang and live are set on a cluster: the gang that is being read, and its pods, oldest first.
 	// An adapter may then leave out the pods of other gangs.
@@ -91,6 +95,14 @@ func newLimits() *limits { return &limits{names: map[string]sets.Set[string]{}} 
 const plannedID = "planned"
 
 func (w *podMaker) name() string { return w.object.Key.Name }
+
+// generatedName stands for the name of a pod whose real one will have a random part.
+func (w *podMaker) generatedName(index int) string {
+	if w.sharesName {
+		return w.name() + "-" + strings.ToLower(w.ref[0].Kind) + "-" + strconv.Itoa(index)
+	}
+	return w.name() + "-" + strconv.Itoa(index)
+}
 
 // run reads an object with its adapter.
 func (w *podMaker) run(a *adapter, object *pb.Fact) (*plan, error) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
@@ -95,12 +96,15 @@ func (e *expander) makePods() error {
 		other = proto.CloneOf(other)
 		e.objects.declare(other, other.Key.Kind.String())
 	}
-	made := newLimits()
+	made, namesakes := newLimits(), map[types.NamespacedName]int{}
+	for _, w := range e.file.workloads {
+		namesakes[w.namespacedName()]++
+	}
 	for i := range e.file.workloads {
 		source := &e.file.workloads[i]
 		object := proto.CloneOf(source.fact)
 		e.objects.declare(object, source.adapter.gvk.String())
-		p, err := (&podMaker{limits: made, objects: e.objects}).run(source.adapter, object)
+		p, err := (&podMaker{limits: made, objects: e.objects, sharesName: namesakes[source.namespacedName()] > 1}).run(source.adapter, object)
 		if err == nil && len(p.pods) == 0 {
 			err = errors.New("it asks for no pods")
 		}
