@@ -88,6 +88,13 @@ func TestABindingDoesNotChooseItsOwnRoomAgainOnceItIsGone(t *testing.T) {
 	w.expect("web", "Success a:4")
 }
 
+// The cluster may have shrunk, or a restore of etcd may have brought back the binding whose capacity this one was given.
+func TestABindingMayChooseWhatIsLeftOfItsOwnRoom(t *testing.T) {
+	w := slowWrite(t)
+	w.put(cluster{Name: "a", Labels: prod, GPUs: 3}.YAML(), cluster{Name: "b", Labels: prod, GPUs: 1}.YAML())
+	w.expect("web", "Success a:3 b:1")
+}
+
 func TestNoWriteIsSentAsItsRoomRunsOut(t *testing.T) {
 	start := time.Unix(1e9, 0)
 	w := slowWrite(t)

@@ -74,10 +74,10 @@ func (p *pass) schedule(a *allotment, out *plan.Output) bool {
 		Binding: b, Term: b.Status.GetTerm(), Fresh: freshPassAsked(b), Clusters: p.clusters, Settings: p.settings, Stale: p.stale,
 		Room: func(cluster string) int64 {
 			seen[cluster] = p.capacity(a.shape, cluster)
-			if seen[cluster] == schedule.Stale || p.overcommitted.Has(cluster) {
-				return seen[cluster]
+			if seen[cluster] == schedule.Stale {
+				return schedule.Stale
 			}
-			return seen[cluster] + int64(own[cluster])
+			return seen[cluster] + p.stillThere(a.shape, cluster, int64(own[cluster]))
 		},
 	}
 	if a.written { // The record is ahead of the status.

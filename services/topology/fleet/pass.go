@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/isoline-project/isoline/internal/fact"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
@@ -27,8 +26,8 @@ type pass struct {
 	now      time.Time
 
 	pools map[string]*room.Pool
-	// overcommitted is the clusters that no longer have capacity for all that is allotted in them.
-	overcommitted sets.Set[string]
+	// shortfalls says, by cluster and shape, for how many allotted replicas there is no capacity any more.
+	shortfalls map[string]map[room.ShapeID]int64
 	// allotted is what the records keep in each cluster, by shape; nil until it is needed.
 	allotted map[string]map[room.Shape]int64
 	// proposals is what this pass has proposed in each cluster, and not yet taken from its pool.
@@ -46,7 +45,7 @@ type namespace struct{ cluster, name string }
 func newPass(r *Result, in *plan.Input) *pass {
 	return &pass{
 		Result: r, state: in.State, settings: in.State.Settings().GetFleet(), now: in.Now,
-		pools: map[string]*room.Pool{}, overcommitted: sets.New[string](),
+		pools: map[string]*room.Pool{}, shortfalls: map[string]map[room.ShapeID]int64{},
 		proposals: map[string][]proposal{}, census: map[namespace]room.Census{},
 	}
 }
@@ -115,18 +114,31 @@ func (p *pass) capacity(shape room.Shape, cluster string) int64 {
 			pool = room.InSummary(p.summaries[cluster])
 		}
 		p.pools[cluster] = pool
-		allotted := p.allottedIn(cluster)
+		allotted, shortfalls := p.allottedIn(cluster), map[room.ShapeID]int64{}
 		for _, s := range slices.SortedFunc(maps.Keys(allotted), func(a, b room.Shape) int { return cmp.Compare(a.ID, b.ID) }) {
-			if pool.Take(s, allotted[s]) < allotted[s] {
-				p.overcommitted.Insert(cluster)
+			if short := allotted[s] - pool.Take(s, allotted[s]); short > 0 {
+				shortfalls[s.ID] = short
 			}
 		}
+		p.shortfalls[cluster] = shortfalls
 	}
 	for _, c := range p.proposals[cluster] {
 		pool.Take(c.shape, c.replicas)
 	}
 	delete(p.proposals, cluster)
 	return pool.Count(shape)
+}
+
+// stillThere returns for how many of a binding's own allotted replicas a cluster has capacity, once all
+// other allotments have theirs. It must follow a call of capacity for that cluster.
+func (p *pass) stillThere(shape room.Shape, cluster string, own int64) int64 {
+	for id, short := range p.shortfalls[cluster] {
+		if id != shape.ID { // it is not known how much of the binding's capacity those replicas need
+			return 0
+		}
+		own -= short
+	}
+	return max(own, 0)
 }
 
 func (p *pass) allottedIn(cluster string) map[room.Shape]int64 {
