@@ -40,15 +40,20 @@ var unready sync.Map
 
 func TestWorkloads(t *testing.T) {
 	t.Parallel()
-	sb := harness.NewSandbox(t, sandbox.Options{
+	options, policyVersion := sandbox.Options{
 		Operators: []sandbox.Operator{sandbox.JobSet, sandbox.LeaderWorkerSet}, Scheduler: true,
 		Controllers:    append(slices.Clone(sandbox.WorkloadControllers), "persistentvolume-binder-controller"),
 		APIServerFlags: []string{"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true"},
-	})
+	}, "v1beta1"
+	if *newKubernetes {
+		options.APIServerFlags, policyVersion = []string{"--runtime-config=scheduling.k8s.io/v1beta1=true"}, "v1"
+		options.FeatureGates = []string{"GenericWorkload", "WorkloadWithJob", "TopologyAwareWorkloadScheduling"}
+	}
+	sb := harness.NewSandbox(t, options)
 	for _, kind := range slices.Concat(standIns, operatorKinds) {
 		harness.Must(t, sb.Apply(t.Context(), standInCRD(kind)))
 	}
-	gateAtAdmission(t, sb)
+	gateAtAdmission(t, sb, policyVersion)
 	sb.KeepUnready(func(pod *corev1.Pod) bool {
 		_, held := unready.Load(pod.Namespace)
 		return held
@@ -91,11 +96,11 @@ spec:
 }
 
 // gateAtAdmission installs the chart's policy, and waits until it is in force.
-func gateAtAdmission(t *testing.T, sb *sandbox.Sandbox) {
+func gateAtAdmission(t *testing.T, sb *sandbox.Sandbox, version string) {
 	t.Helper()
 	policy, err := exec.CommandContext(t.Context(), "helm", "template", "isoline", "../../deploy/chart", "--namespace=isoline",
 		"--show-only=templates/admission.yaml", "--set=write={gangs},admission.method=policy",
-		"--api-versions=admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy").CombinedOutput()
+		"--api-versions=admissionregistration.k8s.io/"+version+"/MutatingAdmissionPolicy").CombinedOutput()
 	if err != nil {
 		t.Fatalf("helm: %v\n%s", err, policy)
 	}

@@ -52,6 +52,9 @@ func scenarios() map[string]func(*pool) {
 		"volcano":          testAVolcanoJob,
 	}
 	maps.Copy(all, operatorScenarios)
+	if *newKubernetes {
+		maps.Copy(all, newKubernetesScenarios)
+	}
 	for i := range *seeds {
 		all[fmt.Sprint("seed", *firstSeed+i, "x")] = func(p *pool) { testRandomWorkloads(p, *firstSeed+i) }
 	}

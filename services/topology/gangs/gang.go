@@ -104,6 +104,9 @@ func (m *member) unplaced() bool {
 }
 
 // hasOtherGate reports whether a member waits at another gate as well as Isoline's.
+// awaitsBinding reports whether the pod has been released, and is not bound yet.
+func (m *member) awaitsBinding() bool { return !m.gated && m.node != "" && !m.bound() }
+
 func (m *member) hasOtherGate() bool { return m.gated && len(m.GetPod().SchedulingGates) > 1 }
 
 func (g *gang) has(test func(*member) bool) bool { return slices.ContainsFunc(g.members, test) }

@@ -40,7 +40,7 @@ func (g *gang) findStrays(state *model.State, names sets.Set[string]) {
 
 // unrecorded reports whether a pod is pinned with no entry in the hold, as when the
 // database was restored from a backup.
-func (m *member) unrecorded() bool { return !m.gated && m.node != "" && !m.bound() && m.pin == nil }
+func (m *member) unrecorded() bool { return m.awaitsBinding() && m.pin == nil }
 
 func (m *member) newPin(node, role string, rank int) *pb.Pin {
 	return &pb.Pin{

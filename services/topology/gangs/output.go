@@ -48,6 +48,9 @@ func (e *entry) status() (pb.GangState, string) {
 		return pb.GangState_GANG_STATE_WAITING, "its pins are being withdrawn: " + e.withdrawReason
 	case e.awaitsPlan != "" && e.has((*member).unplaced):
 		return pb.GangState_GANG_STATE_WAITING, e.awaitsPlan
+	case e.attempt != nil && e.Indivisible && e.has((*member).awaitsBinding):
+		return pb.GangState_GANG_STATE_WAITING, fmt.Sprintf("kube-scheduler will not bind %d released pods while others of their PodGroup are gated; for those, %s",
+			e.count((*member).awaitsBinding), e.attempt.message)
 	case e.attempt != nil && e.atMinimum:
 		return pb.GangState_GANG_STATE_WAITING, fmt.Sprintf("runs with %d of its %d pods; for the next, %s", e.Size-e.count((*member).unplaced), e.Size, e.attempt.message)
 	case e.attempt != nil:

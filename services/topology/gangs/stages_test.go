@@ -11,6 +11,7 @@ import (
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
 	"github.com/isoline-project/isoline/internal/kinds"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 )
@@ -232,4 +233,25 @@ func TestHeldCapacitySurvivesAnyLag(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestLatePodsOfAPodGroupAreSaidToHoldUpTheReleasedOnes(t *testing.T) {
+	inPodGroup := func(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" }
+	w := newWorld(t, "a1", "a2", "a3")
+	w.put(fleettest.Facts(t, "{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ns}, spec: {schedulingPolicy: {gang: {minCount: 2}}}}")[0])
+	w.addPod("g-0", inPodGroup)
+	w.addPod("g-1", inPodGroup)
+	w.hold()
+	for _, intent := range w.main.intents() {
+		w.write(intent)
+	}
+	w.addPod("g-2", inPodGroup)
+	w.addPod("g-3", inPodGroup)
+	w.hold()
+	if got := w.main.list("g")[0].Message; !strings.HasPrefix(got, "kube-scheduler will not bind 2 released pods") {
+		t.Errorf("it says %q", got)
+	}
+	w.expect("g", "a1 a2 - -") // a third would not be bound beside a fourth that is gated
+	w.addNodes("a4")
+	w.expect("g", "a1 a2 a3 a4")
 }

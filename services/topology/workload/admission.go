@@ -75,7 +75,7 @@ func (w *podMaker) priorityClass(name string) (class *pb.PriorityClass) {
 	}
 	if class = cmp.Or(class, systemClasses[name]); class == nil && len(classes) == 0 && w.live == nil && w.objects.state != nil {
 		// The classes are not watched or not in the dump, but admission has told each pod its value.
-		w.objects.readPods = true
+		w.objects.readAll = true
 		return classOf(w.objects.state.All(pb.Kind_KIND_POD), name)
 	}
 	return class

@@ -19,6 +19,8 @@ type Group struct {
 	Size, Minimum int
 	// Started is true once a pod of its present stage has been released.
 	Started bool
+	// Indivisible is set for an elastic gang whose pods kube-scheduler binds only while none of them is gated.
+	Indivisible bool
 	// UnseenOwner names an owner that has not been seen yet. Nothing else is known for sure until it has.
 	UnseenOwner string
 	// Incomplete says which pods it lacks to start, if any. OverQuota is set if a ResourceQuota keeps them from being created.
@@ -54,6 +56,7 @@ func (o *Objects) Group(id Identity, pods []*pb.Fact) *Group {
 	g.findOwners()
 	g.readPlans()
 	g.readSize()
+	g.readSchedulingGroup()
 	return g
 }
 

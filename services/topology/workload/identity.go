@@ -44,7 +44,7 @@ func (o *Objects) Identify(pod *pb.Fact) Identity {
 			continue
 		}
 		object := o.get(a.kind, pod.Key.Namespace, a.objectName(pod))
-		if object == nil {
+		if object == nil || o.restatesJob(object) {
 			continue
 		}
 		id, ok := Identity{own.Namespace, a.gvk.Kind, object.Key.Name, object.Uid}, true

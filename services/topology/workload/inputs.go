@@ -16,7 +16,7 @@ type clusterInputs map[fact.Key][]*pb.Fact
 
 // inputs returns nil if there is no cluster, or if what was read from it is too much to list.
 func (o *Objects) inputs() clusterInputs {
-	if o.state == nil || o.readPods {
+	if o.state == nil || o.readAll {
 		return nil
 	}
 	inputs := clusterInputs{}

@@ -68,6 +68,7 @@ func (w *podMaker) jobScheduling(spec *batchv1.JobSpec) error {
 	if err = cmp.Or(err, json.Unmarshal(data, &scheduling)); err != nil {
 		return err
 	}
+	w.hasScheduling = true
 	return w.schedule(&scheduling)
 }
 

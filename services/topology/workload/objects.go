@@ -30,8 +30,8 @@ type Objects struct {
 	plans  map[string]*plan
 	owners map[ownersKey]*owners
 	sought sets.Set[fact.Key]
-	// readPods is set once an answer depends on the cluster's pods, which sought does not list.
-	readPods bool
+	// readAll is set once an answer depends on all of a cluster's objects of some kind, which sought does not list.
+	readAll bool
 }
 
 // ObjectsOf returns the objects of a cluster.
@@ -123,7 +123,7 @@ func (o *Objects) ownersOf(pod *pb.Fact) *owners {
 		switch object := o.get(a.kind, pod.Key.Namespace, a.objectName(pod)); {
 		case object == nil && a.passive:
 			o.addMissing(found, a.kind, a.gvk.Kind, a.objectName(pod))
-		case object != nil && !slices.Contains(found.objects, object):
+		case object != nil && !slices.Contains(found.objects, object) && !o.restatesJob(object):
 			found.objects = append(found.objects, object)
 			o.addControllers(found, object)
 		}

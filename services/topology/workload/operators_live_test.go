@@ -75,6 +75,10 @@ func TestOperatorsLivePods(t *testing.T) {
 		return object("batch/v1", "Job", "name: m-launcher, "+mpiOwner, template) +
 			gatedPods("l", 1, ownedBy("batch/v1", "Job", "m-launcher")+", labels: {"+mpiLabels+"launcher}, "+annotations)
 	}
+	podGroupOfJob := func(policy string) string {
+		return object("scheduling.k8s.io/v1beta1", "PodGroup", "name: g, "+ownedBy("batch/v1", "Job", "j"), "schedulingPolicy: {"+policy+"}")
+	}
+	podsInPodGroup := strings.ReplaceAll(gatedPods("p", 3, ownedBy("batch/v1", "Job", "j")), "schedulingGates", "schedulingGroup: {podGroupName: g}, schedulingGates")
 	for name, c := range map[string]struct{ cluster, want string }{
 		"workers wait for a launcher that is made at once": {
 			mpiJob("", "") + workers(admitted),
@@ -101,6 +105,15 @@ func TestOperatorsLivePods(t *testing.T) {
 				object("scheduling.run.ai/v2alpha2", "PodGroup", "name: g1", "topologyConstraint: {requiredTopologyLevel: block}") +
 				gatedPods("p", 2, ownedBy("example.com/v1", "Server", "s")+", annotations: {pod-group-name: gINDEX}"),
 			"PodGroup 1/1 [block -] main 0=p-1 | PodGroup 1/1 [rack -] main 0=p-0"},
+		"a Job stays whole though its controller gives it a PodGroup": {
+			object("batch/v1", "Job", "name: j", "parallelism: 3, "+template) + podGroupOfJob("basic: {}") + podsInPodGroup,
+			"Job 3/3 main 0=p-0 2=p-2"},
+		"its minimum does not let a part start": {
+			object("batch/v1", "Job", "name: j", "parallelism: 3, scheduling: {schedulingPolicy: {gang: {minCount: 2}}}, "+template) + podGroupOfJob("gang: {minCount: 2}") + podsInPodGroup,
+			"Job 2/3 main 0=p-0 2=p-2"},
+		"a PodGroup that a Job's owner asked for is the gang": {
+			object("batch/v1", "Job", "name: j, "+ownedBy("example.com/v1", "Pipeline", "o"), "parallelism: 3, "+template) + podGroupOfJob("gang: {minCount: 2}") + podsInPodGroup,
+			"PodGroup 2/3 main 0=p-0 2=p-2"},
 		"a runtime that is named as an owner says nothing": {
 			object("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "name: r", "template: {spec: {}}") +
 				gatedPods("p", 1, ownedBy("trainer.kubeflow.org/v1alpha1", "TrainingRuntime", "r")+", annotations: {isoline.dev/gang-size: '1'}"),
@@ -115,6 +128,36 @@ func TestOperatorsLivePods(t *testing.T) {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
 		})
+	}
+}
+
+func TestAnElasticJobMustFitWholeWhereJobsGetPodGroups(t *testing.T) {
+	const kind = pb.Kind_KIND_KUBERNETES_POD_GROUP
+	manifest := mustRead(t, object("batch/v1", "Job", "name: j, annotations: {isoline.dev/gang-size: '1'}",
+		"parallelism: 2, template: {spec: {schedulingGates: [{name: isoline.dev/placement}], "+containers+"}}"))
+	otherJob := job("other", "", "parallelism: 1")
+	itsPodGroup := object("scheduling.k8s.io/v1beta1", "PodGroup", "name: g, "+ownedBy("batch/v1", "Job", "other"), "schedulingPolicy: {basic: {}}")
+	for _, c := range []struct {
+		podGroups     pb.FreshnessState
+		cluster, want string
+	}{
+		{pb.FreshnessState_FRESHNESS_STATE_ABSENT, otherJob, "j 0=j-0? 1=j-1?"},
+		{pb.FreshnessState_FRESHNESS_STATE_FRESH, otherJob, "j 0=j-0? 1=j-1?"},
+		{pb.FreshnessState_FRESHNESS_STATE_FRESH, otherJob + itsPodGroup,
+			"j 0=j-0 1=j-1 all 2 pods must fit, and not only the minimum of 1: kube-scheduler binds no pod of a Kubernetes PodGroup while another is gated"},
+		{pb.FreshnessState_FRESHNESS_STATE_FRESH, annotated("p", ""),
+			"j 0=j-0? 1=j-1? whether the Job controller makes a PodGroup for the Job, in which case all of its pods must fit"},
+	} {
+		fork := clusterWith(t, c.cluster).Fork()
+		fork.Apply(fact.Put(fact.Freshness(kind, c.podGroups, "")))
+		state, _ := fork.Publish(model.Position{})
+		m, err := manifest.In(state)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := describe(m); got != c.want {
+			t.Errorf("with PodGroups %s and %s\ngot  %s\nwant %s", c.podGroups, c.cluster, got, c.want)
+		}
 	}
 }
 

@@ -32,6 +32,8 @@ type plan struct {
 	exclusiveGangs bool
 	// exclusiveKeys is as in [Gang].
 	exclusiveKeys []string
+	// hasScheduling is set for a Job with spec.scheduling.
+	hasScheduling bool
 	// adjust, if set, applies what the object says in fields rather than annotations. It is
 	// called for each gang that the object's pods are in.
 	adjust func(*Gang) error

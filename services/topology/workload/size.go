@@ -227,7 +227,7 @@ func (g *Group) checkComplete() {
 // started, or the ReplicaSet of a rolling update, each further pod joins as it fits.
 func (g *Group) markOptional(gang *Gang) {
 	joinSingly := g.Started && (g.Minimum < g.Size || slices.ContainsFunc(g.pods, gate.Closed) && len(g.earlierReplicaSets()) > 0)
-	if !joinSingly && g.Minimum >= gang.Size() {
+	if g.Indivisible || !joinSingly && g.Minimum >= gang.Size() {
 		return
 	}
 	for i := range gang.Roles {
