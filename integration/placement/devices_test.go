@@ -38,10 +38,14 @@ func TestDevices(t *testing.T) {
 	}
 	server := httptest.NewServer(c.extender)
 	t.Cleanup(server.Close)
-	sb := harness.NewSandbox(t, sandbox.Options{
+	options := sandbox.Options{
 		Controllers:     []string{"job-controller", "garbage-collector-controller"},
 		SchedulerConfig: fmt.Sprintf("podMaxBackoffSeconds: 1\nextenders: [{urlPrefix: %q, filterVerb: filter, nodeCacheCapable: true}]", server.URL),
-	}.WithDRA())
+	}.WithDRA()
+	if *newKubernetes { // it serves all of DRA without an alpha API
+		options.APIServerFlags = nil
+	}
+	sb := harness.NewSandbox(t, options)
 	harness.Must(t, sb.Apply(t.Context(), c.generator.cluster()))
 	c.Stack = harness.NewStack(t, sb, harness.StackOptions{Write: "gangs", Direct: true})
 	c.placement, c.gangs = pb.NewPlacementServiceClient(connect(t, c.Topology.Address)), pb.NewGangServiceClient(connect(t, c.Topology.Address))
@@ -158,7 +162,7 @@ func (c *deviceCluster) everyPinnedPodBinds(t *testing.T) {
 		}
 	}
 	// Refusing every hard gang would pass the checks above.
-	for _, feature := range append(slices.Clip(deviceFeatures), "shared claim", "extended resource") {
+	for _, feature := range append(deviceFeatures(), "shared claim", "extended resource") {
 		var made, fitted int
 		for name, used := range uses {
 			if used.Has(feature) {

@@ -22,7 +22,10 @@ import (
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 )
 
-var seed = flag.Uint64("seed", 1, "seed of the differential tests' clusters and pods")
+var (
+	seed          = flag.Uint64("seed", 1, "seed of the differential tests' clusters and pods")
+	newKubernetes = flag.Bool("new-kubernetes", false, "the control plane on PATH is 1.37: make devices in its form")
+)
 
 func TestMain(m *testing.M) { harness.Main(m) }
 

@@ -22,8 +22,12 @@ type deviceGenerator struct {
 }
 
 func (g *deviceGenerator) addSlice(kind, pool, name, reach string, generation, count int, counters string, devices []string) {
-	g.add(resourceAPI, "ResourceSlice", "metadata: {name: %s-%s%s}\nspec: {driver: %[2]s.example.com, %[4]s, pool: {name: %[1]s, generation: %[5]d, resourceSliceCount: %[6]d}, %[7]sdevices: [%[8]s]}",
-		pool, kind, name, reach, generation, count, counters, strings.Join(devices, ", "))
+	content := counters
+	if len(devices) > 0 {
+		content += "devices: [" + strings.Join(devices, ", ") + "]"
+	}
+	g.add(resourceAPI, "ResourceSlice", "metadata: {name: %s-%s%s}\nspec: {driver: %[2]s.example.com, %[4]s, pool: {name: %[1]s, generation: %[5]d, resourceSliceCount: %[6]d}, %[7]s}",
+		pool, kind, name, reach, generation, count, content)
 }
 
 // addAllocated gives a device to something other than a pod, so that the claim controller leaves it alone.
@@ -61,9 +65,13 @@ func (g *deviceGenerator) cluster() string {
 		g.addSlice("link", fmt.Sprint("r", rack), "", reach, 1, 1, "", links)
 		g.addAllocated("link", fmt.Sprint("r", rack), "link-0", "", "")
 	}
-	for i, selector := range []string{"driver: gpu.example.com, pool: n3", "pool: n6, device: gpu-1",
-		`deviceClassName: nic, pool: n7, selectors: [{cel: {expression: "device.attributes['nic.example.com'].rdma"}}]`} {
-		g.add("resource.k8s.io/v1alpha3", "DeviceTaintRule", "metadata: {name: rule-%d}\nspec: {deviceSelector: {%s}, taint: {key: broken, effect: NoSchedule}}", i, selector)
+	ruleAPI, selectors := resourceAPI, []string{"driver: gpu.example.com, pool: n3", "pool: n6, device: gpu-1"}
+	if !*newKubernetes { // only 1.34 has rules that select by class or CEL
+		ruleAPI = "resource.k8s.io/v1alpha3"
+		selectors = append(selectors, `deviceClassName: nic, pool: n7, selectors: [{cel: {expression: "device.attributes['nic.example.com'].rdma"}}]`)
+	}
+	for i, selector := range selectors {
+		g.add(ruleAPI, "DeviceTaintRule", "metadata: {name: rule-%d}\nspec: {deviceSelector: {%s}, taint: {key: broken, effect: NoSchedule}}", i, selector)
 	}
 	return g.take()
 }
@@ -119,7 +127,7 @@ status: {capacity: {cpu: 64, pods: 110%s}, allocatable: {cpu: 64, pods: 110%[3]s
 	}
 }
 
-// addMIG adds a GPU of four memory slices, with its counters in the same slice, as Kubernetes 1.34 has it.
+// addMIG adds a GPU of four memory slices. Kubernetes 1.34 has its counters in the same ResourceSlice, and later releases in another.
 func (g *deviceGenerator) addMIG(node string) {
 	memory := func(first, n int) string {
 		var counters []string
@@ -134,15 +142,25 @@ func (g *deviceGenerator) addMIG(node string) {
 			partitions = append(partitions, fmt.Sprintf("{name: %dg-%d, attributes: {size: {int: %[1]d}}, consumesCounters: [{counterSet: gpu, %[3]s}]}", size, first, memory(first, size)))
 		}
 	}
-	g.addSlice("mig", node, "", "nodeName: "+node, 1, 1, "sharedCounters: [{name: gpu, "+memory(0, 4)+"}], ", partitions)
+	if counters := "sharedCounters: [{name: gpu, " + memory(0, 4) + "}], "; *newKubernetes {
+		g.addSlice("mig", node, "-counters", "nodeName: "+node, 1, 2, counters, nil)
+		g.addSlice("mig", node, "", "nodeName: "+node, 1, 2, "", partitions)
+	} else {
+		g.addSlice("mig", node, "", "nodeName: "+node, 1, 1, counters, partitions)
+	}
 	for _, used := range strings.Fields(g.pick("", "", "1g-0", "1g-0 1g-2", "2g-2")) {
 		g.addAllocated("mig", node, used, node, "")
 	}
 }
 
-// deviceFeatures is what a claim can ask for. It lacks distinctAttribute, which the scheduler of 1.34.3
-// accepts and does not enforce.
-var deviceFeatures = strings.Fields("count selector alignment all prioritized toleration admin partition capacity network")
+// deviceFeatures returns what a claim can ask for.
+func deviceFeatures() []string {
+	features := strings.Fields("count selector alignment all prioritized toleration admin partition capacity network")
+	if *newKubernetes { // the scheduler of 1.34.3 accepts distinctAttribute, and does not enforce it
+		features = append(features, "distinct")
+	}
+	return features
+}
 
 // claimSpec returns the field spec.devices of a claim, and the features that it uses.
 func (g *deviceGenerator) claimSpec(features ...string) (string, sets.Set[string]) {
@@ -168,6 +186,8 @@ func (g *deviceGenerator) claimSpec(features ...string) (string, sets.Set[string
 		case "alignment":
 			gpu, nic := exactly("gpu", "count: %s", g.pick("1", "1", "2")), exactly("nic", "%s", selector("device.attributes['nic.example.com'].rdma"))
 			constraints = append(constraints, fmt.Sprintf("{requests: [%s, %s], matchAttribute: %s}", gpu, nic, pcieRoot))
+		case "distinct":
+			constraints = append(constraints, fmt.Sprintf("{requests: [%s], distinctAttribute: %s}", exactly("gpu", "count: %s", g.pick("2", "2", "3")), pcieRoot))
 		case "all":
 			exactly("gpu", "allocationMode: All, %s", gpuSelector())
 		case "prioritized":
@@ -215,7 +235,7 @@ func (g *deviceGenerator) probe(name string) string {
 		gpus = 1 + g.IntN(5)
 	}
 	if gpus == 0 || g.IntN(2) == 0 {
-		features := deviceFeatures
+		features := deviceFeatures()
 		if g.IntN(20) == 0 {
 			features = []string{"error", "error", "no class"}
 		}
@@ -246,11 +266,12 @@ func (g *deviceGenerator) gang(name string) (manifest string, size int, used set
 			continue
 		}
 		claims, gpus := shared, 0
-		if g.IntN(7) == 0 {
+		// The scheduler of 1.37.2 fails to bind a pod that has a claim, where a device plugin serves its extended resource.
+		if g.IntN(7) == 0 && (shared == nil || !*newKubernetes) {
 			gpus = 1 + g.IntN(2)
 			used.Insert("extended resource")
 		} else {
-			own, features := g.addTemplate(fmt.Sprint(name, "-", role), deviceFeatures...)
+			own, features := g.addTemplate(fmt.Sprint(name, "-", role), deviceFeatures()...)
 			claims, used = append(claims[:len(claims):len(claims)], own), used.Union(features)
 		}
 		for i := range pods {
