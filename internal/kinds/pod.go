@@ -40,7 +40,11 @@ func pod(p *corev1.Pod, f *pb.Fact) {
 		if c.Type == corev1.PodReady {
 			body.Ready = c.Status == corev1.ConditionTrue
 		}
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && c.Reason == corev1.PodReasonUnschedulable {
+		if c.Type != corev1.PodScheduled || c.Status != corev1.ConditionFalse {
+			continue
+		}
+		body.SchedulerError = c.Reason == corev1.PodReasonSchedulerError
+		if c.Reason == corev1.PodReasonUnschedulable {
 			// A pod that was gated keeps that condition's time, which some versions leave out.
 			body.UnschedulableTime = cmp.Or(timestamp(&c.LastTransitionTime), f.CreateTime)
 		}

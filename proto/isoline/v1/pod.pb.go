@@ -96,9 +96,11 @@ type Pod struct {
 	// Its status.startTime, while it is running.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// The annotation, as key=value, with which it asks not to be disrupted.
-	DoNotDisrupt  string `protobuf:"bytes,14,opt,name=do_not_disrupt,json=doNotDisrupt,proto3" json:"do_not_disrupt,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DoNotDisrupt string `protobuf:"bytes,14,opt,name=do_not_disrupt,json=doNotDisrupt,proto3" json:"do_not_disrupt,omitempty"`
+	// True if the scheduler's last try ended in an error, such as a failure to bind a volume or a device.
+	SchedulerError bool `protobuf:"varint,15,opt,name=scheduler_error,json=schedulerError,proto3" json:"scheduler_error,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Pod) Reset() {
@@ -199,6 +201,13 @@ func (x *Pod) GetDoNotDisrupt() string {
 		return x.DoNotDisrupt
 	}
 	return ""
+}
+
+func (x *Pod) GetSchedulerError() bool {
+	if x != nil {
+		return x.SchedulerError
+	}
+	return false
 }
 
 // PodSpec is what a pod asks of a node.
@@ -856,7 +865,7 @@ var File_isoline_v1_pod_proto protoreflect.FileDescriptor
 const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\n" +
 	"\x14isoline/v1/pod.proto\x12\n" +
-	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\xf0\x03\n" +
+	"isoline.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17isoline/v1/device.proto\x1a\x15isoline/v1/node.proto\x1a\x19isoline/v1/selector.proto\x1a\x18isoline/v1/storage.proto\"\x99\x04\n" +
 	"\x03Pod\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12*\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x14.isoline.v1.PodPhaseR\x05phase\x12.\n" +
@@ -869,7 +878,8 @@ const file_isoline_v1_pod_proto_rawDesc = "" +
 	"\x05ready\x18\a \x01(\bR\x05ready\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12$\n" +
-	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\"\xdc\t\n" +
+	"\x0edo_not_disrupt\x18\x0e \x01(\tR\fdoNotDisrupt\x12'\n" +
+	"\x0fscheduler_error\x18\x0f \x01(\bR\x0eschedulerError\"\xdc\t\n" +
 	"\aPodSpec\x12%\n" +
 	"\x0escheduler_name\x18\x01 \x01(\tR\rschedulerName\x12\x1a\n" +
 	"\bpriority\x18\x02 \x01(\x05R\bpriority\x12.\n" +

@@ -9,6 +9,7 @@ import (
 
 	"github.com/isoline-project/isoline/internal/fact"
 	"github.com/isoline-project/isoline/internal/gate"
+	"github.com/isoline-project/isoline/internal/test/fleettest"
 	pb "github.com/isoline-project/isoline/proto/isoline/v1"
 	"github.com/isoline-project/isoline/services/topology/gangs"
 	"github.com/isoline-project/isoline/services/topology/model"
@@ -351,6 +352,22 @@ func TestStrandedPodIsDeletedOnlyOnRequestAndIfOwned(t *testing.T) {
 	w.expect("", "(a1) (a3) a1 a2 a3")
 	w.expectGang("out", stranded, "out-0 on node a3")
 	equal(t, "events", w.events(), "PodStranded bare, PodStranded out-0")
+}
+
+func TestAPodThatTheSchedulerFailsToBindIsReportedAndKept(t *testing.T) {
+	w := newWorld(t, "a1")
+	w.addJob("j", 1, says("isoline.dev/when-stranded", "delete"))
+	w.hold()
+	w.write(w.main.intents()[0])
+	w.hold()
+	failed := fleettest.Facts(t, `{apiVersion: v1, kind: Pod, metadata: {name: p}, status: {conditions: [{type: PodScheduled, status: "False", reason: SchedulerError}]}}`)[0]
+	w.edit(podKey("j-0"), func(f *pb.Fact) { f.GetPod().SchedulerError = failed.GetPod().SchedulerError })
+	w.now = w.now.Add(time.Hour)
+	w.hold()
+	equal(t, "events", w.events(), "PodNotBound j-0")
+	equal(t, "writes", len(w.main.intents()), 0)
+	w.expect("j", "a1")
+	equal(t, "events once it is bound", w.events(), "")
 }
 
 func TestReservations(t *testing.T) {

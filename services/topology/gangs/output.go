@@ -155,6 +155,8 @@ func (e *entry) output(current bool) (out plan.Output) {
 				step.WaitsFor = "the API server to list a node"
 			}
 			out.Steps = append(out.Steps, step)
+		case m.awaitsBinding() && m.GetPod().SchedulerError:
+			out.Warn("PodNotBound", m.Fact, "the pod is pinned to node %s, and the scheduler has failed to bind it; `kubectl describe pod` shows the error", m.node)
 		case m.stranded:
 			e.strand(m, &out)
 		}
