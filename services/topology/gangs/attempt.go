@@ -120,7 +120,7 @@ func assumePins(snapshot *placement.Snapshot, g *gang, pins []*pb.Pin) {
 // answers for the others.
 func (a *attempt) repair(ctx context.Context, snapshot *placement.Snapshot, g *gang, gang *workload.Gang, options placement.PlaceOptions) (refusals []*placement.Placement) {
 	broken := parts(gang)
-	if len(broken) < 2 || g.has(func(m *member) bool { return m.optional }) { // those have been tried singly
+	if len(broken) < 2 || g.Indivisible || g.has(func(m *member) bool { return m.optional }) { // optional ones have been tried singly
 		return nil
 	}
 	offered := map[string]string{}

@@ -235,6 +235,25 @@ func TestHeldCapacitySurvivesAnyLag(t *testing.T) {
 	})
 }
 
+func TestNoRoleOfAPodGroupIsRepairedByItself(t *testing.T) {
+	w := newWorld(t, "a1", "a2", "a3")
+	w.put(fleettest.Facts(t, "{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ns}, spec: {schedulingPolicy: {gang: {minCount: 3}}}}")[0])
+	add := func(roles ...string) {
+		for _, role := range roles {
+			w.addPod("g-"+role, says("isoline.dev/role", role), func(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" })
+		}
+	}
+	add("x", "y", "z")
+	w.expect("g", "a1 a2 a3")
+	w.remove(nodeKey("a3"))
+	w.remove(podKey("g-y"))
+	w.remove(podKey("g-z"))
+	add("y", "z")
+	w.expect("g", "a1 - -")
+	w.addNodes("a3")
+	w.expect("g", "a1 a2 a3")
+}
+
 func TestLatePodsOfAPodGroupAreSaidToHoldUpTheReleasedOnes(t *testing.T) {
 	inPodGroup := func(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" }
 	w := newWorld(t, "a1", "a2", "a3")

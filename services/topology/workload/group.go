@@ -19,7 +19,7 @@ type Group struct {
 	Size, Minimum int
 	// Started is true once a pod of its present stage has been released.
 	Started bool
-	// Indivisible is set for an elastic gang whose pods kube-scheduler binds only while none of them is gated.
+	// Indivisible is set if kube-scheduler binds its pods only while none of them is gated.
 	Indivisible bool
 	// UnseenOwner names an owner that has not been seen yet. Nothing else is known for sure until it has.
 	UnseenOwner string

@@ -21,15 +21,13 @@ func (o *Objects) restatesJob(object *pb.Fact) bool {
 	return fact.Controller(o.get(pb.Kind_KIND_JOB, object.Key.Namespace, fact.Controller(object).Name)) == nil
 }
 
-// readSchedulingGroup finds out whether an elastic gang may start with some of its pods still gated.
+// readSchedulingGroup finds out whether some of the gang's pods can be bound while others are still gated.
 func (g *Group) readSchedulingGroup() {
-	if g.Minimum >= g.Size {
-		return
-	}
-	g.Indivisible = g.willGetPodGroup() || slices.ContainsFunc(g.pods, func(pod *pb.Fact) bool {
+	elastic := g.Minimum < g.Size
+	g.Indivisible = elastic && g.willGetPodGroup() || slices.ContainsFunc(g.pods, func(pod *pb.Fact) bool {
 		return pod.GetPod().GetSpec().GetPodGroup() != "" && Managed(pod)
 	})
-	if g.Indivisible && !g.Started {
+	if g.Indivisible && elastic && !g.Started {
 		addNote(&g.Warnings, fmt.Sprintf(
 			"all %d pods must fit, and not only the minimum of %d: kube-scheduler binds no pod of a Kubernetes PodGroup while another is gated", g.Size, g.Minimum))
 	}
