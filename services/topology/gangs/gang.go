@@ -103,10 +103,10 @@ func (m *member) unplaced() bool {
 	return m.gated && m.pin == nil && m.inherited == nil && len(m.GetPod().SchedulingGates) == 1
 }
 
-// hasOtherGate reports whether a member waits at another gate as well as Isoline's.
 // awaitsBinding reports whether the pod has been released, and is not bound yet.
 func (m *member) awaitsBinding() bool { return !m.gated && m.node != "" && !m.bound() }
 
+// hasOtherGate reports whether a member waits at another gate as well as Isoline's.
 func (m *member) hasOtherGate() bool { return m.gated && len(m.GetPod().SchedulingGates) > 1 }
 
 func (g *gang) has(test func(*member) bool) bool { return slices.ContainsFunc(g.members, test) }

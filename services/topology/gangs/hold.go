@@ -84,7 +84,7 @@ func (g *gang) record(added []*pb.Pin) []plan.Decision {
 // scheduler has not refused it or is preempting for it.
 func (m *member) strandedAt(after time.Duration) time.Time {
 	pod := m.GetPod()
-	if m.gated || m.node == "" || m.bound() || pod.UnschedulableTime == nil || pod.NominatedNodeName != "" {
+	if !m.awaitsBinding() || pod.UnschedulableTime == nil || pod.NominatedNodeName != "" {
 		return time.Time{}
 	}
 	// The scheduler's condition keeps the time at which the pod was gated.

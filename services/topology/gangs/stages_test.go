@@ -235,12 +235,21 @@ func TestHeldCapacitySurvivesAnyLag(t *testing.T) {
 	})
 }
 
+// podGroup returns Kubernetes' own PodGroup g, in which inPodGroup puts a pod.
+func podGroup(t *testing.T, minCount int) *pb.Fact {
+	t.Helper()
+	return fleettest.Facts(t, fmt.Sprintf(
+		"{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ns}, spec: {schedulingPolicy: {gang: {minCount: %d}}}}", minCount))[0]
+}
+
+func inPodGroup(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" }
+
 func TestNoRoleOfAPodGroupIsRepairedByItself(t *testing.T) {
 	w := newWorld(t, "a1", "a2", "a3")
-	w.put(fleettest.Facts(t, "{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ns}, spec: {schedulingPolicy: {gang: {minCount: 3}}}}")[0])
+	w.put(podGroup(t, 3))
 	add := func(roles ...string) {
 		for _, role := range roles {
-			w.addPod("g-"+role, says("isoline.dev/role", role), func(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" })
+			w.addPod("g-"+role, says("isoline.dev/role", role), inPodGroup)
 		}
 	}
 	add("x", "y", "z")
@@ -255,9 +264,8 @@ func TestNoRoleOfAPodGroupIsRepairedByItself(t *testing.T) {
 }
 
 func TestLatePodsOfAPodGroupAreSaidToHoldUpTheReleasedOnes(t *testing.T) {
-	inPodGroup := func(f *pb.Fact) { f.GetPod().Spec.PodGroup = "g" }
 	w := newWorld(t, "a1", "a2", "a3")
-	w.put(fleettest.Facts(t, "{apiVersion: scheduling.k8s.io/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ns}, spec: {schedulingPolicy: {gang: {minCount: 2}}}}")[0])
+	w.put(podGroup(t, 2))
 	w.addPod("g-0", inPodGroup)
 	w.addPod("g-1", inPodGroup)
 	w.hold()

@@ -67,13 +67,8 @@ func (w *podMaker) priorityClass(name string) (class *pb.PriorityClass) {
 	if class = classOf(slices.Values(w.live), name); class != nil || name == "" {
 		return class
 	}
-	classes := w.objects.list(pb.Kind_KIND_PRIORITY_CLASS, "")
-	for _, f := range classes {
-		if f.Key.Name == name {
-			class = f.GetPriorityClass()
-		}
-	}
-	if class = cmp.Or(class, systemClasses[name]); class == nil && len(classes) == 0 && w.live == nil && w.objects.state != nil {
+	class = cmp.Or(w.objects.get(pb.Kind_KIND_PRIORITY_CLASS, "", name).GetPriorityClass(), systemClasses[name])
+	if class == nil && w.live == nil && w.objects.state != nil && len(w.objects.list(pb.Kind_KIND_PRIORITY_CLASS, "")) == 0 {
 		// The classes are not watched or not in the dump, but admission has told each pod its value.
 		w.objects.readAll = true
 		return classOf(w.objects.state.All(pb.Kind_KIND_POD), name)

@@ -56,7 +56,7 @@ func (w *podMaker) replicate(replicas *int32, t *corev1.PodTemplateSpec, labels 
 	}
 	template, err := w.template(t, "spec.template.spec")
 	for i := 0; i < n && err == nil; i++ {
-		_, err = w.add(template, w.generatedName(i), labels...)
+		_, err = w.add(template, w.generatedName(strconv.Itoa(i)), labels...)
 	}
 	return err
 }

@@ -49,9 +49,10 @@ func (w *podMaker) makeJob(spec *batchv1.JobSpec, path string) error {
 	err = cmp.Or(errSize, err, w.jobScheduling(spec))
 	labels := jobLabels(w.name(), 0)
 	for i := 0; i < n && err == nil; i++ {
-		labels[len(labels)-1] = strconv.Itoa(i)
+		index := strconv.Itoa(i)
+		labels[len(labels)-1] = index
 		var pod *plannedPod
-		if pod, err = w.add(template, w.generatedName(i), labels...); err == nil {
+		if pod, err = w.add(template, w.generatedName(index), labels...); err == nil {
 			pod.likePrevious = i > 0
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -99,11 +98,11 @@ const plannedID = "planned"
 func (w *podMaker) name() string { return w.object.Key.Name }
 
 // generatedName stands for the name of a pod whose real one will have a random part.
-func (w *podMaker) generatedName(index int) string {
+func (w *podMaker) generatedName(index string) string {
 	if w.sharesName {
-		return w.name() + "-" + strings.ToLower(w.ref[0].Kind) + "-" + strconv.Itoa(index)
+		return w.name() + "-" + strings.ToLower(w.ref[0].Kind) + "-" + index
 	}
-	return w.name() + "-" + strconv.Itoa(index)
+	return w.name() + "-" + index
 }
 
 // run reads an object with its adapter.
